@@ -1,0 +1,54 @@
+# The helpers that Weft's CMakeLists files are written in.
+
+# libstdc++ 12's own std::stable_sort calls a deprecated function.
+add_compile_options(-Wall -Wextra -Wno-unused-parameter
+                    -Wno-deprecated-declarations)
+if(WEFT_WARNINGS_AS_ERRORS)
+  add_compile_options(-Werror)
+endif()
+if(LLVM_USE_LINKER)
+  add_link_options(-fuse-ld=${LLVM_USE_LINKER})
+endif()
+
+# The compiler's time goes into MLIR's and LLVM's own libraries, so more than
+# -O1 would only lengthen the build. The runtime sets its own level.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+
+add_library(onnx STATIC IMPORTED)
+set_target_properties(onnx PROPERTIES
+  IMPORTED_LOCATION ${WEFT_ONNX_ROOT}/lib/libonnx.a
+  INTERFACE_LINK_LIBRARIES protobuf::libprotobuf-lite)
+
+# What every part of the compiler is built with.
+add_library(WeftOptions INTERFACE)
+target_include_directories(WeftOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(WeftOptions SYSTEM INTERFACE
+  ${PROJECT_BINARY_DIR}/include ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}
+  ${WEFT_ONNX_ROOT}/include)
+target_compile_definitions(WeftOptions INTERFACE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+target_compile_options(WeftOptions INTERFACE "SHELL:-Xclang -fno-pch-timestamp")
+target_link_libraries(WeftOptions INTERFACE MLIR LLVM)
+
+# weft_tablegen(<source.td> <output> <generator flags>...)
+function(weft_tablegen source output)
+  file(GLOB_RECURSE definitions CONFIGURE_DEPENDS
+    ${CMAKE_CURRENT_SOURCE_DIR}/*.td)
+  get_filename_component(folder ${source} DIRECTORY)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  add_custom_command(OUTPUT ${folder}/${output}
+    COMMAND ${LLVM_TOOLS_BINARY_DIR}/mlir-tblgen ${ARGN} ${includes}
+            -I${PROJECT_SOURCE_DIR}/include --write-if-changed
+            ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${folder}/${output}
+    DEPENDS ${definitions})
+  target_sources(WeftGenerated PRIVATE ${folder}/${output})
+endfunction()
+
+# weft_library(<name> <sources>... [LINK <libraries>...])
+function(weft_library name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PUBLIC WeftOptions ${ARG_LINK})
+  target_precompile_headers(${name} REUSE_FROM WeftPrecompiled)
+  add_dependencies(${name} WeftGenerated)
+endfunction()

@@ -1,0 +1,11 @@
+add_custom_target(WeftGenerated)
+
+weft_tablegen(Dialect/Base.td Dialect.h.inc -gen-dialect-decls)
+weft_tablegen(Dialect/Base.td Dialect.cpp.inc -gen-dialect-defs)
+weft_tablegen(Dialect/Base.td Enums.h.inc -gen-enum-decls)
+weft_tablegen(Dialect/Base.td Enums.cpp.inc -gen-enum-defs)
+weft_tablegen(Dialect/Base.td Interfaces.h.inc -gen-op-interface-decls)
+weft_tablegen(Dialect/Base.td Interfaces.cpp.inc -gen-op-interface-defs)
+weft_tablegen(Dialect/Ops.td Ops.h.inc -gen-op-decls)
+weft_tablegen(Dialect/Ops.td Ops.cpp.inc -gen-op-defs)
+weft_tablegen(Transforms/Passes.td Passes.h.inc -gen-pass-decls -name Weft)

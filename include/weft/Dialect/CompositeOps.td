@@ -1,0 +1,181 @@
+//===- CompositeOps.td - Ops defined by a decomposition -------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_DIALECT_COMPOSITEOPS_TD
+#define WEFT_DIALECT_COMPOSITEOPS_TD
+
+include "weft/Dialect/Base.td"
+
+class Weft_DecomposedOp<string mnemonic, list<Trait> traits = []>
+    : Weft_TensorOp<mnemonic,
+                    traits # [DeclareOpInterfaceMethods<Weft_CompositeOp>]> {
+  let results = (outs Weft_FloatTensor:$result);
+}
+
+def Weft_RopeOp : Weft_DecomposedOp<"rope", [
+    AllTypesMatch<["input", "result"]>, AllTypesMatch<["cos", "sin"]>]> {
+  let summary = "Rotary position embedding";
+  let description = [{
+    Computes `x * cos + turn(x) * sin` on the first `width` lanes of the last
+    axis, in the tables' element type. The other lanes pass through. `turn` maps
+    each pair of lanes (a, b) to (-b, a), or to (b, -a) if `reversed`.
+
+    The tables have the input's rank and broadcast against it. Their last axis
+    has an entry for each lane, or one for each pair. With `positions` they are
+    instead matrices, whose rows `positions` picks; it broadcasts against all
+    but the last axis of the input.
+
+    ```mlir
+    %r = weft.rope halves %q, %cos, %sin width 64
+        : tensor<?x9x?x64xf32>, tensor<?x1x?x32xf32>
+    ```
+  }];
+  let arguments = (ins Weft_RopeLayout:$layout, Weft_FloatTensor:$input,
+                       Weft_FloatTensor:$cos, Weft_FloatTensor:$sin,
+                       Optional<Weft_IndexTensor>:$positions, SI64Attr:$width,
+                       UnitAttr:$reversed);
+  let assemblyFormat = [{
+    $layout $input `,` $cos `,` $sin
+    (`positions` `(` $positions^ `:` type($positions) `)`)? `width` $width
+    (`reversed` $reversed^)? attr-dict `:` type($input) `,` type($cos)
+  }];
+  let extraClassDeclaration = [{
+    /// Returns true if the two lanes of a pair share their table entries.
+    bool hasPairTables() {
+      return getCos().getType().getShape().back() != getWidth();
+    }
+  }];
+}
+
+def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
+    AttrSizedOperandSegments,
+    Weft_KeepsElementType<["query", "key", "value"]>]> {
+  let summary = "Scaled dot-product attention";
+  let description = [{
+    The operands are laid out as [batch, heads, positions, size]. Where the keys
+    have fewer heads than the queries, consecutive query heads share one. In f32
+    or wider, and in this order:
+
+    1. `scores = scale * query · keyᵀ`
+    2. `scores = softcap * tanh(scores / softcap)`
+    3. A score becomes `fill` (by default -inf) unless it is visible. With query
+       i of S at position `p = i + T - S` among T keys, key j is visible if
+       `mask` holds, `j <= p` under `causal`, and `j > p - window`.
+    4. `bias` is added.
+    5. A softmax over the keys, in which each head's entry of `sinks` competes
+       as one more score. Under `nan_guard`, a NaN probability becomes 0.
+    6. The probabilities weigh the values.
+
+    `mask` and `bias` have rank 4 and broadcast against the scores.
+
+    ```mlir
+    %o = weft.attention %q, %k, %v mask(%padding : tensor<?x1x1x?xi1>)
+        {causal, scale = 0.125 : f32} : ...
+    ```
+  }];
+  let arguments = (ins Weft_FloatTensor:$query, Weft_FloatTensor:$key,
+                       Weft_FloatTensor:$value, Optional<Weft_BoolTensor>:$mask,
+                       Optional<Weft_FloatTensor>:$bias,
+                       Optional<Weft_FloatTensor>:$sinks, F32Attr:$scale,
+                       OptionalAttr<F32Attr>:$softcap,
+                       OptionalAttr<F32Attr>:$fill, UnitAttr:$causal,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
+                       UnitAttr:$nan_guard);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value (`mask` `(` $mask^ `:` type($mask) `)`)?
+    (`bias` `(` $bias^ `:` type($bias) `)`)?
+    (`sinks` `(` $sinks^ `:` type($sinks) `)`)? attr-dict `:`
+    type($query) `,` type($key) `,` type($value) `to` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// Returns the score of a key that is not visible.
+    float getFillValue() {
+      return getFill() ? getFill()->convertToFloat() : -HUGE_VALF;
+    }
+  }];
+}
+
+def Weft_NormOp : Weft_DecomposedOp<"norm", [
+    AttrSizedOperandSegments, AllTypesMatch<["input", "result"]>]> {
+  let summary = "RMS or layer normalisation of the last axis";
+  let description = [{
+    Computes `x / sqrt(mean(x²) + epsilon) * scale + bias` in f32 or wider. A
+    `layer` norm first subtracts the mean from x.
+  }];
+  let arguments = (ins Weft_NormKind:$kind, Weft_FloatTensor:$input,
+                       Optional<Weft_FloatTensor>:$scale,
+                       Optional<Weft_FloatTensor>:$bias, F32Attr:$epsilon);
+  let assemblyFormat = [{
+    $kind $input (`scale` `(` $scale^ `:` type($scale) `)`)?
+    (`bias` `(` $bias^ `:` type($bias) `)`)? attr-dict `:` type($result)
+  }];
+}
+
+class Weft_ProjectionOp<string mnemonic, dag extra = (ins)>
+    : Weft_DecomposedOp<mnemonic,
+                        [Weft_KeepsElementType<["input", "weight"]>]> {
+  let arguments = !con((ins Weft_FloatTensor:$input, Weft_FloatTensor:$weight,
+                            Optional<Weft_FloatTensor>:$bias,
+                            UnitAttr:$transposed), extra);
+  let assemblyFormat = [{
+    $input `,` $weight (`transposed` $transposed^)?
+    (`bias` `(` $bias^ `:` type($bias) `)`)? attr-dict `:`
+    type($input) `,` type($weight) `to` type($result)
+  }];
+}
+
+def Weft_LinearOp : Weft_ProjectionOp<"linear"> {
+  let summary = "`input · weight + bias` on the last axis";
+  let description = [{
+    The weight is [inputs, outputs], or [outputs, inputs] if `transposed`.
+  }];
+}
+
+def Weft_LMHeadOp : Weft_ProjectionOp<"lm_head",
+    (ins OptionalAttr<F32Attr>:$scale, OptionalAttr<F32Attr>:$softcap)> {
+  let summary = "The projection of a language model onto its vocabulary";
+  let description = [{
+    A `weft.linear`, whose result is multiplied by `scale` and then capped as
+    `softcap * tanh(logits / softcap)`.
+  }];
+}
+
+def Weft_EmbeddingOp : Weft_DecomposedOp<"embedding", [
+    Weft_KeepsElementType<["table"]>]> {
+  let summary = "Rows of a table, picked as by `weft.gather`";
+  let arguments = (ins Weft_FloatTensor:$table, Weft_IndexTensor:$ids);
+  let assemblyFormat = [{
+    $table `[` $ids `]` attr-dict `:`
+    type($table) `,` type($ids) `to` type($result)
+  }];
+}
+
+def Weft_SoftmaxOp : Weft_DecomposedOp<"softmax", [
+    AllTypesMatch<["input", "result"]>]> {
+  let summary = "Softmax along one axis, computed in f32 or wider";
+  let arguments = (ins Weft_FloatTensor:$input, SI64Attr:$axis);
+  let assemblyFormat = "$input `axis` $axis attr-dict `:` type($result)";
+}
+
+def Weft_ConvOp : Weft_DecomposedOp<"conv", [
+    Weft_KeepsElementType<["input", "filter"]>]> {
+  let summary = "Convolution without padding";
+  let description = [{
+    The input is [batch, channels, ...] and the filter is
+    [outputs, channels / groups, ...], with a static shape.
+  }];
+  let arguments = (ins Weft_FloatTensor:$input, Weft_FloatTensor:$filter,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+                       DefaultValuedAttr<SI64Attr, "1">:$groups);
+  let assemblyFormat = [{
+    $input `,` $filter `strides` $strides `dilations` $dilations
+    (`groups` $groups^)? attr-dict `:`
+    type($input) `,` type($filter) `to` type($result)
+  }];
+}
+
+#endif // WEFT_DIALECT_COMPOSITEOPS_TD

@@ -1,0 +1,78 @@
+//===- Ops.h - The weft dialect -------------------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_DIALECT_OPS_H
+#define WEFT_DIALECT_OPS_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "weft/Dialect/SizeExpr.h"
+
+#include <cmath>
+
+namespace mlir::weft {
+
+class TensorBuilder;
+
+/// What an op's shape rule may ask, and where it states its demands.
+class ShapeQuery {
+public:
+  virtual ~ShapeQuery() = default;
+  virtual Shape getShape(Value tensor) = 0;
+  virtual SizeExpr getSize(Value index) = 0;
+  void requireEqual(const SizeExpr &lhs, const SizeExpr &rhs) {
+    if (lhs != rhs)
+      equalities.emplace_back(lhs, rhs);
+  }
+
+  std::vector<std::pair<SizeExpr, SizeExpr>> equalities;
+};
+
+/// The attribute of a function's argument or result that holds its name.
+inline constexpr llvm::StringLiteral nameAttrName = "weft.name";
+/// The attribute that holds a label, perhaps empty, for each of its axes.
+inline constexpr llvm::StringLiteral labelsAttrName = "weft.labels";
+
+inline RankedTensorType typeOf(Value tensor) {
+  return cast<RankedTensorType>(tensor.getType());
+}
+inline int64_t rankOf(Value tensor) { return typeOf(tensor).getRank(); }
+inline Type elementOf(Value tensor) { return typeOf(tensor).getElementType(); }
+
+/// Returns how many bytes an element takes in a file or a buffer.
+inline int64_t getByteWidth(Type element) {
+  return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
+}
+
+/// Returns the type in which sums of `element` are computed.
+Type getAccumulatorType(Type element);
+
+/// Returns the name of a function's argument, or a made-up one.
+std::string getInputName(BlockArgument argument);
+
+namespace detail {
+LogicalResult verifySizedOp(Operation *op);
+FailureOr<Shape> inferElementwiseShape(Operation *op, ShapeQuery &query);
+Type getBooleansLike(Type tensor);
+} // namespace detail
+
+} // namespace mlir::weft
+
+#include "weft/Dialect/Dialect.h.inc"
+#include "weft/Dialect/Enums.h.inc"
+#include "weft/Dialect/Interfaces.h.inc"
+
+#define GET_OP_CLASSES
+#include "weft/Dialect/Ops.h.inc"
+
+#endif // WEFT_DIALECT_OPS_H

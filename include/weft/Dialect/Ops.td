@@ -1,0 +1,15 @@
+//===- Ops.td - All ops of the dialect ------------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_DIALECT_OPS_TD
+#define WEFT_DIALECT_OPS_TD
+
+include "weft/Dialect/CompositeOps.td"
+include "weft/Dialect/ElementwiseOps.td"
+include "weft/Dialect/PrimitiveOps.td"
+
+#endif // WEFT_DIALECT_OPS_TD

@@ -1,0 +1,13 @@
+add_library(WeftPrecompiled OBJECT Precompiled.cpp)
+target_link_libraries(WeftPrecompiled PUBLIC WeftOptions)
+target_precompile_headers(WeftPrecompiled PRIVATE Precompiled.h)
+add_dependencies(WeftPrecompiled WeftGenerated)
+
+add_subdirectory(Support)
+add_subdirectory(Dialect)
+add_subdirectory(Weights)
+add_subdirectory(Import)
+add_subdirectory(Transforms)
+add_subdirectory(Runtime)
+add_subdirectory(Target)
+add_subdirectory(Driver)

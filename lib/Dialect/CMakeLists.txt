@@ -1,0 +1,12 @@
+weft_library(WeftDialect
+  Cleanup.cpp
+  Decompositions.cpp
+  Entry.cpp
+  Evaluator.cpp
+  Ops.cpp
+  ShapeRules.cpp
+  SizeAnalysis.cpp
+  SizeExpr.cpp
+  TensorBuilder.cpp
+  LINK WeftSupport
+)

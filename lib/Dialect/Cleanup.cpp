@@ -1,0 +1,162 @@
+//===- Cleanup.cpp - Keeps a function tidy between passes -----------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Dialect/Cleanup.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/Iterators.h"
+#include "mlir/Transforms/CSE.h"
+#include "weft/Dialect/Evaluator.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+/// Larger tensors are computed when the model runs, and keep the IR short.
+static constexpr int64_t largestFoldedTensor = 256;
+
+static void eraseDeadOps(func::FuncOp function) {
+  function.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
+static bool isSizeOp(Operation *op) {
+  return isa<AssumeOp, tensor::DimOp>(op) ||
+         (isa_and_present<arith::ArithDialect>(op->getDialect()) &&
+          op->getResult(0).getType().isIndex());
+}
+
+/// Moves each size op of `block` up to the last tensor op that it depends on.
+static void hoistSizes(Block &block) {
+  DenseMap<Operation *, unsigned> place;
+  SmallVector<std::tuple<unsigned, int, Operation *>> order;
+  unsigned count = 0;
+  for (Operation &op : block) {
+    unsigned anchor = isSizeOp(&op) ? 0 : ++count;
+    for (Value operand : op.getOperands())
+      anchor = std::max(anchor, place.lookup(operand.getDefiningOp()));
+    place[&op] = anchor;
+    int rank = isa<AssumeOp>(op) ? 3 : isa<arith::ConstantOp>(op) ? 1 : 2;
+    order.emplace_back(anchor, isSizeOp(&op) ? rank : 0, &op);
+  }
+  llvm::stable_sort(order, [](const auto &lhs, const auto &rhs) {
+    return std::tie(std::get<0>(lhs), std::get<1>(lhs)) <
+           std::tie(std::get<0>(rhs), std::get<1>(rhs));
+  });
+  for (const auto &entry : order)
+    std::get<2>(entry)->moveBefore(&block, block.end());
+}
+
+static void eraseRepeatedAssumptions(Block &block) {
+  DenseSet<std::pair<Value, Value>> seen;
+  for (AssumeOp op : llvm::make_early_inc_range(block.getOps<AssumeOp>()))
+    if (op.getLhs() == op.getRhs() ||
+        !seen.insert({op.getLhs(), op.getRhs()}).second)
+      op.erase();
+}
+
+static void sinkData(Block &block) {
+  DenseSet<Operation *> placed;
+  for (Operation &user : llvm::make_early_inc_range(block)) {
+    user.walk([&](Operation *inner) {
+      for (Value operand : inner->getOperands()) {
+        Operation *data = operand.getDefiningOp();
+        if (isa_and_present<ConstantOp, WeightOp>(data) &&
+            data->getBlock() == &block && placed.insert(data).second)
+          data->moveBefore(&user);
+      }
+    });
+  }
+}
+
+void weft::tidyUp(func::FuncOp function) {
+  eraseDeadOps(function);
+  function.walk([](Block *block) { hoistSizes(*block); });
+  IRRewriter rewriter(function.getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, function);
+  function.walk([](Block *block) {
+    eraseRepeatedAssumptions(*block);
+    sinkData(*block);
+  });
+}
+
+/// Builds a tensor whose elements are sizes.
+static Value buildFromSizes(TensorBuilder &b, const KnownTensor &known) {
+  auto elements = llvm::map_to_vector(known.elements, [&](const Number &each) {
+    Value element = b.fromSize(each.integer);
+    return known.elements.size() == 1 ? element : b.unsqueeze(element, 0);
+  });
+  Value tensor = elements.size() == 1 ? elements[0] : b.concat(elements, 0);
+  tensor = b.cast(tensor, known.type.getElementType());
+  return b.reshape(tensor, llvm::to_vector_of<SizeExpr>(known.type.getShape()));
+}
+
+/// Ops that only repeat or rename data say more than their elements would.
+static bool isWorthFolding(Operation *op, const KnownTensor &known) {
+  if (isa<ConstantOp, WeightOp, FromSizeOp, IotaOp>(op))
+    return false;
+  int64_t largestOperand = 1;
+  for (Value operand : op->getOperands())
+    if (auto type = dyn_cast<RankedTensorType>(operand.getType()))
+      largestOperand += type.getNumElements();
+  if (!known.isConstant())
+    return known.elements.size() == 1 || isa<ElementwiseOp, GatherOp>(op);
+  return known.elements.size() <= 16 && !isa<BroadcastOp>(op) &&
+         known.type.getNumElements() <= largestOperand;
+}
+
+void weft::foldShapeArithmetic(func::FuncOp function) {
+  tidyUp(function);
+  SizeAnalysis sizes(function);
+  OpBuilder builder(function);
+  TensorBuilder b(builder, sizes, function.getLoc());
+
+  // Uses change only at the end, so that the analyses stay valid.
+  SmallVector<std::pair<OpOperand *, Value>> updates;
+  function.walk([&](Block *block) {
+    Evaluator evaluator(b, largestFoldedTensor);
+    auto ops = llvm::to_vector(llvm::make_pointer_range(*block));
+    for (Operation *op : ops) {
+      if (!isa<SizedOp>(op))
+        continue;
+      builder.setInsertionPoint(op);
+      b.setLoc(op->getLoc());
+      const KnownTensor *known = evaluator.evaluate(op->getResult(0));
+      if (known && isWorthFolding(op, *known)) {
+        Value folded = known->isConstant() ? b.constant(known->getAttr())
+                                           : buildFromSizes(b, *known);
+        for (OpOperand &use : op->getUses())
+          updates.emplace_back(&use, folded);
+        continue;
+      }
+      b.setLoc(builder.getUnknownLoc());
+      for (OpOperand &use : op->getOpOperands())
+        if (use.get().getType().isIndex())
+          updates.emplace_back(&use, b.materialize(b.size(use.get())));
+    }
+  });
+  for (auto [use, value] : updates)
+    use->set(value);
+  tidyUp(function);
+}
+
+LogicalResult weft::stateAssumptions(func::FuncOp function) {
+  SizeAnalysis sizes(function);
+  OpBuilder builder(function);
+  TensorBuilder b(builder, sizes, function.getLoc());
+  function.walk<WalkOrder::PreOrder>([&](SizedOp op) {
+    builder.setInsertionPoint(op);
+    b.setLoc(op.getLoc());
+    (void)b.assumeDemandsOf(op);
+  });
+  tidyUp(function);
+  return failure(b.hasFailed());
+}

@@ -1,0 +1,259 @@
+//===- SizeAnalysis.cpp - Which sizes are equal ---------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Dialect/SizeAnalysis.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using Atom = SizeExpr::Atom;
+
+class SizeAnalysis::Query : public ShapeQuery {
+public:
+  explicit Query(SizeAnalysis &analysis) : analysis(analysis) {}
+  Shape getShape(Value tensor) override { return analysis.getRawShape(tensor); }
+  SizeExpr getSize(Value index) override { return analysis.getRawSize(index); }
+
+private:
+  SizeAnalysis &analysis;
+};
+
+SizeAnalysis::SizeAnalysis(func::FuncOp function) : function(function) {
+  analyze();
+}
+
+void SizeAnalysis::analyze() {
+  stale = false;
+  shapes.clear();
+  sizes.clear();
+  sources.clear();
+  facts.clear();
+  // Visiting values in order numbers the symbols as the inputs are numbered,
+  // and keeps the recursion shallow.
+  auto visit = [&](ValueRange values) {
+    for (Value value : values)
+      if (isa<RankedTensorType>(value.getType()))
+        getRawShape(value);
+  };
+  visit(function.getArguments());
+  function.walk([&](Operation *op) { visit(op->getResults()); });
+  function.walk<WalkOrder::PreOrder>([&](Block *block) {
+    for (AssumeOp op : block->getOps<AssumeOp>())
+      record(op);
+  });
+}
+
+void SizeAnalysis::notifyOperationErased(Operation *op) {
+  for (Value result : op->getResults()) {
+    shapes.erase(result);
+    sizes.erase(result);
+    stale |= sources.contains(result);
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Expressions
+//===----------------------------------------------------------------------===//
+
+SizeExpr SizeAnalysis::getSymbol(Value value, std::optional<int64_t> axis) {
+  sources.insert(value);
+  return SizeExpr::getSymbol(symbolCount++, value, axis);
+}
+
+FailureOr<Shape>
+SizeAnalysis::infer(SizedOp op,
+                    std::vector<std::pair<SizeExpr, SizeExpr>> &equalities) {
+  Query query(*this);
+  FailureOr<Shape> shape = op.inferShape(query);
+  llvm::append_range(equalities, query.equalities);
+  return shape;
+}
+
+Shape SizeAnalysis::getRawShape(Value tensor) {
+  if (auto known = shapes.find(tensor); known != shapes.end())
+    return known->second;
+
+  ArrayRef<int64_t> declared = typeOf(tensor).getShape();
+  FailureOr<Shape> inferred = failure();
+  auto op = tensor.getDefiningOp<SizedOp>();
+  if (op && !typeOf(tensor).hasStaticShape()) {
+    Query query(*this);
+    inferred = op.inferShape(query);
+  }
+  Shape shape;
+  for (auto [axis, size] : llvm::enumerate(declared)) {
+    if (ShapedType::isStatic(size))
+      shape.push_back(size);
+    else
+      shape.push_back(succeeded(inferred) ? (*inferred)[axis]
+                                          : getSymbol(tensor, axis));
+  }
+  return shapes[tensor] = shape;
+}
+
+SizeExpr SizeAnalysis::getRawSize(Value index) {
+  if (auto known = sizes.find(index); known != sizes.end())
+    return known->second;
+  SizeExpr size = computeSize(index);
+  return sizes[index] = size;
+}
+
+SizeExpr SizeAnalysis::computeSize(Value index) {
+  APInt constant;
+  if (matchPattern(index, m_ConstantInt(&constant)))
+    return constant.getSExtValue();
+  Operation *op = index.getDefiningOp();
+  if (auto dim = dyn_cast_if_present<tensor::DimOp>(op)) {
+    std::optional<int64_t> axis = dim.getConstantIndex();
+    auto type = dyn_cast<RankedTensorType>(dim.getSource().getType());
+    if (axis && type && *axis >= 0 && *axis < type.getRank())
+      return getRawShape(dim.getSource())[*axis];
+  }
+  if (!isa_and_present<arith::AddIOp, arith::SubIOp, arith::MulIOp,
+                       arith::MinSIOp, arith::MaxSIOp, arith::FloorDivSIOp>(op))
+    return getSymbol(index, std::nullopt);
+
+  SizeExpr lhs = getRawSize(op->getOperand(0));
+  SizeExpr rhs = getRawSize(op->getOperand(1));
+  return llvm::TypeSwitch<Operation *, SizeExpr>(op)
+      .Case([&](arith::AddIOp) { return lhs + rhs; })
+      .Case([&](arith::SubIOp) { return lhs - rhs; })
+      .Case([&](arith::MulIOp) { return lhs * rhs; })
+      .Case([&](arith::MinSIOp) { return minOf(lhs, rhs); })
+      .Case([&](arith::MaxSIOp) { return maxOf(lhs, rhs); })
+      .Default([&](Operation *) {
+        if (!(rhs - 1).isNonNegative())
+          return getSymbol(index, std::nullopt);
+        // `floorDiv` clamps its divisor itself.
+        SizeExpr::AtomRef clamp = rhs.getAtom();
+        bool isClamped = clamp && clamp->kind == Atom::Max && clamp->rhs == 1;
+        return floorDiv(lhs, isClamped ? clamp->lhs : rhs);
+      });
+}
+
+Shape SizeAnalysis::getShape(Value tensor, Block *scope) {
+  if (stale)
+    analyze();
+  Shape shape = getRawShape(tensor);
+  for (SizeExpr &size : shape)
+    size = simplify(size, scope);
+  return shape;
+}
+
+SizeExpr SizeAnalysis::getSize(Value index, Block *scope) {
+  if (stale)
+    analyze();
+  return simplify(getRawSize(index), scope);
+}
+
+//===----------------------------------------------------------------------===//
+// Assumptions
+//===----------------------------------------------------------------------===//
+
+SizeAnalysis::Facts &SizeAnalysis::getFacts(Block *scope) {
+  if (auto known = facts.find(scope); known != facts.end())
+    return known->second;
+  Facts inherited;
+  Operation *parent = scope->getParentOp();
+  if (parent && parent != function && parent->getBlock())
+    inherited = getFacts(parent->getBlock());
+  return facts[scope] = inherited;
+}
+
+SizeExpr SizeAnalysis::simplify(const SizeExpr &size, Block *scope) {
+  if (size.getConstant())
+    return size;
+  const Facts &known = getFacts(scope);
+  return size.substitute([&](const Atom &atom) -> std::optional<SizeExpr> {
+    for (const auto &[replaced, replacement] : known.replacements)
+      if (*replaced == atom)
+        return replacement;
+    return std::nullopt;
+  });
+}
+
+bool SizeAnalysis::areEqual(const SizeExpr &lhs, const SizeExpr &rhs,
+                            Block *scope) {
+  SizeExpr difference = simplify(lhs, scope) - simplify(rhs, scope);
+  return difference == 0 ||
+         llvm::any_of(getFacts(scope).zeros, [&](const SizeExpr &zero) {
+           return divideExactly(difference, zero).has_value();
+         });
+}
+
+/// Returns true if `replacement` can stand wherever `atom` does.
+static bool canReplace(const SizeExpr::AtomRef &atom,
+                       const SizeExpr &replacement) {
+  // A constant would disagree with the dynamic types that are already there.
+  if (replacement.getConstant() || replacement.contains(*atom))
+    return false;
+  SizeExpr replaced(atom);
+  return !replacement.anyAtom([&](const Atom &needed) {
+    if (!needed.isDataDependent() || replaced.contains(needed))
+      return false;
+    Operation *early = needed.value.getDefiningOp();
+    Operation *late = atom->value ? atom->value.getDefiningOp() : nullptr;
+    return !early || !late || early->getBlock() != late->getBlock() ||
+           (early != late && !early->isBeforeInBlock(late));
+  });
+}
+
+void SizeAnalysis::record(AssumeOp op) {
+  Block *scope = op->getBlock();
+  SizeExpr lhs = simplify(getRawSize(op.getLhs()), scope);
+  SizeExpr rhs = simplify(getRawSize(op.getRhs()), scope);
+  if (lhs == rhs)
+    return;
+  // Compound atoms and later symbols give way to simpler and earlier ones.
+  if (rhs.getAtom() && (!lhs.getAtom() || SizeExpr::compare(lhs, rhs) < 0))
+    std::swap(lhs, rhs);
+  if (!lhs.getAtom() || !canReplace(lhs.getAtom(), rhs))
+    std::swap(lhs, rhs);
+
+  Facts &known = getFacts(scope);
+  SizeExpr::AtomRef atom = lhs.getAtom();
+  if (!atom || !canReplace(atom, rhs)) {
+    // With `a + c == b + c`, it is `a` that can be solved for.
+    SizeExpr zero = lhs - rhs;
+    atom = nullptr;
+    for (const SizeExpr::Term &term : llvm::reverse(zero.getTerms())) {
+      if (term.factors.size() != 1 || std::abs(term.coefficient) != 1)
+        continue;
+      SizeExpr solution = SizeExpr(term.factors[0]) - zero * term.coefficient;
+      if (solution.isNonNegative() && canReplace(term.factors[0], solution)) {
+        atom = term.factors[0];
+        rhs = solution;
+        break;
+      }
+    }
+    if (!atom) {
+      known.zeros.push_back(zero);
+      return;
+    }
+  }
+
+  auto update = [&](SizeExpr &size) {
+    size = size.substitute([&](const Atom &other) {
+      return other == *atom ? std::optional(rhs) : std::nullopt;
+    });
+  };
+  for (auto &[replaced, replacement] : known.replacements) {
+    update(replacement);
+    SizeExpr key(replaced);
+    update(key);
+    if (SizeExpr::AtomRef updated = key.getAtom();
+        updated && updated->kind != Atom::Symbol &&
+        !replacement.contains(*updated))
+      replaced = updated;
+  }
+  llvm::for_each(known.zeros, update);
+  known.replacements.emplace_back(atom, rhs);
+}

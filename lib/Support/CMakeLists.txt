@@ -1,0 +1,4 @@
+weft_library(WeftSupport
+  ElementTypes.cpp
+  Files.cpp
+)
