@@ -1,0 +1,51 @@
+//===- Import.h - ONNX to the weft dialect --------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_IMPORT_IMPORT_H
+#define WEFT_IMPORT_IMPORT_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "weft/Support/Files.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace onnx {
+class TensorProto;
+} // namespace onnx
+
+namespace mlir::weft {
+
+/// The module attribute that keeps what the source said about itself.
+inline constexpr llvm::StringLiteral sourceAttrName = "weft.source";
+
+struct ImportOptions {
+  /// Sizes for the axes of inputs that carry these labels.
+  llvm::StringMap<int64_t> fixedSizes;
+  /// Called for each tensor of the main graph, with its ONNX name.
+  std::function<void(StringRef, Value)> onTensor;
+  /// Called on the finished function, before dead tensors are removed.
+  std::function<LogicalResult(func::FuncOp)> onGraph;
+  /// Called with the path of each external data file.
+  std::function<void(StringRef)> onDataFile;
+};
+
+/// Imports a binary model, or a textual one if `path` ends in `.onnxtxt`, as a
+/// module with the one function `main`. Large tensors stay mapped. Failures are
+/// reported as diagnostics of `context`.
+OwningOpRef<ModuleOp> importOnnx(StringRef path, MLIRContext &context,
+                                 const ImportOptions &options = {});
+
+/// Returns the sorted names of the operators that have a rule of their own.
+/// Those that ONNX defines as functions of these work too.
+SmallVector<StringRef> getImportedOperators();
+
+/// Returns the row-major bytes of a tensor that holds its own data.
+Expected<std::string> readOnnxTensor(const onnx::TensorProto &tensor);
+
+} // namespace mlir::weft
+
+#endif // WEFT_IMPORT_IMPORT_H

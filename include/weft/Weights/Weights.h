@@ -1,0 +1,58 @@
+//===- Weights.h - Weights that stay in their files -----------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_WEIGHTS_WEIGHTS_H
+#define WEFT_WEIGHTS_WEIGHTS_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "weft/Dialect/Ops.h"
+#include "weft/Support/Files.h"
+
+namespace mlir::weft {
+
+/// The version of .mlir files and of their side files.
+inline constexpr int64_t formatVersion = 1;
+/// The module attribute that holds it.
+inline constexpr llvm::StringLiteral versionAttrName = "weft.version";
+/// The module attribute that holds the fingerprint of the side file.
+inline constexpr llvm::StringLiteral weightsAttrName = "weft.weights";
+
+/// Names `bytes`, which lie in `file`, without copying them. The name gets a
+/// suffix if it is taken.
+DenseResourceElementsAttr makeWeightAttr(RankedTensorType type, StringRef name,
+                                         StringRef bytes, MappedFile file);
+
+/// Copies row-major bytes, with one for each boolean, into an attribute.
+DenseElementsAttr makeDenseAttr(RankedTensorType type, StringRef bytes);
+
+/// Returns the row-major bytes of an attribute, with one for each boolean.
+std::string getDenseBytes(DenseElementsAttr attr);
+
+/// Returns each weight that `root` mentions once, in order.
+SmallVector<DenseResourceElementsAttr> collectWeights(Operation *root);
+
+/// Fails if some weight was read without its side file.
+Error checkWeightsPresent(Operation *root);
+
+/// Moves the elements of all weights into the IR.
+Error inlineWeights(ModuleOp module);
+
+/// Returns `out.weights.safetensors` for `out.mlir`.
+std::string getSideFilePath(StringRef mlirPath);
+
+/// Writes the weights, if any, beside `mlirPath` and records their fingerprint
+/// in `module`.
+Error writeSideFile(ModuleOp module, StringRef mlirPath, OutputFiles &outputs);
+
+/// Maps the side file that `module`, read from `mlirPath`, has recorded. It is
+/// the one named after `mlirPath`, or else another in the same folder that has
+/// the fingerprint, so renaming either file is harmless.
+Error attachSideFile(ModuleOp module, StringRef mlirPath);
+
+} // namespace mlir::weft
+
+#endif // WEFT_WEIGHTS_WEIGHTS_H

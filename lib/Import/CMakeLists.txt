@@ -1,0 +1,21 @@
+weft_library(WeftImport
+  Broadcaster.cpp
+  GraphImporter.cpp
+  Import.cpp
+  ModelFile.cpp
+  Node.cpp
+  OnnxLibrary.cpp
+  Rules/Attention.cpp
+  Rules/Convolution.cpp
+  Rules/Elementwise.cpp
+  Rules/Generators.cpp
+  Rules/Indexing.cpp
+  Rules/Layout.cpp
+  Rules/Norms.cpp
+  Rules/Products.cpp
+  Rules/Reductions.cpp
+  Rules/Resize.cpp
+  Rules/Transcendental.cpp
+  WireFormat.cpp
+  LINK WeftDialect WeftWeights onnx
+)

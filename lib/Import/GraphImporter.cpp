@@ -1,0 +1,454 @@
+//===- GraphImporter.cpp - Names, scopes, functions and branches ----------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "GraphImporter.h"
+
+#include "OnnxLibrary.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "weft/Support/ElementTypes.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/Base64.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+static constexpr int deepestNesting = 64;
+static constexpr int64_t highestRank = 32;
+
+static StringRef getDomain(StringRef domain) {
+  return domain == "ai.onnx" ? "" : domain;
+}
+
+const ImportRules &GraphImporter::getRules() {
+  static const ImportRules rules = [] {
+    ImportRules all;
+    for (auto *add :
+         {addAttentionRules, addConvolutionRules, addElementwiseRules,
+          addGeneratorRules, addIndexingRules, addLayoutRules, addNormRules,
+          addProductRules, addReductionRules, addResizeRules,
+          addTranscendentalRules})
+      add(all);
+    return all;
+  }();
+  return rules;
+}
+
+GraphImporter::GraphImporter(ModelFile &file, func::FuncOp function,
+                             const ImportOptions &options)
+    : file(file), function(function), options(options),
+      builder(OpBuilder::atBlockEnd(&function.front())), sizes(function),
+      b(builder, sizes, function.getLoc()),
+      evaluator(std::in_place, b, longestSizeList), broadcaster(b) {}
+
+Location GraphImporter::locate(const Twine &name) {
+  return NameLoc::get(builder.getStringAttr(name));
+}
+
+std::optional<Value> GraphImporter::Scope::find(StringRef name) const {
+  if (auto found = values.find(name); found != values.end())
+    return found->second;
+  return parent ? parent->find(name) : std::nullopt;
+}
+
+void GraphImporter::define(Scope &scope, StringRef name, Value value) {
+  scope.values[name] = value;
+  if (&scope == mainScope && options.onTensor)
+    options.onTensor(name, value);
+}
+
+Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
+                                  StringRef name) {
+  Expected<ElementsAttr> data =
+      file.readTensor(tensor, name, builder.getContext());
+  if (!data) {
+    emitError(function.getLoc(), "cannot read the tensor '")
+        << name << "': " << llvm::toString(data.takeError());
+    return nullptr;
+  }
+  if (auto weight = dyn_cast<DenseResourceElementsAttr>(*data))
+    return WeightOp::create(builder, builder.getUnknownLoc(), weight.getType(),
+                            weight);
+  return b.constant(cast<DenseElementsAttr>(*data));
+}
+
+//===----------------------------------------------------------------------===//
+// Graphs
+//===----------------------------------------------------------------------===//
+
+LogicalResult GraphImporter::readOpsets(const Opsets &opsets, Frame &frame) {
+  for (const onnx::OperatorSetIdProto &opset : opsets) {
+    StringRef domain = getDomain(opset.domain());
+    frame.opsets[domain] = opset.version();
+    if (domain.empty() &&
+        (opset.version() < oldestOpset || opset.version() > newestOpset))
+      return emitError(function.getLoc(), "the model uses opset ")
+             << opset.version() << ", and Weft reads " << oldestOpset << " to "
+             << newestOpset;
+  }
+  return success();
+}
+
+FailureOr<SmallVector<Value>> GraphImporter::importMainGraph() {
+  Frame frame;
+  if (failed(readOpsets(file.getModel().opset_import(), frame)))
+    return failure();
+  Scope scope{frame, nullptr};
+  llvm::SaveAndRestore isMain(mainScope, &scope);
+  for (BlockArgument argument : function.getArguments())
+    define(scope, getInputName(argument), argument);
+  return importGraph(file.getModel().graph(), scope);
+}
+
+FailureOr<SmallVector<Value>>
+GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
+  Location loc = b.getLoc();
+  if (!graph.sparse_initializer().empty())
+    return emitError(loc, "sparse initializers are not supported");
+  for (const onnx::TensorProto &tensor : graph.initializer()) {
+    b.setLoc(locate(tensor.name()));
+    Value value = importTensor(tensor, tensor.name());
+    if (!value)
+      return failure();
+    define(scope, tensor.name(), value);
+  }
+  for (const auto *infos : {&graph.value_info(), &graph.output()})
+    for (const onnx::ValueInfoProto &info : *infos)
+      scope.declaredTypes[info.name()] = &info.type();
+  if (failed(importNodes(graph.node(), scope)))
+    return failure();
+  b.setLoc(loc);
+
+  SmallVector<Value> outputs;
+  for (const onnx::ValueInfoProto &output : graph.output()) {
+    outputs.push_back(scope.find(output.name()).value_or(nullptr));
+    if (!outputs.back())
+      return emitError(loc, "nothing computes the output '")
+             << output.name() << "'";
+  }
+  return outputs;
+}
+
+/// Calls `visit` for each name that `node` needs, through its subgraphs too.
+static void forEachNeededName(const onnx::NodeProto &node,
+                              function_ref<void(StringRef)> visit) {
+  for (StringRef name : node.input())
+    if (!name.empty())
+      visit(name);
+  for (const onnx::AttributeProto &attribute : node.attribute()) {
+    if (!attribute.has_g())
+      continue;
+    const onnx::GraphProto &graph = attribute.g();
+    llvm::StringSet<> own;
+    for (const onnx::ValueInfoProto &input : graph.input())
+      own.insert(input.name());
+    for (const onnx::TensorProto &tensor : graph.initializer())
+      own.insert(tensor.name());
+    for (const onnx::NodeProto &inner : graph.node())
+      own.insert(inner.output().begin(), inner.output().end());
+    auto visitOuter = [&](StringRef name) {
+      if (!own.contains(name))
+        visit(name);
+    };
+    for (const onnx::NodeProto &inner : graph.node())
+      forEachNeededName(inner, visitOuter);
+    for (const onnx::ValueInfoProto &output : graph.output())
+      visitOuter(output.name());
+  }
+}
+
+static std::string getNodeName(const onnx::NodeProto &node) {
+  if (!node.name().empty())
+    return node.name();
+  auto output = llvm::find_if(node.output(),
+                              [](StringRef name) { return !name.empty(); });
+  return output == node.output().end() ? node.op_type() : *output;
+}
+
+LogicalResult GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
+  llvm::SaveAndRestore nested(depth, depth + 1);
+  if (depth > deepestNesting)
+    return emitError(b.getLoc(), "functions and branches nest more than ")
+           << deepestNesting << " deep; does a function call itself?";
+
+  // Some tools leave nodes out of order, so a node waits for its inputs.
+  llvm::StringMap<SmallVector<const onnx::NodeProto *>> waiting;
+  auto findMissing = [&](const onnx::NodeProto &node) {
+    StringRef missing;
+    forEachNeededName(node, [&](StringRef name) {
+      if (!scope.find(name))
+        missing = name;
+    });
+    return missing;
+  };
+  for (const onnx::NodeProto &next : nodes) {
+    SmallVector<const onnx::NodeProto *> ready = {&next};
+    while (!ready.empty()) {
+      const onnx::NodeProto *node = ready.pop_back_val();
+      if (StringRef missing = findMissing(*node); !missing.empty()) {
+        waiting[missing].push_back(node);
+        continue;
+      }
+      if (failed(importNode(*node, scope)))
+        return failure();
+      for (StringRef output : node->output()) {
+        ready.append(waiting.lookup(output));
+        waiting.erase(output);
+      }
+    }
+  }
+  if (waiting.empty())
+    return success();
+  const onnx::NodeProto &stuck = *llvm::find_if(
+      nodes, [&](const auto &node) { return !findMissing(node).empty(); });
+  return emitError(locate(scope.frame.prefix + getNodeName(stuck)))
+         << "its input '" << findMissing(stuck)
+         << "' is never computed, or is part of a cycle";
+}
+
+//===----------------------------------------------------------------------===//
+// Nodes
+//===----------------------------------------------------------------------===//
+
+LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
+                                        Scope &scope) {
+  const Frame &frame = scope.frame;
+  if (frame.namesNodes)
+    b.setLoc(locate(frame.prefix + getNodeName(proto)));
+  auto inputs = llvm::map_to_vector(proto.input(), [&](StringRef name) {
+    return name.empty() ? nullptr : *scope.find(name);
+  });
+  SmallVector<std::pair<StringRef, const onnx::AttributeProto *>> attributes;
+  for (const onnx::AttributeProto &attribute : proto.attribute()) {
+    StringRef reference = attribute.ref_attr_name();
+    if (const auto *value =
+            reference.empty() ? &attribute : frame.attributes.lookup(reference))
+      attributes.emplace_back(attribute.name(), value);
+  }
+
+  Node node(*this, proto, frame.opsets.lookup(getDomain(proto.domain())),
+            std::move(inputs), std::move(attributes));
+  if (!node.require(proto.output_size() > 0, "it has no outputs") ||
+      failed(expandNode(node, scope)))
+    return failure();
+  for (auto [index, name] : llvm::enumerate(proto.output())) {
+    if (name.empty())
+      continue;
+    Value value =
+        index < node.getOutputs().size() ? node.getOutputs()[index] : nullptr;
+    if (!value)
+      return node.fail("its output '" + name + "' is not supported");
+    if (rankOf(value) > highestRank)
+      return node.fail("ranks above " + Twine(highestRank) +
+                       " are not supported");
+    if (scope.values.contains(name))
+      return node.fail("its output '" + name + "' is computed twice");
+    define(scope, name, value);
+  }
+  return success();
+}
+
+static std::vector<onnx::TypeProto> describeInputs(const Node &node) {
+  std::vector<onnx::TypeProto> types(node.getInputs().size());
+  for (auto [value, type] : llvm::zip_equal(node.getInputs(), types)) {
+    if (!value)
+      continue;
+    onnx::TypeProto::Tensor &tensor = *type.mutable_tensor_type();
+    tensor.set_elem_type(getElementTypeInfo(elementOf(value)).code);
+    onnx::TensorShapeProto &shape = *tensor.mutable_shape();
+    for (int64_t size : typeOf(value).getShape()) {
+      onnx::TensorShapeProto::Dimension &dim = *shape.add_dim();
+      if (ShapedType::isStatic(size))
+        dim.set_dim_value(size);
+    }
+  }
+  return types;
+}
+
+LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
+  const onnx::NodeProto &proto = node.proto;
+  for (const onnx::FunctionProto &local : file.getModel().functions())
+    if (local.name() == proto.op_type() && local.domain() == proto.domain() &&
+        local.overload() == proto.overload())
+      return importCall(node, local, scope.frame, /*isLocal=*/true);
+
+  if (getDomain(proto.domain()).empty()) {
+    if (node.opset == 0)
+      return node.fail("the model imports no opset for it");
+    if (proto.op_type() == "If")
+      return importIf(node, scope);
+    if (auto found = getRules().find(proto.op_type());
+        found != getRules().end()) {
+      const ImportRule &rule = found->second;
+      for (unsigned i = 0; i < rule.inputs; ++i)
+        if (!node.input(i))
+          return node.fail("it lacks input " + Twine(i));
+      if (rule.inputs > 0 && rankOf(node.input(0)) < rule.rank)
+        return node.fail("its first input needs rank " + Twine(rule.rank) +
+                         " or more");
+      if (failed(rule.build(node)))
+        return failure();
+      node.checkAllAttributesRead();
+      return failure(node.hasFailed());
+    }
+  }
+
+  onnx::NodeProto resolved = proto;
+  resolved.clear_attribute();
+  for (auto [name, attribute] : node.getAttributes()) {
+    *resolved.add_attribute() = *attribute;
+    resolved.mutable_attribute()->rbegin()->set_name(name.str());
+  }
+  Node plain(*this, resolved, node.opset, llvm::to_vector(node.getInputs()),
+             llvm::to_vector(node.getAttributes()));
+  std::optional<onnx::FunctionProto> body =
+      getStandardFunction(resolved, node.opset, describeInputs(node));
+  if (failed(body ? importCall(plain, *body, scope.frame, /*isLocal=*/false)
+                  : importOpaque(plain, scope)))
+    return failure();
+  return node.give(plain.getOutputs());
+}
+
+LogicalResult GraphImporter::importCall(Node &node,
+                                        const onnx::FunctionProto &callee,
+                                        const Frame &caller, bool isLocal) {
+  Location loc = b.getLoc();
+  Frame frame;
+  frame.opsets = caller.opsets;
+  frame.prefix = cast<NameLoc>(loc).getName().str() + "/";
+  frame.namesNodes = isLocal;
+  if (failed(readOpsets(callee.opset_import(), frame)))
+    return failure();
+  for (const onnx::AttributeProto &fallback : callee.attribute_proto())
+    frame.attributes[fallback.name()] = &fallback;
+  for (auto [name, attribute] : node.getAttributes())
+    frame.attributes[name] = attribute;
+
+  Scope scope{frame, nullptr};
+  for (auto [index, name] : llvm::enumerate(callee.input()))
+    scope.values[name] = node.input(index);
+  if (failed(importNodes(callee.node(), scope)))
+    return failure();
+  b.setLoc(loc);
+  return node.give(llvm::map_to_vector(callee.output(), [&](StringRef name) {
+    return scope.values.lookup(name);
+  }));
+}
+
+LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
+  const onnx::NodeProto &proto = node.proto;
+  for (const onnx::AttributeProto &attribute : proto.attribute())
+    if (attribute.has_g() || attribute.graphs_size() > 0 ||
+        attribute.t().external_data_size() > 0)
+      return node.fail("this operator is not supported");
+
+  auto inferred = inferOutputTypes(proto, node.opset, describeInputs(node));
+  SmallVector<Type> types;
+  for (const std::string &name : proto.output()) {
+    if (name.empty())
+      continue;
+    const onnx::TypeProto *declared = scope.declaredTypes.lookup(name);
+    if (!declared || !declared->tensor_type().has_shape())
+      declared = &inferred[name];
+    Expected<RankedTensorType> type =
+        convertType(*declared, builder.getContext());
+    if (!type)
+      return node.fail("this operator is not supported, and cannot be passed "
+                       "through because of its output '" +
+                       name + "': " + llvm::toString(type.takeError()));
+    types.push_back(*type);
+  }
+
+  // The payload's names only mark which inputs and outputs are present.
+  onnx::NodeProto payload = proto;
+  payload.clear_name();
+  for (auto *names : {payload.mutable_input(), payload.mutable_output()})
+    for (std::string &name : *names)
+      name = name.empty() ? "" : "_";
+  StringRef domain = getDomain(proto.domain());
+  auto op = OpaqueOp::create(
+      builder, b.getLoc(), types,
+      (domain + (domain.empty() ? "" : ".") + proto.op_type()).str(),
+      llvm::filter_to_vector(node.getInputs(),
+                             [](Value input) { return input != nullptr; }),
+      llvm::encodeBase64(payload.SerializeAsString()));
+  auto next = op.getOutputs().begin();
+  return node.give(llvm::map_to_vector(proto.output(), [&](StringRef name) {
+    return name.empty() ? Value() : *next++;
+  }));
+}
+
+//===----------------------------------------------------------------------===//
+// Branches
+//===----------------------------------------------------------------------===//
+
+LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
+  const onnx::AttributeProto *branches[] = {node.findAttribute("then_branch"),
+                                            node.findAttribute("else_branch")};
+  if (!node.input(0) || !elementOf(node.input(0)).isInteger(1) ||
+      !branches[0] || !branches[1])
+    return node.fail("it needs a boolean condition and two branches");
+  auto importBranch = [&](int side) {
+    Scope inner{scope.frame, &scope};
+    return importGraph(branches[side]->g(), inner);
+  };
+
+  Shape condition = node.toSizes(node.toScalar(node.input(0)));
+  if (node.hasFailed())
+    return failure();
+  if (std::optional<int64_t> taken = condition[0].getConstant()) {
+    FailureOr<SmallVector<Value>> results = importBranch(*taken ? 0 : 1);
+    return failed(results) ? failure() : node.give(*results);
+  }
+
+  Location loc = b.getLoc();
+  Value flag = b.materialize(condition[0]);
+  Value isSet = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::ne,
+                                      flag, b.materialize(0));
+  // The result types are known only once both branches are.
+  auto draft = scf::IfOp::create(builder, loc, TypeRange(), isSet,
+                                 /*addThenBlock=*/true, /*addElseBlock=*/true);
+  SmallVector<Value> yielded[2];
+  for (int side : {0, 1}) {
+    builder.setInsertionPointToEnd(&draft->getRegion(side).front());
+    FailureOr<SmallVector<Value>> results = importBranch(side);
+    if (failed(results))
+      return failure();
+    yielded[side] = *results;
+    // What was evaluated there may rest on the branch's assumptions.
+    evaluator.emplace(b, longestSizeList);
+  }
+  if (yielded[0].size() != yielded[1].size())
+    return node.fail("its branches have different numbers of outputs");
+
+  SmallVector<Type> types;
+  for (auto [first, second] : llvm::zip_equal(yielded[0], yielded[1])) {
+    if (rankOf(first) != rankOf(second) ||
+        elementOf(first) != elementOf(second))
+      return node.fail("its branches give different ranks or element types");
+    SmallVector<int64_t> dims;
+    for (auto [lhs, rhs] :
+         llvm::zip_equal(typeOf(first).getShape(), typeOf(second).getShape()))
+      dims.push_back(lhs == rhs ? lhs : ShapedType::kDynamic);
+    types.push_back(typeOf(first).clone(dims));
+  }
+  for (int side : {0, 1}) {
+    builder.setInsertionPointToEnd(&draft->getRegion(side).front());
+    for (auto [value, type] : llvm::zip_equal(yielded[side], types))
+      value = b.conform(value, type);
+    scf::YieldOp::create(builder, loc, yielded[side]);
+  }
+  builder.setInsertionPointAfter(draft);
+  auto branch =
+      scf::IfOp::create(builder, loc, types, isSet,
+                        /*addThenBlock=*/false, /*addElseBlock=*/false);
+  for (int side : {0, 1})
+    branch->getRegion(side).takeBody(draft->getRegion(side));
+  draft.erase();
+  builder.setInsertionPointToEnd(branch->getBlock());
+  return node.give(llvm::to_vector_of<Value>(branch.getResults()));
+}

@@ -1,0 +1,93 @@
+//===- GraphImporter.h - Names, scopes, functions and branches ------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_IMPORT_GRAPHIMPORTER_H
+#define WEFT_LIB_IMPORT_GRAPHIMPORTER_H
+
+#include "Broadcaster.h"
+#include "ModelFile.h"
+#include "Node.h"
+
+namespace mlir::weft {
+
+/// Fills a function from an ONNX graph, calling a rule for each node.
+class GraphImporter {
+public:
+  static constexpr int64_t oldestOpset = 7, newestOpset = 29;
+  static constexpr int64_t longestSizeList = 1024;
+
+  GraphImporter(ModelFile &file, func::FuncOp function,
+                const ImportOptions &options);
+
+  /// Imports the main graph, whose inputs are the function's arguments.
+  FailureOr<SmallVector<Value>> importMainGraph();
+
+  TensorBuilder &getBuilder() { return b; }
+  Evaluator &getEvaluator() { return *evaluator; }
+  Broadcaster &getBroadcaster() { return broadcaster; }
+
+  /// Returns null after reporting an error.
+  Value importTensor(const onnx::TensorProto &tensor, StringRef name);
+
+  static const ImportRules &getRules();
+
+private:
+  using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+  using Opsets = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
+
+  /// One call of a function, or the model itself.
+  struct Frame {
+    llvm::StringMap<int64_t> opsets;
+    llvm::StringMap<const onnx::AttributeProto *> attributes;
+    /// The name of the calling node, which the names in the body follow.
+    std::string prefix;
+    /// The bodies of ONNX's own operators have no names worth keeping.
+    bool namesNodes = true;
+  };
+
+  /// The tensors of one graph. A null value is an absent argument.
+  struct Scope {
+    const Frame &frame;
+    Scope *parent;
+    llvm::StringMap<Value> values = {};
+    llvm::StringMap<const onnx::TypeProto *> declaredTypes = {};
+
+    std::optional<Value> find(StringRef name) const;
+  };
+
+  LogicalResult readOpsets(const Opsets &opsets, Frame &frame);
+  FailureOr<SmallVector<Value>> importGraph(const onnx::GraphProto &graph,
+                                            Scope &scope);
+  LogicalResult importNodes(const Nodes &nodes, Scope &scope);
+  LogicalResult importNode(const onnx::NodeProto &proto, Scope &scope);
+  LogicalResult expandNode(Node &node, Scope &scope);
+  LogicalResult importIf(Node &node, Scope &scope);
+  LogicalResult importCall(Node &node, const onnx::FunctionProto &function,
+                           const Frame &caller, bool isLocal);
+  LogicalResult importOpaque(Node &node, Scope &scope);
+  void define(Scope &scope, StringRef name, Value value);
+  Location locate(const Twine &name);
+
+  ModelFile &file;
+  func::FuncOp function;
+  const ImportOptions &options;
+  OpBuilder builder;
+  SizeAnalysis sizes;
+  TensorBuilder b;
+  std::optional<Evaluator> evaluator;
+  Broadcaster broadcaster;
+  Scope *mainScope = nullptr;
+  int depth = 0;
+};
+
+/// Converts a declared type, whose rank must be known.
+Expected<RankedTensorType> convertType(const onnx::TypeProto &type,
+                                       MLIRContext *context);
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_IMPORT_GRAPHIMPORTER_H

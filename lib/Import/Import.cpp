@@ -1,0 +1,188 @@
+//===- Import.cpp - The module around an imported graph -------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Import/Import.h"
+
+#include "GraphImporter.h"
+#include "mlir/IR/Verifier.h"
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Weights/Weights.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+SmallVector<StringRef> weft::getImportedOperators() {
+  SmallVector<StringRef> names = {"If"};
+  llvm::append_range(names, GraphImporter::getRules().keys());
+  llvm::sort(names);
+  return names;
+}
+
+Expected<RankedTensorType> weft::convertType(const onnx::TypeProto &type,
+                                             MLIRContext *context) {
+  if (!type.has_tensor_type())
+    return makeError("it is not declared to be a tensor");
+  const onnx::TypeProto::Tensor &tensor = type.tensor_type();
+  Expected<Type> element = convertElementType(tensor.elem_type(), context);
+  if (!element)
+    return element.takeError();
+  if (!tensor.has_shape())
+    return makeError("its rank is not declared");
+  SmallVector<int64_t> dims;
+  for (const auto &dim : tensor.shape().dim())
+    dims.push_back(dim.has_dim_value() && dim.dim_value() >= 0
+                       ? dim.dim_value()
+                       : ShapedType::kDynamic);
+  return RankedTensorType::get(dims, *element);
+}
+
+/// Returns the attributes of an argument or result that has the given type.
+static DictionaryAttr describeValue(Builder &builder,
+                                    const onnx::ValueInfoProto &info,
+                                    RankedTensorType type) {
+  NamedAttrList attributes;
+  attributes.set(nameAttrName, builder.getStringAttr(info.name()));
+  const auto &dims = info.type().tensor_type().shape().dim();
+  SmallVector<StringRef> labels(type.getRank());
+  if (dims.size() == type.getRank())
+    for (auto [label, dim] : llvm::zip_equal(labels, dims))
+      label = dim.dim_param();
+  if (!type.hasStaticShape() ||
+      llvm::any_of(labels, [](StringRef label) { return !label.empty(); }))
+    attributes.set(labelsAttrName, builder.getStrArrayAttr(labels));
+  return attributes.getDictionary(builder.getContext());
+}
+
+static DictionaryAttr describeSource(Builder &builder,
+                                     const onnx::ModelProto &model) {
+  NamedAttrList source, opsets;
+  auto addText = [&](StringRef key, StringRef text) {
+    if (!text.empty())
+      source.set(key, builder.getStringAttr(text));
+  };
+  addText("producer_name", model.producer_name());
+  addText("producer_version", model.producer_version());
+  addText("domain", model.domain());
+  addText("doc_string", model.doc_string());
+  addText("graph_name", model.graph().name());
+  if (model.model_version() != 0)
+    source.set("model_version",
+               builder.getI64IntegerAttr(model.model_version()));
+  SmallVector<Attribute> metadata;
+  for (const onnx::StringStringEntryProto &entry : model.metadata_props())
+    metadata.push_back(builder.getStrArrayAttr({entry.key(), entry.value()}));
+  if (!metadata.empty())
+    source.set("metadata", builder.getArrayAttr(metadata));
+  auto addOpsets = [&](const auto &imports) {
+    for (const onnx::OperatorSetIdProto &opset : imports)
+      opsets.set(opset.domain().empty() ? "ai.onnx" : opset.domain(),
+                 builder.getI64IntegerAttr(opset.version()));
+  };
+  for (const onnx::FunctionProto &function : model.functions())
+    addOpsets(function.opset_import());
+  addOpsets(model.opset_import());
+  source.set("opsets", opsets.getDictionary(builder.getContext()));
+  return source.getDictionary(builder.getContext());
+}
+
+static LogicalResult addArguments(func::FuncOp function,
+                                  const onnx::GraphProto &graph,
+                                  const ImportOptions &options) {
+  Builder builder(function);
+  llvm::StringSet<> taken, fixedLabels;
+  // Old files list every weight as an input.
+  for (const onnx::TensorProto &tensor : graph.initializer())
+    taken.insert(tensor.name());
+  for (const onnx::ValueInfoProto &input : graph.input()) {
+    if (!taken.insert(input.name()).second)
+      continue;
+    onnx::ValueInfoProto info = input;
+    if (info.type().tensor_type().has_shape()) {
+      for (auto &dim : *info.mutable_type()
+                            ->mutable_tensor_type()
+                            ->mutable_shape()
+                            ->mutable_dim()) {
+        auto fixed = options.fixedSizes.find(dim.dim_param());
+        if (fixed == options.fixedSizes.end())
+          continue;
+        fixedLabels.insert(fixed->first());
+        dim.set_dim_value(fixed->second);
+      }
+    }
+    Expected<RankedTensorType> type =
+        convertType(info.type(), builder.getContext());
+    if (!type)
+      return emitError(function.getLoc(), "cannot take the input '")
+             << info.name() << "': " << llvm::toString(type.takeError());
+    if (failed(function.insertArgument(function.getNumArguments(), *type,
+                                       describeValue(builder, info, *type),
+                                       builder.getUnknownLoc())))
+      return failure();
+  }
+  for (StringRef label : options.fixedSizes.keys())
+    if (!fixedLabels.contains(label))
+      return emitError(function.getLoc(), "no input has an axis labelled '")
+             << label << "'";
+  return success();
+}
+
+OwningOpRef<ModuleOp> weft::importOnnx(StringRef path, MLIRContext &context,
+                                       const ImportOptions &options) {
+  context.loadDialect<WeftDialect>();
+  OpBuilder builder(&context);
+  Location loc = builder.getUnknownLoc();
+  Expected<std::unique_ptr<ModelFile>> file = ModelFile::open(path);
+  if (!file) {
+    emitError(loc, llvm::toString(file.takeError()));
+    return nullptr;
+  }
+  const onnx::GraphProto &graph = (*file)->getModel().graph();
+
+  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
+  module.get()->setAttr(versionAttrName,
+                        builder.getI64IntegerAttr(formatVersion));
+  module.get()->setAttr(sourceAttrName,
+                        describeSource(builder, (*file)->getModel()));
+  builder.setInsertionPointToEnd(module->getBody());
+  auto function = func::FuncOp::create(builder, loc, "main",
+                                       builder.getFunctionType({}, {}));
+  Block *body = function.addEntryBlock();
+  if (failed(addArguments(function, graph, options)))
+    return nullptr;
+
+  FailureOr<SmallVector<Value>> outputs =
+      GraphImporter(**file, function, options).importMainGraph();
+  if (failed(outputs))
+    return nullptr;
+  for (auto [value, info] : llvm::zip_equal(*outputs, graph.output())) {
+    int declared = info.type().tensor_type().elem_type();
+    Expected<Type> element = convertElementType(declared, &context);
+    if (!element) {
+      llvm::consumeError(element.takeError());
+    } else if (*element != elementOf(value)) {
+      emitError(loc, "the output '")
+          << info.name() << "' is declared as " << *element
+          << ", but is computed as " << elementOf(value);
+      return nullptr;
+    }
+    if (failed(
+            function.insertResult(function.getNumResults(), value.getType(),
+                                  describeValue(builder, info, typeOf(value)))))
+      return nullptr;
+  }
+  builder.setInsertionPointToEnd(body);
+  func::ReturnOp::create(builder, loc, *outputs);
+  if (failed(verify(*module)))
+    return nullptr;
+  if (options.onDataFile)
+    llvm::for_each((*file)->getDataFiles(), options.onDataFile);
+  if (options.onGraph && failed(options.onGraph(function)))
+    return nullptr;
+  foldShapeArithmetic(function);
+  return module;
+}

@@ -1,0 +1,126 @@
+//===- Node.h - An ONNX node, as an import rule sees it -------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_IMPORT_NODE_H
+#define WEFT_LIB_IMPORT_NODE_H
+
+#include "onnx/onnx_pb.h"
+#include "weft/Dialect/Evaluator.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace mlir::weft {
+
+class GraphImporter;
+
+/// Accessors that meet something malformed report it and return a harmless
+/// value, so a rule reads all it needs and then asks `hasFailed` once.
+///
+/// An attribute that the rule never asks for fails the import, as it may change
+/// the operator's meaning.
+class Node {
+public:
+  Node(GraphImporter &importer, const onnx::NodeProto &proto, int64_t opset,
+       SmallVector<Value> inputs,
+       SmallVector<std::pair<StringRef, const onnx::AttributeProto *>> attrs);
+
+  GraphImporter &importer;
+  const onnx::NodeProto &proto;
+  TensorBuilder &b;
+  const int64_t opset;
+
+  /// Returns null for an absent input.
+  Value input(unsigned index) const {
+    return index < inputs.size() ? inputs[index] : nullptr;
+  }
+  ArrayRef<Value> getInputs() const { return inputs; }
+  bool wantsOutput(int index) const {
+    return index < proto.output_size() && !proto.output(index).empty();
+  }
+  /// Sets the outputs. One that is not wanted may be null.
+  LogicalResult give(ArrayRef<Value> values);
+  ArrayRef<Value> getOutputs() const { return outputs; }
+
+  LogicalResult fail(const Twine &cause);
+  bool hasFailed() const { return failed || b.hasFailed(); }
+  /// Fails with `cause` unless `condition` holds, and returns the condition.
+  bool require(bool condition, const Twine &cause);
+
+  const onnx::AttributeProto *findAttribute(StringRef name);
+  auto getAttributes() const { return ArrayRef(attributes); }
+  /// Marks attributes that do not change the result.
+  void ignore(ArrayRef<StringRef> names);
+  void checkAllAttributesRead();
+  int64_t getInt(StringRef name, int64_t fallback);
+  double getFloat(StringRef name, double fallback);
+  StringRef getString(StringRef name, StringRef fallback);
+  SmallVector<int64_t> getInts(StringRef name, ArrayRef<int64_t> fallback = {});
+  Type getElementType(StringRef name, Type fallback);
+  Value getTensor(const onnx::TensorProto &tensor);
+
+  /// Makes a negative axis count from the end.
+  int64_t wrapAxis(int64_t axis, int64_t rank);
+  SmallVector<int64_t> wrapAxes(ArrayRef<int64_t> axes, int64_t rank);
+  /// Returns the attribute `axis`, as an axis of the first input.
+  int64_t getAxis(int64_t fallback);
+
+  /// Returns null if `tensor` depends on data.
+  const KnownTensor *evaluate(Value tensor);
+  /// Returns the elements of an integer tensor of static shape. Those that
+  /// depend on data become new symbols.
+  Shape toSizes(Value tensor);
+  /// Returns what newer opsets give as input `index` and older ones as `name`.
+  std::optional<Shape> getSizes(unsigned index, StringRef name);
+  /// Does the same for a list that must be constant.
+  std::optional<SmallVector<int64_t>> getConstants(unsigned index,
+                                                   StringRef name);
+  /// Returns a tensor of one element with rank 0.
+  Value toScalar(Value tensor);
+  Value toIndices(Value tensor);
+
+  /// Applies `kind` with ONNX's broadcasting.
+  Value map(ScalarKind kind, ArrayRef<Value> operands);
+
+private:
+  const onnx::AttributeProto *
+  findAttribute(StringRef name, onnx::AttributeProto::AttributeType type);
+
+  SmallVector<Value> inputs, outputs;
+  SmallVector<std::pair<StringRef, const onnx::AttributeProto *>> attributes;
+  SmallVector<StringRef> readAttributes;
+  bool failed = false;
+};
+
+struct ImportRule {
+  /// How many inputs must be present.
+  unsigned inputs;
+  /// The lowest rank of the first of them.
+  int64_t rank;
+  std::function<LogicalResult(Node &)> build;
+};
+
+using ImportRules = llvm::StringMap<ImportRule>;
+
+void addAttentionRules(ImportRules &rules);
+void addConvolutionRules(ImportRules &rules);
+void addElementwiseRules(ImportRules &rules);
+void addGeneratorRules(ImportRules &rules);
+void addIndexingRules(ImportRules &rules);
+void addLayoutRules(ImportRules &rules);
+void addNormRules(ImportRules &rules);
+void addProductRules(ImportRules &rules);
+void addReductionRules(ImportRules &rules);
+void addResizeRules(ImportRules &rules);
+void addTranscendentalRules(ImportRules &rules);
+
+/// Surrounds `input` along `axis` with copies of the scalar `fill`. Negative
+/// amounts crop.
+Value padWith(TensorBuilder &b, Value input, int64_t axis, SizeExpr before,
+              SizeExpr after, Value fill);
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_IMPORT_NODE_H

@@ -1,0 +1,138 @@
+//===- Norms.cpp - Normalisations -----------------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "../Node.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+static constexpr double defaultEpsilon = 1e-5;
+
+/// Normalises over all axes from `axis` on.
+static Value normalize(Node &node, NormKind kind, Value x, int64_t axis,
+                       Value scale = nullptr, Value bias = nullptr) {
+  TensorBuilder &b = node.b;
+  node.ignore({"stash_type"});
+  Shape shape = b.shape(x);
+  Value rows =
+      b.reshape(x, joinShapes(ArrayRef(shape).take_front(axis),
+                              product(ArrayRef(shape).drop_front(axis))));
+  APFloat epsilon(static_cast<float>(node.getFloat("epsilon", defaultEpsilon)));
+  return b.reshape(
+      b.create<NormOp>(elementOf(x), kind, rows, scale, bias, epsilon), shape);
+}
+
+static LogicalResult importTrailingNorm(Node &node, NormKind kind) {
+  TensorBuilder &b = node.b;
+  Value x = node.input(0), scale = node.input(1), bias = node.input(2);
+  int64_t axis = node.getAxis(-1);
+  Shape shape = b.shape(x);
+  ArrayRef<SizeExpr> trailing = ArrayRef(shape).drop_front(axis);
+  auto fitsRow = [&](Value affine) {
+    return !affine || b.areSameShape(b.shape(affine), trailing);
+  };
+  auto flatten = [&](Value affine) {
+    return affine ? b.reshape(affine, product(trailing)) : affine;
+  };
+
+  Value result;
+  if (fitsRow(scale) && fitsRow(bias)) {
+    scale = flatten(scale);
+    result = normalize(node, kind, x, axis, scale, flatten(bias));
+    result = b.cast(result, elementOf(scale));
+  } else {
+    result = b.cast(normalize(node, kind, x, axis), elementOf(scale));
+    result = node.map(ScalarKind::Mul, {result, scale});
+    if (bias)
+      result = node.map(ScalarKind::Add, {result, bias});
+  }
+  if (!node.wantsOutput(1) && !node.wantsOutput(2))
+    return node.give(result);
+
+  auto axes = llvm::to_vector(llvm::seq(axis, rankOf(x)));
+  x = b.cast(x, node.getElementType("stash_type", b.getBuilder().getF32Type()));
+  Value mean = b.mean(x, axes), centered = b.sub(x, mean);
+  Value variance = b.mean(b.mul(centered, centered), axes);
+  variance = b.add(variance,
+                   b.scalarLike(x, node.getFloat("epsilon", defaultEpsilon)));
+  Value deviation = b.map(ScalarKind::Sqrt, variance);
+  return node.give({result, mean, b.div(b.scalarLike(x, 1), deviation)});
+}
+
+/// Lays a vector along the channels of `x`.
+static Value perChannel(TensorBuilder &b, Value vector, Value x) {
+  Shape shape(std::max<int64_t>(rankOf(x) - 1, 1), 1);
+  shape[0] = product(b.shape(vector));
+  return b.reshape(b.cast(vector, elementOf(x)), shape);
+}
+
+static Value scaleChannels(Node &node, Value x) {
+  TensorBuilder &b = node.b;
+  x = b.mul(x, perChannel(b, node.input(1), x));
+  return b.add(x, perChannel(b, node.input(2), x));
+}
+
+static LogicalResult importBatchNorm(Node &node) {
+  TensorBuilder &b = node.b;
+  node.ignore({"momentum"});
+  node.require(!node.getInt("training_mode", 0) && node.getInt("spatial", 1),
+               "only spatial inference is supported");
+  Value x = b.widen(node.input(0));
+  Value variance = perChannel(b, node.input(4), x);
+  variance = b.add(variance,
+                   b.scalarLike(x, node.getFloat("epsilon", defaultEpsilon)));
+  x = b.sub(x, perChannel(b, node.input(3), x));
+  x = b.div(x, b.map(ScalarKind::Sqrt, variance));
+  return node.give(b.cast(scaleChannels(node, x), elementOf(node.input(0))));
+}
+
+static LogicalResult importGroupNorm(Node &node) {
+  TensorBuilder &b = node.b;
+  Shape shape = b.shape(node.input(0));
+  int64_t groups = node.getInt("num_groups", 0);
+  if (groups <= 0)
+    return node.fail("it needs a positive number of groups");
+  Value x =
+      b.reshape(node.input(0), {shape[0], groups, floorDiv(shape[1], groups),
+                                product(ArrayRef(shape).drop_front(2))});
+  x = normalize(node, NormKind::Layer, x, 2);
+  // Before opset 21 each group, not each channel, has a scale and a bias.
+  if (node.opset < 21)
+    return node.give(b.reshape(scaleChannels(node, x), shape));
+  return node.give(scaleChannels(node, b.reshape(x, shape)));
+}
+
+static LogicalResult importLpNorm(Node &node) {
+  TensorBuilder &b = node.b;
+  Value x = b.widen(node.input(0));
+  int64_t axis = node.getAxis(-1), order = node.getInt("p", 2);
+  node.require(order == 1 || order == 2, "p must be 1 or 2");
+  Value length =
+      b.reduce(Combiner::Add,
+               order == 1 ? b.map(ScalarKind::Abs, x) : b.mul(x, x), axis);
+  if (order == 2)
+    length = b.map(ScalarKind::Sqrt, length);
+  Value isZero = b.eq(length, b.scalarLike(x, 0));
+  length = b.select(isZero, b.scalarLike(x, 1), length);
+  return node.give(b.cast(b.div(x, length), elementOf(node.input(0))));
+}
+
+void weft::addNormRules(ImportRules &rules) {
+  rules["BatchNormalization"] = {5, 1, importBatchNorm};
+  rules["GroupNormalization"] = {3, 2, importGroupNorm};
+  rules["InstanceNormalization"] = {
+      3, 3, [](Node &node) {
+        return node.give(scaleChannels(
+            node, normalize(node, NormKind::Layer, node.input(0), 2)));
+      }};
+  rules["LayerNormalization"] = {
+      2, 1,
+      [](Node &node) { return importTrailingNorm(node, NormKind::Layer); }};
+  rules["LpNormalization"] = {1, 1, importLpNorm};
+  rules["RMSNormalization"] = {
+      2, 1, [](Node &node) { return importTrailingNorm(node, NormKind::RMS); }};
+}

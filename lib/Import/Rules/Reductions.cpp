@@ -1,0 +1,199 @@
+//===- Reductions.cpp - Sums, extremes and softmax ------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "../Node.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using Kind = ScalarKind;
+
+using Reduction = Value (*)(TensorBuilder &, Value, ArrayRef<int64_t>);
+
+static Value dropAxesUnlessKept(Node &node, Value reduced,
+                                ArrayRef<int64_t> axes) {
+  if (node.getInt("keepdims", 1))
+    return reduced;
+  Shape kept;
+  for (auto [axis, size] : llvm::enumerate(node.b.shape(reduced)))
+    if (!llvm::is_contained(axes, axis))
+      kept.push_back(size);
+  return node.b.reshape(reduced, kept);
+}
+
+static LogicalResult importReduction(Node &node, Reduction reduce) {
+  TensorBuilder &b = node.b;
+  Value x = node.input(0);
+  Type type = elementOf(x);
+  SmallVector<int64_t> axes = node.wrapAxes(
+      node.getConstants(1, "axes").value_or(SmallVector<int64_t>()), rankOf(x));
+  if (!node.getInt("noop_with_empty_axes", 0) && axes.empty())
+    axes = llvm::to_vector(llvm::seq(rankOf(x)));
+  if (node.hasFailed())
+    return failure();
+  llvm::sort(axes);
+  if (type.isInteger(1))
+    x = b.cast(x, b.getBuilder().getIntegerType(8, /*isSigned=*/false));
+  return node.give(
+      dropAxesUnlessKept(node, b.cast(reduce(b, x, axes), type), axes));
+}
+
+static Value toReal(TensorBuilder &b, Value x) {
+  return isa<FloatType>(elementOf(x)) ? b.widen(x)
+                                      : b.cast(x, b.getBuilder().getF64Type());
+}
+
+static Value sum(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
+  return b.reduce(Combiner::Add, x, axes);
+}
+
+static Value sumSquares(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
+  x = b.widen(x);
+  return sum(b, b.mul(x, x), axes);
+}
+
+static Value logSumExp(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
+  x = toReal(b, x);
+  Value peak = b.reduce(Combiner::Max, x, axes);
+  Value isFinite = b.lt(b.map(Kind::Abs, peak), b.scalarLike(x, HUGE_VAL));
+  peak = b.select(isFinite, peak, b.scalarLike(x, 0));
+  Value total = sum(b, b.map(Kind::Exp, b.sub(x, peak)), axes);
+  return b.add(b.map(Kind::Log, total), peak);
+}
+
+static Value findExtreme(TensorBuilder &b, Value x, int64_t axis, bool smallest,
+                         bool preferLast) {
+  int64_t last = rankOf(x) - 1;
+  SizeExpr length = b.size(x, axis);
+  if (preferLast)
+    x = b.slice(x, axis, length - 1, length, -1);
+  Value place = b.topK(b.moveAxis(x, axis, last), 1, smallest);
+  if (preferLast)
+    place = b.sub(b.fromSize(length - 1), place);
+  return b.moveAxis(place, last, axis);
+}
+
+static LogicalResult importArgExtreme(Node &node, bool smallest) {
+  int64_t axis = node.getAxis(0);
+  Value place = findExtreme(node.b, node.input(0), axis, smallest,
+                            node.getInt("select_last_index", 0));
+  return node.give(dropAxesUnlessKept(node, place, axis));
+}
+
+static LogicalResult importTopK(Node &node) {
+  TensorBuilder &b = node.b;
+  int64_t axis = node.getAxis(-1), rank = rankOf(node.input(0));
+  node.ignore({"sorted"});
+  Shape count =
+      node.input(1) ? node.toSizes(node.input(1)) : Shape{node.getInt("k", -1)};
+  if (!node.require(count.size() == 1, "it needs one k"))
+    return failure();
+  b.assumeNonNegative(count[0], "k must not be negative");
+  Value rows = b.moveAxis(node.input(0), axis, rank - 1);
+  Value places = b.topK(rows, count[0], !node.getInt("largest", 1));
+  SmallVector<Value> indices;
+  for (int64_t i = 0; i < rank - 1; ++i)
+    indices.push_back(b.iotaAlong(b.size(rows, i), i, rank));
+  indices.push_back(places);
+  return node.give({b.moveAxis(b.gather(rows, indices, 0), rank - 1, axis),
+                    b.moveAxis(places, rank - 1, axis)});
+}
+
+static LogicalResult importScan(Node &node, Combiner combiner) {
+  TensorBuilder &b = node.b;
+  Value x = node.input(0);
+  int64_t last = rankOf(x) - 1;
+  SmallVector<int64_t> axes =
+      node.wrapAxes(*node.getConstants(1, "axis"), last + 1);
+  if (!node.require(axes.size() == 1, "it needs one axis"))
+    return failure();
+  x = b.moveAxis(x, axes[0], last);
+  SizeExpr length = b.size(x, last);
+  bool isReversed = node.getInt("reverse", 0);
+  if (isReversed)
+    x = b.slice(x, last, length - 1, length, -1);
+  if (node.getInt("exclusive", 0)) {
+    Value identity = b.scalarLike(x, combiner == Combiner::Mul);
+    x = b.slice(padWith(b, x, last, 1, 0, identity), last, 0, length);
+  }
+  x = b.create<ScanOp>(elementOf(x), combiner, x);
+  if (isReversed)
+    x = b.slice(x, last, length - 1, length, -1);
+  return node.give(b.moveAxis(x, last, axes[0]));
+}
+
+/// Before opset 13 these operators work on all axes from `axis` on.
+static LogicalResult
+importAlongAxis(Node &node, Value (*apply)(TensorBuilder &, Value, int64_t)) {
+  TensorBuilder &b = node.b;
+  Value x = node.input(0);
+  int64_t axis = node.getAxis(node.opset < 13 ? 1 : -1);
+  Shape shape = b.shape(x);
+  if (node.opset < 13)
+    x = b.reshape(x, joinShapes(ArrayRef(shape).take_front(axis),
+                                product(ArrayRef(shape).drop_front(axis))));
+  return node.give(b.reshape(b.cast(apply(b, x, axis), elementOf(x)), shape));
+}
+
+static Value logSoftmax(TensorBuilder &b, Value x, int64_t axis) {
+  x = b.widen(x);
+  x = b.sub(x, b.reduce(Combiner::Max, x, axis));
+  return b.sub(x, b.map(Kind::Log, sum(b, b.map(Kind::Exp, x), axis)));
+}
+
+static Value hardmax(TensorBuilder &b, Value x, int64_t axis) {
+  Value place =
+      findExtreme(b, x, axis, /*smallest=*/false, /*preferLast=*/false);
+  return b.eq(place, b.iotaAlong(b.size(x, axis), axis, rankOf(x)));
+}
+
+template <Combiner How>
+static Value combine(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
+  return b.reduce(How, x, axes);
+}
+
+void weft::addReductionRules(ImportRules &rules) {
+  using Axes = ArrayRef<int64_t>;
+  auto add = [&](StringRef name, Reduction reduce) {
+    rules[name] = {
+        1, 0, [reduce](Node &node) { return importReduction(node, reduce); }};
+  };
+  add("ReduceL1", [](TensorBuilder &b, Value x, Axes axes) {
+    return sum(b, b.map(Kind::Abs, x), axes);
+  });
+  add("ReduceL2", [](TensorBuilder &b, Value x, Axes axes) {
+    return b.map(Kind::Sqrt, sumSquares(b, toReal(b, x), axes));
+  });
+  add("ReduceLogSum", [](TensorBuilder &b, Value x, Axes axes) {
+    return b.map(Kind::Log, sum(b, toReal(b, x), axes));
+  });
+  add("ReduceLogSumExp", logSumExp);
+  add("ReduceMax", combine<Combiner::Max>);
+  add("ReduceMean",
+      [](TensorBuilder &b, Value x, Axes axes) { return b.mean(x, axes); });
+  add("ReduceMin", combine<Combiner::Min>);
+  add("ReduceProd", combine<Combiner::Mul>);
+  add("ReduceSum", sum);
+  add("ReduceSumSquare", sumSquares);
+
+  rules["ArgMax"] = {1, 1, [](Node &n) { return importArgExtreme(n, false); }};
+  rules["ArgMin"] = {1, 1, [](Node &n) { return importArgExtreme(n, true); }};
+  rules["CumProd"] = {2, 1,
+                      [](Node &n) { return importScan(n, Combiner::Mul); }};
+  rules["CumSum"] = {2, 1,
+                     [](Node &n) { return importScan(n, Combiner::Add); }};
+  rules["Hardmax"] = {1, 1,
+                      [](Node &n) { return importAlongAxis(n, hardmax); }};
+  rules["LogSoftmax"] = {
+      1, 1, [](Node &n) { return importAlongAxis(n, logSoftmax); }};
+  rules["Softmax"] = {1, 1, [](Node &node) {
+                        return importAlongAxis(
+                            node, [](TensorBuilder &b, Value x, int64_t axis) {
+                              return b.softmax(x, axis);
+                            });
+                      }};
+  rules["TopK"] = {1, 1, importTopK};
+}

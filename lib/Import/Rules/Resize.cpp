@@ -1,0 +1,162 @@
+//===- Resize.cpp - Interpolation, one axis at a time ---------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// Vision transformers resize their position embeddings with it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "../Node.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using Kind = ScalarKind;
+
+namespace {
+class Resizer {
+public:
+  explicit Resizer(Node &node)
+      : node(node), b(node.b), f32(b.getBuilder().getF32Type()) {}
+
+  /// `scale` is an f32 scalar.
+  Value resize(Value x, int64_t axis, const SizeExpr &length, Value scale);
+  Value real(const SizeExpr &size) { return b.cast(b.fromSize(size), f32); }
+
+private:
+  Value plus(Value x, double amount) { return b.add(x, b.scalar(f32, amount)); }
+  Value locate(const SizeExpr &from, const SizeExpr &to, Value scale);
+  Value findNearest(Value place);
+  Value weighCubic(Value distance, bool isNear);
+
+  Node &node;
+  TensorBuilder &b;
+  Type f32;
+};
+} // namespace
+
+/// Returns where in the input each position of the output lies.
+Value Resizer::locate(const SizeExpr &from, const SizeExpr &to, Value scale) {
+  StringRef mode =
+      node.getString("coordinate_transformation_mode",
+                     node.opset < 11 ? "asymmetric" : "half_pixel");
+  Value place = b.cast(b.iota(to), f32);
+  if (mode == "asymmetric")
+    return b.div(place, scale);
+  if (mode == "align_corners") {
+    place = b.mul(place, real(from - 1));
+    return b.div(place, real(maxOf(to - 1, 1)));
+  }
+  node.require(mode == "half_pixel" || mode == "pytorch_half_pixel",
+               "the coordinate transformation '" + mode + "' is not supported");
+  place = plus(b.div(plus(place, 0.5), scale), -0.5);
+  return mode == "half_pixel" ? place : b.mul(place, real(isLess(1, to)));
+}
+
+Value Resizer::findNearest(Value place) {
+  StringRef mode = node.getString(
+      "nearest_mode", node.opset < 11 ? "floor" : "round_prefer_floor");
+  if (mode.starts_with("round"))
+    place = plus(place, mode == "round_prefer_ceil" ? 0.5 : -0.5);
+  if (mode == "floor" || mode == "round_prefer_ceil")
+    return b.map(Kind::Floor, place);
+  return b.neg(b.map(Kind::Floor, b.neg(place)));
+}
+
+/// Keys' kernel, for a distance of up to 1 or from 1 to 2.
+Value Resizer::weighCubic(Value distance, bool isNear) {
+  double a = node.getFloat("cubic_coeff_a", -0.75);
+  std::array<double, 4> near = {a + 2, -a - 3, 0, 1};
+  std::array<double, 4> far = {a, -5 * a, 8 * a, -4 * a};
+  Value weight;
+  for (double coefficient : isNear ? near : far)
+    weight = weight ? plus(b.mul(weight, distance), coefficient)
+                    : b.scalar(f32, coefficient);
+  return weight;
+}
+
+Value Resizer::resize(Value x, int64_t axis, const SizeExpr &length,
+                      Value scale) {
+  SizeExpr from = b.size(x, axis);
+  Value place = locate(from, length, scale);
+  auto sample = [&](Value whole) {
+    Value index = b.max(node.toIndices(whole), b.fromSize(0));
+    return b.gather(x, b.min(index, b.fromSize(from - 1)), axis);
+  };
+  StringRef mode = node.getString("mode", "nearest");
+  if (mode == "nearest")
+    return sample(findNearest(place));
+
+  bool isCubic = mode == "cubic";
+  Shape column(rankOf(x) - axis, 1);
+  column[0] = length;
+  Value below = b.map(Kind::Floor, place), sum;
+  for (int tap = isCubic ? -1 : 0; tap <= (isCubic ? 2 : 1); ++tap) {
+    Value neighbour = plus(below, tap);
+    Value distance = b.map(Kind::Abs, b.sub(place, neighbour));
+    Value weight = isCubic ? weighCubic(distance, tap == 0 || tap == 1)
+                           : plus(b.neg(distance), 1);
+    weight = b.reshape(b.cast(weight, elementOf(x)), column);
+    Value term = b.mul(sample(neighbour), weight);
+    sum = sum ? b.add(sum, term) : term;
+  }
+  return sum;
+}
+
+static LogicalResult importResize(Node &node) {
+  TensorBuilder &b = node.b;
+  Value x = node.input(0);
+  Type type = elementOf(x);
+  node.ignore({"coordinate_transformation_mode", "cubic_coeff_a",
+               "extrapolation_value", "nearest_mode"});
+  node.require(
+      !node.getInt("antialias", 0) && !node.getInt("exclude_outside", 0) &&
+          node.getString("keep_aspect_ratio_policy", "stretch") == "stretch",
+      "antialias, exclude_outside and keeping the aspect ratio are not "
+      "supported");
+  bool interpolates = node.getString("mode", "nearest") != "nearest";
+  node.require(!interpolates || isa<FloatType>(type),
+               "only floats can be interpolated");
+  SmallVector<int64_t> axes = node.wrapAxes(
+      node.getInts("axes", llvm::to_vector(llvm::seq(rankOf(x)))), rankOf(x));
+  Value scales = node.input(node.opset < 11 ? 1 : 2);
+  Shape lengths = node.input(3) ? node.toSizes(node.input(3)) : Shape();
+  node.require(
+      lengths.size() == axes.size() ||
+          (lengths.empty() && scales &&
+           typeOf(scales).getShape() == ArrayRef<int64_t>(llvm::size(axes))),
+      "it needs a size or a scale for each axis");
+  if (node.hasFailed())
+    return failure();
+
+  Resizer resizer(node);
+  x = interpolates ? b.widen(x) : x;
+  for (auto [i, axis] : llvm::enumerate(axes)) {
+    SizeExpr from = b.size(x, axis), to;
+    Value scale, source = resizer.real(from);
+    if (lengths.empty()) {
+      scale = node.toScalar(b.slice(scales, 0, i, 1));
+      const KnownTensor *known = node.evaluate(scale);
+      double factor = known ? known->getNumber(0) : 0.5;
+      if (factor == 1)
+        continue;
+      to = factor == std::floor(factor) && std::abs(factor) < INT32_MAX
+               ? from * static_cast<int64_t>(factor)
+               : node.toSizes(node.toIndices(b.mul(source, scale))).front();
+    } else {
+      to = lengths[i];
+      if (b.areEqual(from, to))
+        continue;
+      scale = b.div(resizer.real(to), source);
+    }
+    b.assumeNonNegative(to, "a size must not be negative");
+    x = resizer.resize(x, axis, to, scale);
+  }
+  return node.give(b.cast(x, type));
+}
+
+void weft::addResizeRules(ImportRules &rules) {
+  rules["Resize"] = {1, 1, importResize};
+}

@@ -1,0 +1,5 @@
+weft_library(WeftWeights
+  SideFile.cpp
+  Weights.cpp
+  LINK WeftDialect WeftSupport
+)

@@ -1,0 +1,92 @@
+//===- Weights.cpp - Weights that stay in their files ---------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Weights/Weights.h"
+
+#include "mlir/IR/AsmState.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Support/JSON.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+DenseResourceElementsAttr weft::makeWeightAttr(RankedTensorType type,
+                                               StringRef name, StringRef bytes,
+                                               MappedFile file) {
+  // The name becomes a key in the side file's JSON header.
+  std::string key =
+      llvm::json::isUTF8(name) ? name.str() : llvm::json::fixUTF8(name);
+  if (key.empty() || key == "__metadata__")
+    key = "weight";
+  auto keepFileMapped = [file = std::move(file)](void *, size_t, size_t) {};
+  return DenseResourceElementsAttr::get(
+      type, key,
+      UnmanagedAsmResourceBlob::allocateWithAlign(
+          ArrayRef(bytes.data(), bytes.size()), /*align=*/1, keepFileMapped));
+}
+
+DenseElementsAttr weft::makeDenseAttr(RankedTensorType type, StringRef bytes) {
+  if (type.getElementType().isInteger(1))
+    return DenseElementsAttr::get(
+        type, llvm::map_to_vector(bytes, [](char byte) { return byte != 0; }));
+  return DenseElementsAttr::getFromRawBuffer(
+      type, ArrayRef(bytes.data(), bytes.size()));
+}
+
+std::string weft::getDenseBytes(DenseElementsAttr attr) {
+  std::string bytes;
+  if (attr.empty())
+    return bytes;
+  if (attr.getElementType().isInteger(1)) {
+    llvm::append_range(bytes, attr.getValues<bool>());
+    return bytes;
+  }
+  for (int64_t i = attr.isSplat() ? attr.size() : 1; i > 0; --i)
+    bytes.append(attr.getRawData().begin(), attr.getRawData().end());
+  return bytes;
+}
+
+SmallVector<DenseResourceElementsAttr> weft::collectWeights(Operation *root) {
+  SetVector<DenseResourceElementsAttr> weights;
+  root->walk([&](Operation *op) {
+    if (auto weight = op->getAttrOfType<DenseResourceElementsAttr>("value"))
+      weights.insert(weight);
+  });
+  return llvm::to_vector(weights);
+}
+
+Error weft::checkWeightsPresent(Operation *root) {
+  for (DenseResourceElementsAttr weight : collectWeights(root))
+    if (!weight.getRawHandle().getBlob())
+      return makeError("the weight '" + weight.getRawHandle().getKey() +
+                       "' has no data; write the IR with -o, which puts the "
+                       "weights beside it, or with --weights=inline");
+  return Error::success();
+}
+
+Error weft::inlineWeights(ModuleOp module) {
+  if (Error error = checkWeightsPresent(module))
+    return error;
+  module.walk([&](Operation *op) {
+    auto weight = op->getAttrOfType<DenseResourceElementsAttr>("value");
+    if (!weight)
+      return;
+    ArrayRef<char> bytes = weight.getData();
+    DenseElementsAttr dense =
+        makeDenseAttr(cast<RankedTensorType>(weight.getType()),
+                      StringRef(bytes.data(), bytes.size()));
+    if (!isa<WeightOp>(op))
+      return op->setAttr("value", dense);
+    OpBuilder builder(op);
+    op->replaceAllUsesWith(
+        ConstantOp::create(builder, op->getLoc(), dense.getType(),
+                           cast<DenseIntOrFPElementsAttr>(dense)));
+    op->erase();
+  });
+  module->removeAttr(weightsAttrName);
+  return Error::success();
+}
