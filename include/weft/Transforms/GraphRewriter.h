@@ -1,0 +1,67 @@
+//===- GraphRewriter.h - What passes change IR through --------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_TRANSFORMS_GRAPHREWRITER_H
+#define WEFT_TRANSFORMS_GRAPHREWRITER_H
+
+#include "weft/Dialect/TensorBuilder.h"
+
+namespace mlir::weft {
+
+/// A `TensorBuilder` for one function that can also replace values, and keeps
+/// its size analysis valid while it does.
+class GraphRewriter {
+public:
+  explicit GraphRewriter(func::FuncOp function);
+
+  /// Calls `visit` on each op of the given type in order, with `b` placed
+  /// before it. Ops that are created or erased meanwhile are not visited.
+  template <typename OpType>
+  void forEach(function_ref<void(OpType)> visit) {
+    SmallVector<OpType> ops;
+    function.walk([&](OpType op) { ops.push_back(op); });
+    erased.clear();
+    for (OpType op : ops) {
+      if (erased.contains(op))
+        continue;
+      moveBefore(op);
+      visit(op);
+    }
+  }
+
+  /// Places `b` before `op`, with its location.
+  void moveBefore(Operation *op);
+
+  /// Redirects the uses of `old` and erases what that leaves dead.
+  void replace(Value old, Value replacement);
+
+private:
+  func::FuncOp function;
+  SizeAnalysis sizes;
+  IRRewriter rewriter;
+  DenseSet<Operation *> erased;
+
+public:
+  TensorBuilder b;
+};
+
+/// Says that something of the kind `what`, such as "rope", was fused.
+void remarkFused(Location loc, StringRef what, const Twine &details);
+/// Says that something looked like `what`, and why it was left.
+void remarkMissed(Location loc, StringRef what, const Twine &reason);
+
+/// Decomposes the ops that `shouldDecompose` picks, also among those that
+/// decompositions bring.
+void decomposeOps(func::FuncOp function,
+                  function_ref<bool(CompositeOp)> shouldDecompose);
+
+/// Applies the rules of `--weft-normalize`.
+void normalize(func::FuncOp function);
+
+} // namespace mlir::weft
+
+#endif // WEFT_TRANSFORMS_GRAPHREWRITER_H

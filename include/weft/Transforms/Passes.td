@@ -1,0 +1,159 @@
+//===- Passes.td - Weft's passes ------------------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_TRANSFORMS_PASSES_TD
+#define WEFT_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Weft_FunctionPass<string name> : Pass<name, "::mlir::func::FuncOp"> {
+  let dependentDialects = ["::mlir::weft::WeftDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// Normalise
+//===----------------------------------------------------------------------===//
+
+def WeftNormalize : Weft_FunctionPass<"weft-normalize"> {
+  let summary = "Give each computation one spelling";
+  let description = [{
+    Merges and cancels layout ops and casts, moves broadcasts after elementwise
+    ops, drops arithmetic that changes nothing, and turns whatever is computed
+    from one boolean tensor and constants into a select. Values do not change,
+    apart from the sign of a zero.
+
+    ```mlir
+    %t = weft.transpose %x [1, 0] : ...
+    %y = weft.transpose %t [1, 0] : ...    // becomes %x
+    ```
+  }];
+}
+
+def WeftShareWeights : Weft_FunctionPass<"weft-share-weights"> {
+  let summary = "Store equal weights once";
+  let description = [{
+    A weight with the bytes of an earlier one is replaced by it. A matrix that
+    is the transpose of an earlier one, as a tied head often is, becomes a
+    `weft.transpose` of it.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Fuse
+//===----------------------------------------------------------------------===//
+
+def WeftFuseRope : Weft_FunctionPass<"weft-fuse-rope"> {
+  let summary = "Find rotary position embeddings";
+  let description = [{
+    Finds results in which each lane is `x[a] * c ± x[b] * s`, where the lanes
+    a and b form pairs and one lane of each pair has the minus. Lanes are
+    followed through slices, concats, reshapes, gathers, signs and constant
+    matrices, so the spelling does not matter. The rotated axis must have a
+    static size. Lanes that pass through, casts around the rotation and a lookup
+    of the tables by position become part of the op.
+
+    ```mlir
+    %turned = weft.concat %minus_high, %low axis 3 : ...
+    %a = weft.mul %x, %cos : ...
+    %b = weft.mul %turned, %sin : ...
+    %y = weft.add %a, %b : ...    // becomes weft.rope halves %x, %cos, %sin
+    ```
+  }];
+}
+
+def WeftFuseNorm : Weft_FunctionPass<"weft-fuse-norm"> {
+  let summary = "Find RMS and layer normalisations";
+  let description = [{
+    Finds `x / sqrt(mean(x²) + epsilon)` over the last axis, however its factors
+    are grouped, and takes in a subtracted mean, a scale and a bias that vary
+    only along that axis, and casts to a wider type and back.
+
+    ```mlir
+    %y = weft.div %x, %root : ...    // becomes weft.norm rms %x
+    ```
+  }];
+}
+
+def WeftFuseActivation : Weft_FunctionPass<"weft-fuse-activation"> {
+  let summary = "Find GELU, SiLU and softmax";
+  let description = [{
+    Expands the arithmetic around an erf, a tanh or a sigmoid as a polynomial,
+    and compares its coefficients with the activation's, to the precision of the
+    element type. Also finds `exp(x - max(x)) / sum(...)`.
+
+    ```mlir
+    %s = weft.sigmoid %x : ...
+    %y = weft.mul %x, %s : ...    // becomes weft.silu %x
+    ```
+  }];
+}
+
+def WeftFuseAttention : Weft_FunctionPass<"weft-fuse-attention"> {
+  let summary = "Find scaled dot-product attention";
+  let description = [{
+    Finds `softmax(f(Q Kᵀ)) V`, where f is made of scales, a soft cap, biases
+    and masks. Repeated key heads become a group, and causal and window masks
+    become attributes. Scores or probabilities that something else needs are
+    left as they are.
+
+    ```mlir
+    %s = weft.matmul %q, %kt : ...
+    %p = weft.softmax %s axis 3 : ...
+    %y = weft.matmul %p, %v : ...    // becomes weft.attention %q, %k, %v
+    ```
+  }];
+}
+
+def WeftFuseLinear : Weft_FunctionPass<"weft-fuse-linear"> {
+  let summary = "Find linear layers and embeddings";
+  let description = [{
+    A product with a constant matrix becomes a `weft.linear`, together with its
+    bias and the reshapes that flatten its input. A lookup of rows in a constant
+    matrix becomes a `weft.embedding`.
+
+    ```mlir
+    %p = weft.matmul %x, %w : ...
+    %y = weft.add %p, %b : ...    // becomes weft.linear %x, %w bias(%b)
+    ```
+  }];
+}
+
+def WeftFuseLMHead : Weft_FunctionPass<"weft-fuse-lm-head"> {
+  let summary = "Find the projection onto the vocabulary";
+  let description = [{
+    A `weft.linear` that no other product follows, and that is as wide as an
+    embedding of input ids has rows, becomes a `weft.lm_head`, together with a
+    scale and a soft cap.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Lower
+//===----------------------------------------------------------------------===//
+
+def WeftDecompose : Weft_FunctionPass<"weft-decompose"> {
+  let summary = "Replace composite ops by their definitions";
+  let options = [
+    ListOption<"ops", "ops", "std::string",
+               "The ops to decompose, such as 'rope'; by default all">
+  ];
+}
+
+def WeftToLinalg : Pass<"weft-to-linalg", "::mlir::ModuleOp"> {
+  let summary = "Lower to upstream dialects";
+  let description = [{
+    Decomposes all composite ops and lowers the primitives to `linalg`, `tensor`
+    and `scf` on tensors. Assumptions and the bounds of indices are checked by
+    `cf.assert`. Unsigned integers become signless.
+  }];
+  let dependentDialects = [
+    "::mlir::cf::ControlFlowDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::weft::WeftDialect"
+  ];
+}
+
+#endif // WEFT_TRANSFORMS_PASSES_TD

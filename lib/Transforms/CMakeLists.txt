@@ -1,0 +1,20 @@
+weft_library(WeftTransforms
+  Decompose.cpp
+  Fuse/AttentionMatcher.cpp
+  Fuse/FuseActivation.cpp
+  Fuse/FuseAttention.cpp
+  Fuse/FuseLMHead.cpp
+  Fuse/FuseLinear.cpp
+  Fuse/FuseNorm.cpp
+  Fuse/FuseRope.cpp
+  Fuse/Lanes.cpp
+  GraphRewriter.cpp
+  Matchers.cpp
+  Normalize/ArithmeticRules.cpp
+  Normalize/ChoiceRules.cpp
+  Normalize/LayoutRules.cpp
+  Normalize/Normalize.cpp
+  Normalize/ShareWeights.cpp
+  Pipeline.cpp
+  LINK WeftDialect
+)

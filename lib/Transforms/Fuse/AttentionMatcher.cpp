@@ -1,0 +1,311 @@
+//===- AttentionMatcher.cpp - What a softmax is part of -------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "AttentionMatcher.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+/// Adding a score to anything this low leaves it unchanged in f32.
+static bool absorbsScores(double fill) { return fill <= -1e30; }
+
+static std::string nameOf(Operation *op) {
+  if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
+    return "'" + name.getName().str() + "'";
+  return op->getName().getStringRef().str();
+}
+
+static std::string describeOtherUse(StringRef what, Value value,
+                                    ArrayRef<Operation *> expected) {
+  for (Operation *user : value.getUsers())
+    if (!llvm::is_contained(expected, user))
+      return ("its " + what + " are also needed " +
+              (user->hasTrait<OpTrait::IsTerminator>() ? "as an output"
+                                                       : "by " + nameOf(user)))
+          .str();
+  return "";
+}
+
+namespace {
+/// An op on the way from the product to the softmax, and its operand that holds
+/// the scores.
+struct Step {
+  Operation *op;
+  Value scores;
+};
+
+class AttentionMatcher {
+public:
+  AttentionMatcher(TensorBuilder &b, std::string &reason)
+      : b(b), reason(reason) {}
+  std::optional<Attention> match(SoftmaxOp softmax);
+
+private:
+  bool findProduct(Value scores, int depth);
+  bool followProbabilities(Value probabilities);
+  bool apply(const Step &step);
+  bool applyScale(double factor);
+  bool applySelect(const Mask &mask, double fill);
+  void applyBias(Value bias);
+  bool chooseShape();
+  bool fail(const Twine &cause) {
+    reason = cause.str();
+    return false;
+  }
+
+  TensorBuilder &b;
+  std::string &reason;
+  Attention attention;
+  SmallVector<Step> steps;
+  /// Every shape that the scores or the probabilities take.
+  SmallVector<Shape> shapes;
+};
+} // namespace
+
+/// Fills `steps`, in the order in which they are computed.
+bool AttentionMatcher::findProduct(Value scores, int depth) {
+  Operation *op = scores.getDefiningOp();
+  if (auto product = dyn_cast_if_present<MatmulOp>(op)) {
+    attention.product = product;
+    return !isConstantData(skipBroadcast(product.getRhs()));
+  }
+  if (depth == 0 || !isa_and_present<ElementwiseOp, ReshapeOp>(op))
+    return false;
+  for (Value operand : op->getOperands()) {
+    if (operand.getType().isIndex() || !isa<FloatType>(elementOf(operand)) ||
+        !findProduct(operand, depth - 1))
+      continue;
+    steps.push_back({op, operand});
+    return true;
+  }
+  return false;
+}
+
+/// Matches `select(p == p, p, 0)`.
+static SelectOp matchNanGuard(Value probabilities) {
+  for (Operation *user : probabilities.getUsers()) {
+    auto select = dyn_cast<SelectOp>(user);
+    auto test = select ? select.getCondition().getDefiningOp<EqOp>() : nullptr;
+    if (test && test.getLhs() == probabilities &&
+        test.getRhs() == probabilities && select.getIfTrue() == probabilities &&
+        getSplat(select.getIfFalse()) == 0.0)
+      return select;
+  }
+  return nullptr;
+}
+
+bool AttentionMatcher::followProbabilities(Value probabilities) {
+  bool hasSinkColumn = attention.sinks != nullptr;
+  auto continues = [&](Operation *user) {
+    if (auto matmul = dyn_cast<MatmulOp>(user))
+      return matmul.getLhs() == probabilities &&
+             matmul.getRhs() != probabilities && !hasSinkColumn;
+    int64_t last = rankOf(probabilities) - 1;
+    if (auto slice = dyn_cast<SliceOp>(user))
+      return hasSinkColumn && slice.getAxis() == last && slice.getStep() == 1 &&
+             b.size(slice.getStart()) == 0 &&
+             b.areEqual(b.size(slice, last), b.shape(attention.product).back());
+    return isFloatCast(user) || (isa<ReshapeOp>(user) && !hasSinkColumn);
+  };
+
+  while (!attention.weighing) {
+    SmallVector<Operation *> next;
+    if (SelectOp guard = matchNanGuard(probabilities)) {
+      next = {guard, guard.getCondition().getDefiningOp()};
+      attention.hasNanGuard = true;
+    } else if (auto user = llvm::find_if(probabilities.getUsers(), continues);
+               user != probabilities.user_end()) {
+      next = {*user};
+    } else {
+      auto changer =
+          llvm::find_if(probabilities.getUsers(), llvm::IsaPred<SizedOp>);
+      return fail(changer == probabilities.user_end()
+                      ? "its probabilities do not weigh any values"
+                      : "its probabilities pass through " + nameOf(*changer) +
+                            " before they weigh the values");
+    }
+    if (std::string use =
+            describeOtherUse("probabilities", probabilities, next);
+        !use.empty())
+      return fail(use);
+    if (!hasSinkColumn)
+      shapes.push_back(b.shape(probabilities));
+    hasSinkColumn &= !isa<SliceOp>(next[0]);
+    attention.weighing = dyn_cast<MatmulOp>(next[0]);
+    probabilities = next[0]->getResult(0);
+  }
+  return true;
+}
+
+bool AttentionMatcher::applyScale(double factor) {
+  if (factor < 0 && (attention.softcap || !attention.masks.empty()))
+    return fail("its scores are negated after a mask or a cap");
+  attention.scale *= factor;
+  if (attention.softcap)
+    *attention.softcap *= factor;
+  if (!attention.masks.empty())
+    attention.fill *= factor;
+  for (Bias &bias : attention.biases)
+    bias.factor *= factor;
+  return true;
+}
+
+bool AttentionMatcher::applySelect(const Mask &mask, double fill) {
+  bool hidesAll = fill == -HUGE_VAL;
+  // The op has one fill, so an earlier mask with another becomes a bias.
+  if (!attention.masks.empty() && attention.fill != fill) {
+    if (!absorbsScores(attention.fill))
+      return fail("two of its masks replace scores by different values");
+    attention.biases.push_back({nullptr, attention.fill});
+    attention.biases.back().hiddenBy.append(attention.masks);
+    attention.masks.clear();
+  }
+  // The op adds its bias last, so it must be taken off hidden scores.
+  if (!hidesAll)
+    for (Bias &bias : attention.biases)
+      bias.masks.push_back(mask);
+  attention.masks.push_back(mask);
+  attention.fill = fill;
+  return true;
+}
+
+void AttentionMatcher::applyBias(Value bias) {
+  std::optional<Choice> choice = matchChoice(bias);
+  if (choice && (choice->ifTrue == 0 || choice->ifFalse == 0)) {
+    double fill = choice->ifTrue + choice->ifFalse;
+    // Two finite masks add up to a third value, and so cannot be joined.
+    if (attention.masks.empty() ? absorbsScores(fill)
+                                : fill == -HUGE_VAL && attention.fill == fill) {
+      attention.masks.push_back(
+          {choice->condition, choice->ifTrue == 0, b.shape(bias)});
+      attention.fill = fill;
+      return;
+    }
+  }
+  attention.biases.push_back({bias});
+}
+
+bool AttentionMatcher::apply(const Step &step) {
+  Operation *op = step.op;
+  Value result = op->getResult(0);
+  if (std::string use = describeOtherUse("scores", step.scores, op);
+      !use.empty())
+    return fail(use);
+  shapes.push_back(b.shape(result));
+  if (isa<ReshapeOp>(op) || isFloatCast(op))
+    return true;
+  if (std::optional<Scaled> scaled = matchScaled(result))
+    return applyScale(scaled->factor);
+
+  bool isBare =
+      !attention.softcap && attention.masks.empty() && attention.biases.empty();
+  if (isa<TanhOp>(op)) {
+    attention.softcap = 1;
+    return isBare || fail("its scores are capped after a mask or a bias");
+  }
+  if (auto select = dyn_cast<SelectOp>(op)) {
+    bool visibleIf = select.getIfTrue() == step.scores;
+    std::optional<double> fill = getSplat(op->getOperand(visibleIf ? 2 : 1));
+    if (!fill)
+      return fail(nameOf(op) + " replaces scores by more than one value");
+    return applySelect({select.getCondition(), visibleIf, b.shape(result)},
+                       *fill);
+  }
+  Value other =
+      op->getNumOperands() == 2 ? getOtherOperand(op, step.scores) : Value();
+  if (other && other != step.scores) {
+    if (isa<AddOp>(op)) {
+      applyBias(other);
+      return true;
+    }
+    if (isa<SubOp>(op) && op->getOperand(0) == step.scores) {
+      attention.biases.push_back({other, -1});
+      return true;
+    }
+    if (isBare && getCompactShape(b, other).back() == 1 &&
+        (isa<MulOp>(op) ||
+         (isa<DivOp>(op) && op->getOperand(0) == step.scores))) {
+      attention.queryFactors.push_back(result);
+      return true;
+    }
+  }
+  return fail("its scores pass through " + nameOf(op) +
+              ", which is no scale, cap, bias or mask");
+}
+
+bool AttentionMatcher::chooseShape() {
+  Shape own = b.shape(attention.product);
+  ArrayRef<SizeExpr> matrix = ArrayRef(own).take_back(2);
+  for (const Shape &shape : shapes)
+    if (shape.empty() || !b.areEqual(shape.back(), own.back()))
+      return fail("its softmax is not taken over the keys");
+  if (!b.areSameShape(ArrayRef(shapes.back()).take_back(2), matrix))
+    return fail("its probabilities weigh the values in another layout than the "
+                "one they were computed in");
+
+  // Batch and heads may have been merged; some tensor shows them apart.
+  for (Value operand : {Value(attention.product.getLhs()),
+                        Value(attention.weighing.getRhs())}) {
+    if (auto reshape = operand.getDefiningOp<ReshapeOp>()) {
+      Shape source = b.shape(reshape.getInput());
+      if (source.size() == 4)
+        shapes.push_back({source[0], source[1], matrix[0], matrix[1]});
+    }
+  }
+  shapes.insert(shapes.begin(), own);
+  for (const Shape &shape : shapes) {
+    if (shape.size() == 4 &&
+        b.areSameShape(ArrayRef(shape).take_back(2), matrix) &&
+        b.areEqual(product(shape), product(own))) {
+      attention.shape = shape;
+      return true;
+    }
+  }
+  ArrayRef<SizeExpr> batch = ArrayRef(own).drop_back(2);
+  size_t outer = std::min<size_t>(batch.size(), 1);
+  attention.shape = joinShapes(
+      {product(batch.take_front(outer)), product(batch.drop_front(outer))},
+      matrix);
+  return true;
+}
+
+std::optional<Attention> AttentionMatcher::match(SoftmaxOp softmax) {
+  constexpr int longestChain = 16;
+  Value scores = skipWidening(softmax.getInput());
+  int64_t last = rankOf(scores) - 1;
+  auto concat = scores.getDefiningOp<ConcatOp>();
+  if (concat && concat.getAxis() == last && concat.getInputs().size() == 2 &&
+      b.size(concat.getInputs()[1], last) == 1) {
+    scores = concat.getInputs()[0];
+    attention.sinks = concat.getInputs()[1];
+  }
+  if (!findProduct(scores, longestChain))
+    return std::nullopt;
+
+  bool fits = softmax.getAxis() == last ||
+              fail("its softmax is not taken over the keys");
+  fits = fits &&
+         llvm::all_of(steps, [&](const Step &step) { return apply(step); });
+  fits = fits &&
+         (scores.hasOneUse() || fail("its scores are also needed elsewhere"));
+  fits = fits && followProbabilities(softmax) && chooseShape();
+  if (fits && attention.sinks) {
+    Shape column = attention.shape;
+    column.back() = 1;
+    std::optional<Shape> sinks = getCompactShape(b, attention.sinks, column);
+    fits = (sinks && (*sinks)[0] == 1 && (*sinks)[2] == 1) ||
+           fail("its sinks vary with more than the head");
+  }
+  if (fits && elementOf(attention.product).isF64())
+    fits = fail("it is computed in f64, which the op's attributes cannot hold");
+  return fits ? std::optional(attention) : std::nullopt;
+}
+
+std::optional<Attention>
+weft::matchAttention(TensorBuilder &b, SoftmaxOp softmax, std::string &reason) {
+  return AttentionMatcher(b, reason).match(softmax);
+}

@@ -1,0 +1,55 @@
+//===- AttentionMatcher.h - What a softmax is part of ---------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TRANSFORMS_FUSE_ATTENTIONMATCHER_H
+#define WEFT_LIB_TRANSFORMS_FUSE_ATTENTIONMATCHER_H
+
+#include "weft/Transforms/Matchers.h"
+
+namespace mlir::weft {
+
+/// A boolean tensor, and which of its values lets a score through.
+struct Mask {
+  Value condition;
+  bool visibleIf;
+  /// The shape of the scores where the mask met them.
+  Shape shape;
+};
+
+/// `factor * values`, or 0 wherever one of `masks` hides the score.
+struct Bias {
+  /// Null for a bias of `factor` where `hiddenBy` hides, and 0 elsewhere.
+  Value values;
+  double factor = 1;
+  SmallVector<Mask, 0> hiddenBy = {};
+  SmallVector<Mask, 0> masks = {};
+};
+
+/// An attention in the terms of `weft.attention`. Its tensors still have the
+/// shapes in which the source used them.
+struct Attention {
+  MatmulOp product, weighing;
+  /// The scores, as [batch, heads, queries, keys].
+  Shape shape;
+  double scale = 1;
+  /// Tensors that multiply the scores and are the same for all keys.
+  SmallVector<Value> queryFactors;
+  std::optional<double> softcap;
+  SmallVector<Mask, 1> masks;
+  double fill = -HUGE_VAL;
+  SmallVector<Bias, 1> biases;
+  Value sinks;
+  bool hasNanGuard = false;
+};
+
+/// On failure `reason` says why, unless the softmax is nothing like attention.
+std::optional<Attention> matchAttention(TensorBuilder &b, SoftmaxOp softmax,
+                                        std::string &reason);
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_TRANSFORMS_FUSE_ATTENTIONMATCHER_H

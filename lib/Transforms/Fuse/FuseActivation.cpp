@@ -1,0 +1,199 @@
+//===- FuseActivation.cpp - Finds GELU, SiLU and softmax ------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Transforms/GraphRewriter.h"
+#include "weft/Transforms/Matchers.h"
+#include "weft/Transforms/Passes.h"
+
+#include <map>
+
+namespace mlir::weft {
+#define GEN_PASS_DEF_WEFTFUSEACTIVATION
+#include "weft/Transforms/Passes.h.inc"
+} // namespace mlir::weft
+
+using namespace mlir;
+using namespace mlir::weft;
+
+namespace {
+/// Coefficients by the powers of an input x and of a gate g.
+using Polynomial = std::map<std::pair<int, int>, double>;
+
+/// `result(x, g)`, where `g = gate(argument(x))`.
+struct Activation {
+  ScalarKind kind, gate;
+  Polynomial argument, result;
+};
+} // namespace
+
+static constexpr int deepestFormula = 8;
+
+static ArrayRef<Activation> getActivations() {
+  using Kind = ScalarKind;
+  const double root = std::sqrt(2 / llvm::numbers::pi);
+  const Polynomial halfOfOnePlusGate = {{{1, 0}, 0.5}, {{1, 1}, 0.5}};
+  static const Activation activations[] = {
+      {Kind::Gelu,
+       Kind::Erf,
+       {{{1, 0}, llvm::numbers::inv_sqrt2}},
+       halfOfOnePlusGate},
+      {Kind::GeluTanh,
+       Kind::Tanh,
+       {{{1, 0}, root}, {{3, 0}, root * 0.044715}},
+       halfOfOnePlusGate},
+      {Kind::Silu, Kind::Sigmoid, {{{1, 0}, 1}}, {{{1, 1}, 1}}},
+  };
+  return activations;
+}
+
+static bool isArithmetic(Value value) {
+  return isa_and_present<AddOp, SubOp, MulOp>(value.getDefiningOp()) ||
+         matchScaled(value);
+}
+
+static std::optional<Polynomial> expand(Value value, Value x, Value gate,
+                                        int depth = deepestFormula) {
+  if (value == x || value == gate)
+    return Polynomial{{{value == x, value == gate}, 1}};
+  if (std::optional<double> constant = getSplat(value))
+    return Polynomial{{{0, 0}, *constant}};
+  if (depth == 0 || !isArithmetic(value))
+    return std::nullopt;
+
+  Operation *op = value.getDefiningOp();
+  std::optional<Scaled> scaled = matchScaled(value);
+  auto lhs =
+      expand(scaled ? scaled->input : op->getOperand(0), x, gate, depth - 1);
+  if (!lhs)
+    return std::nullopt;
+  auto rhs = scaled ? Polynomial{{{0, 0}, scaled->factor}}
+                    : expand(op->getOperand(1), x, gate, depth - 1);
+  if (!rhs)
+    return std::nullopt;
+  if (isa<AddOp, SubOp>(op)) {
+    for (auto [powers, coefficient] : *rhs)
+      (*lhs)[powers] += isa<AddOp>(op) ? coefficient : -coefficient;
+    return lhs;
+  }
+  Polynomial result;
+  for (auto [left, a] : *lhs)
+    for (auto [right, c] : *rhs)
+      result[{left.first + right.first, left.second + right.second}] += a * c;
+  return result;
+}
+
+static bool expandsTo(Value value, Value x, Value gate,
+                      const Polynomial &expected) {
+  std::optional<Polynomial> actual = expand(value, x, gate);
+  return actual && llvm::equal(*actual, expected, [&](auto lhs, auto rhs) {
+           return lhs.first == rhs.first &&
+                  isClose(lhs.second, rhs.second, elementOf(value));
+         });
+}
+
+/// Returns what `start` reaches in a few steps of `neighbours`, nearest first.
+template <typename Neighbours>
+static SetVector<Value> explore(Value start, Neighbours neighbours) {
+  constexpr size_t limit = 2 * deepestFormula;
+  SetVector<Value> reached;
+  reached.insert(start);
+  for (size_t next = 0; next < std::min(reached.size(), limit); ++next)
+    reached.insert_range(neighbours(reached[next]));
+  return reached;
+}
+
+static SmallVector<Value> getArithmeticOperands(Value value) {
+  if (!isArithmetic(value))
+    return {};
+  return value.getDefiningOp()->getOperands();
+}
+
+static SmallVector<Value> getArithmeticUsers(Value value) {
+  SmallVector<Value> results;
+  for (Operation *user : value.getUsers())
+    if (isa<ElementwiseOp>(user) && isArithmetic(user->getResult(0)))
+      results.push_back(user->getResult(0));
+  return results;
+}
+
+static void fuseGate(GraphRewriter &rewriter, ElementwiseOp op,
+                     const Activation &activation) {
+  Value argument = op->getOperand(0), gate = op->getResult(0);
+  for (Value x : explore(argument, getArithmeticOperands)) {
+    if (!expandsTo(argument, x, nullptr, activation.argument))
+      continue;
+    for (Value result : explore(gate, getArithmeticUsers)) {
+      if (!expandsTo(result, x, gate, activation.result))
+        continue;
+      rewriter.moveBefore(result.getDefiningOp());
+      remarkFused(result.getLoc(), "activation",
+                  stringifyScalarKind(activation.kind));
+      return rewriter.replace(result, rewriter.b.map(activation.kind, x));
+    }
+  }
+}
+
+/// Matches `reduce(x)` over one axis, repeated along that axis again.
+static ReduceOp matchSpread(TensorBuilder &b, Value value, Combiner combiner,
+                            Value x) {
+  auto reduce = skipBroadcast(value).getDefiningOp<ReduceOp>();
+  bool fits = reduce && reduce.getCombiner() == combiner &&
+              reduce.getInput() == x && reduce.getAxes().size() == 1 &&
+              b.areSameShape(b.shape(value), b.shape(x));
+  return fits ? reduce : nullptr;
+}
+
+/// Returns x for `x - max(x)` along `axis`.
+static Value matchShifted(TensorBuilder &b, Value value, int64_t axis) {
+  auto sub = value.getDefiningOp<SubOp>();
+  ReduceOp max =
+      sub ? matchSpread(b, sub.getRhs(), Combiner::Max, sub.getLhs()) : nullptr;
+  return max && max.getAxes()[0] == axis ? sub.getLhs() : Value();
+}
+
+static void fuseSoftmax(GraphRewriter &rewriter, DivOp op) {
+  TensorBuilder &b = rewriter.b;
+  auto exp = op.getLhs().getDefiningOp<ExpOp>();
+  ReduceOp sum =
+      exp ? matchSpread(b, op.getRhs(), Combiner::Add, exp) : nullptr;
+  if (!sum)
+    return;
+  int64_t axis = sum.getAxes()[0];
+  Value x = matchShifted(b, exp.getInput(), axis);
+  if (!x)
+    return remarkMissed(op.getLoc(), "softmax",
+                        "it does not subtract the maximum, so it can overflow "
+                        "where a softmax does not");
+  remarkFused(op.getLoc(), "softmax", "over axis " + Twine(axis));
+  rewriter.replace(op, b.softmax(x, axis));
+}
+
+namespace {
+struct FuseActivationPass
+    : weft::impl::WeftFuseActivationBase<FuseActivationPass> {
+  void runOnOperation() override {
+    GraphRewriter rewriter(getOperation());
+    rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
+      if (auto div = dyn_cast<DivOp>(*op))
+        return fuseSoftmax(rewriter, div);
+      for (const Activation &activation : getActivations())
+        if (activation.gate == op.getScalarKind())
+          return fuseGate(rewriter, op, activation);
+    });
+    // A softmax subtracts the maximum itself.
+    rewriter.forEach<SoftmaxOp>([&](SoftmaxOp op) {
+      if (Value x = matchShifted(rewriter.b, skipWidening(op.getInput()),
+                                 op.getAxis()))
+        rewriter.replace(op,
+                         rewriter.b.softmax(rewriter.b.cast(x, elementOf(op)),
+                                            op.getAxis()));
+    });
+    tidyUp(getOperation());
+  }
+};
+} // namespace

@@ -1,0 +1,147 @@
+//===- FuseLMHead.cpp - Finds the vocabulary projection -------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Iterators.h"
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Transforms/GraphRewriter.h"
+#include "weft/Transforms/Matchers.h"
+#include "weft/Transforms/Passes.h"
+
+namespace mlir::weft {
+#define GEN_PASS_DEF_WEFTFUSELMHEAD
+#include "weft/Transforms/Passes.h.inc"
+} // namespace mlir::weft
+
+using namespace mlir;
+using namespace mlir::weft;
+
+/// Returns the input that `ids` are a rearrangement of, if any.
+static BlockArgument findIdInput(Value ids) {
+  while (Operation *op = ids.getDefiningOp()) {
+    if (isa<SelectOp>(op))
+      ids = op->getOperand(getSplat(op->getOperand(2)) ? 1 : 2);
+    else if (isa<CastOp, ReshapeOp, SliceOp, TransposeOp, BroadcastOp, MinOp,
+                 MaxOp>(op))
+      ids = op->getOperand(0);
+    else
+      return nullptr;
+  }
+  return cast<BlockArgument>(ids);
+}
+
+static Value skipViews(Value weight) {
+  while (isa_and_present<TransposeOp, CastOp>(weight.getDefiningOp()))
+    weight = weight.getDefiningOp()->getOperand(0);
+  return weight;
+}
+
+namespace {
+/// The embeddings that inputs index. Positions and segments have embeddings
+/// too, and a classifier may be as wide as one by chance. So a table counts as
+/// one of tokens if it is the largest, belongs to the first input, or is the
+/// head's own weight.
+class Vocabularies {
+public:
+  explicit Vocabularies(func::FuncOp function) {
+    function.walk([&](EmbeddingOp op) {
+      if (BlockArgument input = findIdInput(op.getIds()))
+        tables.push_back({op.getTable(), input.getArgNumber()});
+    });
+  }
+
+  bool isProjection(LinearOp op) const {
+    int64_t width = op.getType().getShape().back();
+    auto getRows = [](const Table &table) {
+      return typeOf(table.value).getDimSize(0);
+    };
+    return llvm::any_of(tables, [&](const Table &table) {
+      return getRows(table) == width &&
+             (skipViews(table.value) == skipViews(op.getWeight()) ||
+              llvm::all_of(
+                  tables,
+                  [&](const Table &t) { return getRows(t) <= width; }) ||
+              llvm::all_of(tables, [&](const Table &t) {
+                return t.input >= table.input;
+              }));
+    });
+  }
+
+private:
+  struct Table {
+    Value value;
+    unsigned input;
+  };
+  SmallVector<Table> tables;
+};
+} // namespace
+
+/// Returns the ops whose results flow into some product.
+static DenseSet<Operation *> findInnerOps(func::FuncOp function) {
+  DenseSet<Operation *> inner;
+  function.walk<WalkOrder::PreOrder, ReverseIterator>([&](Operation *op) {
+    if (isa<LinearOp, LMHeadOp, MatmulOp, AttentionOp, ConvOp>(op) ||
+        inner.contains(op) ||
+        (isa<scf::YieldOp>(op) && inner.contains(op->getParentOp())))
+      for (Value operand : op->getOperands())
+        if (Operation *producer = operand.getDefiningOp())
+          inner.insert(producer);
+  });
+  return inner;
+}
+
+static void rewrite(GraphRewriter &rewriter, LinearOp op) {
+  Value result = op;
+  auto takeScales = [](Value &value) {
+    double factor = 1;
+    while (Operation *user = getSoleUser(value)) {
+      std::optional<Scaled> scaled = isa<MulOp, DivOp>(user)
+                                         ? matchScaled(user->getResult(0))
+                                         : std::nullopt;
+      if (!scaled || scaled->factor < 0 || elementOf(value).isF64())
+        break;
+      factor *= scaled->factor;
+      value = user->getResult(0);
+    }
+    return factor;
+  };
+  double scale = takeScales(result), softcap = 1;
+  if (auto tanh = dyn_cast_if_present<TanhOp>(getSoleUser(result))) {
+    Value capped = tanh;
+    softcap = takeScales(capped);
+    result = softcap != 1 ? capped : result;
+    scale *= softcap;
+  }
+
+  TensorBuilder &b = rewriter.b;
+  auto getUnlessOne = [&](double number) {
+    return static_cast<float>(number) == 1
+               ? FloatAttr()
+               : b.getBuilder().getF32FloatAttr(number);
+  };
+  remarkFused(op.getLoc(), "lm_head",
+              Twine(op.getType().getShape().back()) + " tokens");
+  rewriter.replace(
+      result, b.create<LMHeadOp>(elementOf(op), op.getInput(), op.getWeight(),
+                                 op.getBias(), op.getTransposedAttr(),
+                                 getUnlessOne(scale), getUnlessOne(softcap)));
+}
+
+namespace {
+struct FuseLMHeadPass : weft::impl::WeftFuseLMHeadBase<FuseLMHeadPass> {
+  void runOnOperation() override {
+    Vocabularies vocabularies(getOperation());
+    DenseSet<Operation *> inner = findInnerOps(getOperation());
+    GraphRewriter rewriter(getOperation());
+    rewriter.forEach<LinearOp>([&](LinearOp op) {
+      if (!inner.contains(op) && vocabularies.isProjection(op))
+        rewrite(rewriter, op);
+    });
+    tidyUp(getOperation());
+  }
+};
+} // namespace

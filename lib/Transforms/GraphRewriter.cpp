@@ -1,0 +1,53 @@
+//===- GraphRewriter.cpp - What passes change IR through ------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Transforms/GraphRewriter.h"
+
+#include "mlir/IR/Remarks.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+GraphRewriter::GraphRewriter(func::FuncOp function)
+    : function(function), sizes(function),
+      rewriter(function.getContext(), &sizes),
+      b(rewriter, sizes, function.getLoc()) {}
+
+void GraphRewriter::moveBefore(Operation *op) {
+  rewriter.setInsertionPoint(op);
+  b.setLoc(op->getLoc());
+}
+
+void GraphRewriter::replace(Value old, Value replacement) {
+  rewriter.replaceAllUsesWith(old, b.conform(replacement, old.getType()));
+  SetVector<Operation *> candidates;
+  candidates.insert(old.getDefiningOp());
+  while (!candidates.empty()) {
+    Operation *op = candidates.pop_back_val();
+    if (!isa<SizedOp>(op) || !op->use_empty())
+      continue;
+    for (Value operand : op->getOperands())
+      if (Operation *producer = operand.getDefiningOp())
+        candidates.insert(producer);
+    if (rewriter.getInsertionPoint() == op->getIterator())
+      rewriter.setInsertionPointAfter(op);
+    erased.insert(op);
+    rewriter.eraseOp(op);
+  }
+}
+
+static remark::RemarkOpts describe(StringRef what) {
+  return remark::RemarkOpts::name(what).category("weft");
+}
+
+void weft::remarkFused(Location loc, StringRef what, const Twine &details) {
+  remark::passed(loc, describe(what)) << StringRef(details.str());
+}
+
+void weft::remarkMissed(Location loc, StringRef what, const Twine &reason) {
+  remark::missed(loc, describe(what)) << StringRef(reason.str());
+}

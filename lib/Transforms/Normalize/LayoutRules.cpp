@@ -1,0 +1,213 @@
+//===- LayoutRules.cpp - Fewer, later layout ops --------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// Transposes move towards the inputs, so that they meet and cancel. Broadcasts
+// move towards the outputs, so that work is done on the small tensor.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Rules.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+static Value mergeReshapes(TensorBuilder &b, ReshapeOp op) {
+  Value input = op.getInput();
+  if (auto inner = input.getDefiningOp<ReshapeOp>()) {
+    // Without the inner one, a static size might have to be made again.
+    if (inner.getInput().getType() == op.getType() ||
+        op.getType().getShape() == ArrayRef(getStaticShape(b.shape(op))))
+      return b.reshape(inner.getInput(), b.shape(op));
+  }
+  if (input.getType() == op.getType() &&
+      b.areSameShape(b.shape(input), b.shape(op)))
+    return input;
+  return nullptr;
+}
+
+static Value reshapeBeforeBroadcast(TensorBuilder &b, ReshapeOp op) {
+  Shape shape = b.shape(op);
+  if (!op.getInput().getDefiningOp<BroadcastOp>() ||
+      op.getType().getShape() != ArrayRef(getStaticShape(shape)) ||
+      !getCompactShape(b, op.getInput(), shape))
+    return nullptr;
+  return b.broadcast(compact(b, op.getInput(), shape), shape);
+}
+
+/// Undoes reshapes that surround an elementwise op.
+static Value cancelReshapesAround(TensorBuilder &b, ReshapeOp op) {
+  auto inner = op.getInput().getDefiningOp<ElementwiseOp>();
+  if (!inner || !inner->hasOneUse())
+    return nullptr;
+  Shape shape = b.shape(op);
+  auto isUndone = [&](Value operand) {
+    auto reshape = operand.getDefiningOp<ReshapeOp>();
+    return reshape && b.areSameShape(b.shape(reshape.getInput()), shape);
+  };
+  auto isFree = [&](Value operand) {
+    return isUndone(operand) || (operand.getDefiningOp<BroadcastOp>() &&
+                                 getCompactShape(b, operand, shape));
+  };
+  if (llvm::none_of(inner->getOperands(), isUndone) ||
+      !llvm::all_of(inner->getOperands(), isFree))
+    return nullptr;
+  b.setLoc(inner.getLoc());
+  return b.map(
+      inner.getScalarKind(),
+      llvm::map_to_vector(inner->getOperands(),
+                          [&](Value v) { return b.reshape(v, shape); }),
+      elementOf(op));
+}
+
+static Value simplifyBroadcast(TensorBuilder &b, BroadcastOp op) {
+  Value input = op.getInput();
+  Shape shape = b.shape(op);
+  if (input.getDefiningOp<BroadcastOp>())
+    return b.broadcast(skipBroadcast(input), shape);
+  if (b.areSameShape(getCompactShape(b, op), shape))
+    return b.reshape(input, shape);
+  // A broadcast adds leading axes itself.
+  if (auto reshape = input.getDefiningOp<ReshapeOp>()) {
+    ArrayRef<int64_t> from = reshape.getInput().getType().getShape();
+    Shape to = b.shape(input);
+    if (from.size() < to.size() &&
+        from == typeOf(input).getShape().take_back(from.size()) &&
+        b.areSameShape(b.shape(reshape.getInput()),
+                       ArrayRef(to).take_back(from.size())) &&
+        product(ArrayRef(to).drop_back(from.size())) == 1)
+      return b.broadcast(reshape.getInput(), shape);
+  }
+  return nullptr;
+}
+
+static Value transposeBeforeReshape(TensorBuilder &b, TransposeOp op,
+                                    Value source) {
+  Shape from = b.shape(source), middle = b.shape(op.getInput());
+  SmallVector<AxisGroup> groups = groupAxes(from, middle);
+  auto moved = llvm::filter_to_vector(
+      op.getPermutation(), [&](int64_t axis) { return middle[axis] != 1; });
+  // Each group must stay together, and axes of size 1 stay where they are.
+  SmallVector<int64_t> realOrder;
+  for (ArrayRef<int64_t> rest = moved; !rest.empty();) {
+    auto group = llvm::find_if(groups, [&](const AxisGroup &each) {
+      return !each.to.empty() &&
+             rest.take_front(each.to.size()) == ArrayRef(each.to);
+    });
+    if (group == groups.end())
+      return nullptr;
+    realOrder.append(group->from);
+    rest = rest.drop_front(group->to.size());
+  }
+  if (realOrder.size() + llvm::count(from, 1) != from.size())
+    return nullptr;
+  SmallVector<int64_t> order;
+  auto next = realOrder.begin();
+  for (auto [axis, size] : llvm::enumerate(from))
+    order.push_back(size == 1 ? axis : *next++);
+  return b.reshape(b.transpose(source, order), b.shape(op));
+}
+
+static Value simplifyTranspose(TensorBuilder &b, TransposeOp op) {
+  Value input = op.getInput();
+  ArrayRef<int64_t> order = op.getPermutation();
+  if (auto inner = input.getDefiningOp<TransposeOp>())
+    return b.transpose(inner.getInput(),
+                       applyPermutation(inner.getPermutation(), order));
+  Shape shape = b.shape(input);
+  if (llvm::is_sorted(llvm::filter_to_vector(
+          order, [&](int64_t axis) { return shape[axis] != 1; })))
+    return b.reshape(input, b.shape(op));
+  if (input.getDefiningOp<BroadcastOp>())
+    return b.broadcast(b.transpose(compact(b, input, shape), order),
+                       b.shape(op));
+  if (auto reshape = input.getDefiningOp<ReshapeOp>())
+    return transposeBeforeReshape(b, op, reshape.getInput());
+  return nullptr;
+}
+
+static Value simplifySlice(TensorBuilder &b, SliceOp op) {
+  Value input = op.getInput();
+  int64_t axis = op.getAxis(), step = op.getStep();
+  SizeExpr start = b.size(op.getStart()), count = b.size(op, axis);
+  if (step == 1 && start == 0 && b.areEqual(count, b.size(input, axis)))
+    return input;
+  if (auto inner = input.getDefiningOp<SliceOp>();
+      inner && inner.getAxis() == axis)
+    return b.slice(inner.getInput(), axis,
+                   b.size(inner.getStart()) + start * inner.getStep(), count,
+                   step * inner.getStep());
+  if (input.getDefiningOp<BroadcastOp>()) {
+    Value small = compact(b, input, b.shape(input));
+    if (b.size(small, axis) != 1)
+      small = b.slice(small, axis, start, count, step);
+    return b.broadcast(small, b.shape(op));
+  }
+  auto concat = input.getDefiningOp<ConcatOp>();
+  if (!concat || concat.getAxis() != axis || step < 0)
+    return nullptr;
+  for (Value part : concat.getInputs()) {
+    SizeExpr length = b.size(part, axis);
+    SizeExpr spare = length - (start + (count - 1) * step + 1);
+    if (start.isNonNegative() && spare.isNonNegative())
+      return b.slice(part, axis, start, count, step);
+    start = start - length;
+  }
+  return nullptr;
+}
+
+static Value dropEmptyParts(TensorBuilder &b, ConcatOp op) {
+  auto parts = llvm::to_vector_of<Value>(op.getInputs());
+  if (parts.size() > 1 && llvm::none_of(parts, [&](Value part) {
+        return b.size(part, op.getAxis()) == 0;
+      }))
+    return nullptr;
+  return b.concat(parts, op.getAxis());
+}
+
+static Value gatherToSlice(TensorBuilder &b, GatherOp op) {
+  Value index = op.getIndices().front();
+  int64_t axis = op.getAxis(),
+          length = op.getInput().getType().getDimSize(axis);
+  std::optional<double> place = getSplat(index);
+  if (op.getIndices().size() != 1 || !place || product(b.shape(index)) != 1 ||
+      ShapedType::isDynamic(length) || *place < -length || *place >= length)
+    return nullptr;
+  return b.reshape(b.slice(op.getInput(), axis,
+                           llvm::mod<int64_t, int64_t>(*place, length), 1),
+                   b.shape(op));
+}
+
+static Value computeBeforeBroadcast(TensorBuilder &b, ElementwiseOp op) {
+  Shape shape = b.shape(op->getResult(0));
+  SmallVector<bool> varies(shape.size(), false);
+  for (Value operand : op->getOperands()) {
+    if (!operand.getDefiningOp<BroadcastOp>())
+      return nullptr;
+    for (auto [axis, size] : llvm::enumerate(getCompactShape(b, operand)))
+      varies[axis] |= size != 1 || shape[axis] == 1;
+  }
+  if (!llvm::is_contained(varies, false))
+    return nullptr;
+  Value small = b.map(op.getScalarKind(),
+                      llvm::map_to_vector(op->getOperands(), skipBroadcast),
+                      elementOf(op->getResult(0)));
+  return b.broadcast(small, shape);
+}
+
+void weft::addLayoutRules(RewritePatternSet &patterns, SizeAnalysis &sizes) {
+  addRule(patterns, sizes, mergeReshapes);
+  addRule(patterns, sizes, reshapeBeforeBroadcast);
+  addRule(patterns, sizes, cancelReshapesAround);
+  addRule(patterns, sizes, simplifyBroadcast);
+  addRule(patterns, sizes, simplifyTranspose);
+  addRule(patterns, sizes, simplifySlice);
+  addRule(patterns, sizes, dropEmptyParts);
+  addRule(patterns, sizes, gatherToSlice);
+  addRule(patterns, sizes, computeBeforeBroadcast);
+}

@@ -1,0 +1,55 @@
+//===- Normalize.cpp - One spelling for each thing ------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Rules.h"
+
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Transforms/GraphRewriter.h"
+#include "weft/Transforms/Passes.h"
+
+namespace mlir::weft {
+#define GEN_PASS_DEF_WEFTNORMALIZE
+#include "weft/Transforms/Passes.h.inc"
+} // namespace mlir::weft
+
+using namespace mlir;
+using namespace mlir::weft;
+
+void weft::normalize(func::FuncOp function) {
+  SizeAnalysis sizes(function);
+  RewritePatternSet patterns(function.getContext());
+  addArithmeticRules(patterns, sizes);
+  addChoiceRules(patterns, sizes);
+  addLayoutRules(patterns, sizes);
+  // Each rule keeps the values, so stopping short of a fixed point is harmless.
+  (void)applyPatternsGreedily(
+      function, std::move(patterns),
+      GreedyRewriteConfig()
+          .setUseTopDownTraversal()
+          .setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled)
+          .enableFolding(false)
+          .enableConstantCSE(false)
+          .setListener(&sizes));
+  tidyUp(function);
+}
+
+namespace {
+struct NormalizePass : weft::impl::WeftNormalizeBase<NormalizePass> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (function.isExternal())
+      return;
+    if (failed(stateAssumptions(function)))
+      return signalPassFailure();
+    // Folding and merging equal ops each give the rules more to work on.
+    normalize(function);
+    foldShapeArithmetic(function);
+    normalize(function);
+  }
+};
+} // namespace
