@@ -1,0 +1,96 @@
+//===- ABI.h - What generated code and the runtime share ------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// Both sides are linked into each compiled model, so this may change freely.
+// A kernel takes its arguments as an array of 64-bit words, in which a tensor
+// is its address, then its sizes, then its strides in elements.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_RUNTIME_ABI_H
+#define WEFT_RUNTIME_ABI_H
+
+#include "weft/Runtime/Model.h"
+
+namespace mlir::weft::runtime {
+
+class ThreadPool;
+
+/// One of the threads that run a kernel together.
+struct Worker {
+  int64_t index, count;
+  float *scratch;
+  /// Starts at 0 in each launch, and is shared by the workers.
+  int64_t *taskCounter;
+  ThreadPool *pool;
+
+  int64_t takeTask() {
+    return __atomic_fetch_add(taskCounter, 1, __ATOMIC_RELAXED);
+  }
+};
+
+using Kernel = void (*)(const int64_t *arguments, Worker *worker);
+
+/// The limits that each worker's scratch memory sets.
+inline constexpr int64_t scratchFloats = 1 << 18;
+inline constexpr int64_t largestHeadSize = 1024;
+inline constexpr int64_t mostFusedProducts = 3;
+inline constexpr int64_t mostEpilogueOperands = 16;
+
+/// Returns how many columns of a weight are packed side by side.
+constexpr int64_t getPanelWidth(int64_t lanes, int64_t registers) {
+  return lanes * (registers >= 32 ? 4 : 2);
+}
+
+/// Packed weights are [panels][depth][panel width], padded with zeros.
+enum class WeightFormat : int64_t {
+  F32,
+  F16,
+  /// Lane i of two adjacent vectors shares a 32-bit word, the first vector's in
+  /// its low half, so that a shift and a mask widen them.
+  BF16,
+  /// An unpacked f32 matrix that is only known at run time.
+  Strided,
+};
+
+/// A compiled model is its shared library, then its weights, then this.
+struct WeightTrailer {
+  int64_t offset, size;
+  uint64_t magic;
+};
+inline constexpr uint64_t weightMagic = 0x5354'4757'5446'4557; // "WEFTWGTS"
+/// The largest page size, which the weights' offset is a multiple of.
+inline constexpr int64_t weightAlignment = 1 << 16;
+
+} // namespace mlir::weft::runtime
+
+// The compiler defines these.
+extern "C" const WeftSignature weftSignature;
+/// Returns false after one of the functions below has failed.
+extern "C" bool weftMain(WeftSession *session, const WeftTensor *inputs,
+                         const char *weights);
+
+// The runtime defines these.
+extern "C" {
+/// Return memory that stays valid for this run, or null.
+char *weftReserveSlot(WeftSession *session, int64_t slot, int64_t bytes);
+char *weftReserveOutput(WeftSession *session, int64_t output, int64_t bytes);
+void weftSetOutputSize(WeftSession *session, int64_t output, int64_t axis,
+                       int64_t size);
+/// `work` estimates the operations, to tell whether threads will pay.
+void weftLaunch(WeftSession *session, mlir::weft::runtime::Kernel kernel,
+                const int64_t *arguments, int64_t work);
+/// Waits for the other workers of the launch.
+void weftBarrier(mlir::weft::runtime::Worker *worker);
+/// Return false, and note `message`, unless the check holds.
+bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,
+                    const char *message);
+bool weftCheckIndices(WeftSession *session, const int64_t *indices,
+                      int64_t count, int64_t length, const char *message);
+}
+
+#endif // WEFT_RUNTIME_ABI_H

@@ -1,0 +1,154 @@
+//===- CompiledModel.cpp - A model's shared library, loaded ---------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "CompiledModel.h"
+
+#include "weft/Runtime/ABI.h"
+#include "llvm/TargetParser/Host.h"
+
+#include <dlfcn.h>
+
+using namespace mlir;
+using namespace mlir::weft;
+
+/// The loader would crash on a library that is cut short.
+static Error checkWhole(StringRef path) {
+  Expected<MappedFile> file = mapFile(path);
+  if (!file)
+    return file.takeError();
+  StringRef contents = (*file)->getBuffer();
+  if (Error error = rejectImpostor(contents))
+    return error;
+  uint64_t magic = runtime::weightMagic;
+  if (!contents.ends_with(
+          StringRef(reinterpret_cast<char *>(&magic), sizeof(magic))))
+    return makeError("is cut short, was stripped, or was not compiled by Weft");
+  return Error::success();
+}
+
+static Error checkFeatures(StringRef features) {
+  llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
+  SmallVector<StringRef> needed, missing;
+  llvm::SplitString(features, needed, ",+");
+  llvm::copy_if(needed, std::back_inserter(missing),
+                [&](StringRef name) { return !host.lookup(name); });
+  if (missing.empty())
+    return Error::success();
+  return makeError(
+      "the model was compiled for a CPU with " + llvm::join(missing, ", ") +
+      ", which this one lacks; compile it again here, or with --cpu");
+}
+
+Expected<std::unique_ptr<CompiledModel>> CompiledModel::open(StringRef path,
+                                                             int64_t threads) {
+  if (Error error = checkWhole(path))
+    return makeError("the file " + llvm::toString(std::move(error)));
+  // Without a slash the loader would search its own folders.
+  SmallString<256> absolute(path);
+  (void)llvm::sys::fs::make_absolute(absolute);
+  auto model = std::make_unique<CompiledModel>();
+  model->library = dlopen(absolute.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!model->library)
+    return makeError(Twine("the file cannot be loaded: ") + dlerror());
+
+  decltype(&weftGetSignature) getSignature;
+  decltype(&weftCreateSession) createSession;
+  auto find = [&](auto &function, const char *name) {
+    function = reinterpret_cast<std::decay_t<decltype(function)>>(
+        dlsym(model->library, name));
+    return function != nullptr;
+  };
+  if (!find(getSignature, "weftGetSignature") ||
+      getSignature()->version > WEFT_MODEL_VERSION ||
+      !find(createSession, "weftCreateSession") ||
+      !find(model->runSession, "weftRun") ||
+      !find(model->destroySession, "weftDestroySession"))
+    return makeError("the model was compiled by a newer Weft");
+  model->signature = getSignature();
+  if (Error error = checkFeatures(model->signature->features))
+    return error;
+  model->session = createSession(threads);
+  if (!model->session)
+    return makeError("cannot start " + Twine(threads) + " threads");
+  model->outputs.resize(model->signature->outputCount);
+  return model;
+}
+
+std::unique_ptr<CompiledModel>
+CompiledModel::compile(ModuleOp module, const NativeOptions &options,
+                       int64_t threads) {
+  std::unique_ptr<CompiledModel> model;
+  Expected<ScratchFolder> scratch = ScratchFolder::create();
+  if (scratch &&
+      failed(compileNative(module, scratch->getFile("model.so"), options)))
+    return nullptr;
+  // A loaded library outlives its file.
+  if (Error error =
+          scratch ? open(scratch->getFile("model.so"), threads).moveInto(model)
+                  : scratch.takeError())
+    emitError(module.getLoc(), llvm::toString(std::move(error)));
+  return model;
+}
+
+CompiledModel::~CompiledModel() {
+  if (session)
+    destroySession(session);
+  if (library)
+    dlclose(library);
+}
+
+static SmallVector<std::string> getNames(ArrayRef<WeftTensor> tensors) {
+  return llvm::map_to_vector(tensors, [](const WeftTensor &tensor) {
+    return std::string(tensor.name);
+  });
+}
+
+SmallVector<std::string> CompiledModel::getInputNames() const {
+  return getNames(ArrayRef(signature->inputs, signature->inputCount));
+}
+
+SmallVector<std::string> CompiledModel::getOutputNames() const {
+  return getNames(ArrayRef(signature->outputs, signature->outputCount));
+}
+
+Error CompiledModel::run(ArrayRef<Tensor> inputs) {
+  if (llvm::size(inputs) != signature->inputCount)
+    return makeError("the model takes " + Twine(signature->inputCount) +
+                     " inputs");
+  SmallVector<WeftTensor> views;
+  for (auto [input, expected] :
+       llvm::zip(inputs, ArrayRef(signature->inputs, inputs.size()))) {
+    if (!input.element || input.element->code != expected.type) {
+      std::string type =
+          describeTensorType(*findElementType(expected.type),
+                             ArrayRef(expected.shape, expected.rank));
+      return makeError(
+          "the input '" + Twine(expected.name) + "' " +
+          (input.element ? "must have type " + type + ", not " +
+                               describeTensorType(*input.element, input.shape)
+                         : "is missing; it has type " + type));
+    }
+    views.push_back({expected.name, expected.type, llvm::size(input.shape),
+                     input.shape.data(),
+                     const_cast<char *>(input.bytes.data())});
+  }
+  if (const char *message = runSession(session, views.data(), outputs.data()))
+    return makeError(message);
+  return Error::success();
+}
+
+std::vector<Tensor> CompiledModel::getOutputs() const {
+  std::vector<Tensor> tensors;
+  for (const WeftTensor &output : outputs) {
+    const ElementTypeInfo *element = findElementType(output.type);
+    SmallVector<int64_t> shape(output.shape, output.shape + output.rank);
+    size_t bytes = ShapedType::getNumElements(shape) * element->bytes;
+    tensors.push_back({output.name, element, shape,
+                       std::string(static_cast<char *>(output.data), bytes)});
+  }
+  return tensors;
+}

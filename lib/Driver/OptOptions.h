@@ -1,0 +1,76 @@
+//===- OptOptions.h - The flags of opt-tool -------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_DRIVER_OPTOPTIONS_H
+#define WEFT_LIB_DRIVER_OPTOPTIONS_H
+
+#include "mlir/Pass/PassRegistry.h"
+#include "llvm/Support/CommandLine.h"
+
+namespace mlir::weft {
+
+namespace cl = llvm::cl;
+
+enum class Emit { Weft, Linalg };
+enum class WeightPlace { File, Inline };
+
+struct OptOptions {
+  cl::OptionCategory files{"Input and output"}, pipeline{"Pipeline"},
+      checking{"Explaining and checking"};
+
+  cl::opt<std::string> input{
+      cl::Positional, cl::init("-"), cl::cat(files),
+      cl::desc("<model.onnx, model.onnxtxt or in.mlir>")};
+  cl::opt<std::string> output{
+      "o", cl::value_desc("file"), cl::init("-"), cl::cat(files),
+      cl::desc(
+          "Write MLIR, or by this name ONNX (.onnx) or native code (.so)")};
+  cl::opt<Emit> emit{
+      "emit", cl::cat(files), cl::desc("The dialects of MLIR output"),
+      cl::values(clEnumValN(Emit::Weft, "weft", "Weft's own (default)"),
+                 clEnumValN(Emit::Linalg, "linalg", "Only upstream ones"))};
+  cl::opt<WeightPlace> weights{
+      "weights", cl::cat(files),
+      cl::desc("Where MLIR output keeps large weights"),
+      cl::values(
+          clEnumValN(WeightPlace::File, "file", "In a side file (default)"),
+          clEnumValN(WeightPlace::Inline, "inline", "In the IR"))};
+  cl::opt<std::string> cpu{
+      "cpu", cl::value_desc("name"), cl::cat(files),
+      cl::desc("The CPU that native code is for; by default this one")};
+  cl::list<std::string> dims{
+      "dim", cl::value_desc("label=N"), cl::CommaSeparated, cl::cat(files),
+      cl::desc("Fix the size of the inputs' axes that have this label")};
+  cl::opt<bool> splitInputFile{
+      "split-input-file", cl::cat(files),
+      cl::desc("Treat each part of an MLIR input by itself")};
+
+  cl::opt<bool> importOnly{"O0", cl::cat(pipeline), cl::desc("Only import")};
+  cl::opt<std::string> stopAfter{
+      "stop-after", cl::value_desc("phase"), cl::cat(pipeline),
+      cl::desc("Stop after import, normalize or fuse")};
+  cl::list<std::string> skip{
+      "skip", cl::value_desc("pass"), cl::CommaSeparated, cl::cat(pipeline),
+      cl::desc("Leave these passes out of the default pipeline")};
+  cl::list<std::string> decompose{
+      "decompose", cl::value_desc("op"), cl::CommaSeparated, cl::cat(pipeline),
+      cl::desc("Expand these ops into primitives, however they arrived")};
+  PassPipelineCLParser passes{"", "Run only these passes:", "p"};
+
+  cl::opt<bool> remarks{"remarks", cl::cat(checking),
+                        cl::desc("Print each rewrite and each near miss")};
+  cl::opt<std::string> report{
+      "report", cl::value_desc("file.json"), cl::cat(checking),
+      cl::desc("Write the remarks, and the effect of each pass")};
+  cl::opt<bool> verifyDiagnostics{
+      "verify-diagnostics", cl::cat(checking),
+      cl::desc("Match diagnostics against expected-* comments")};
+};
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_DRIVER_OPTOPTIONS_H

@@ -1,0 +1,27 @@
+//===- PassPlan.h - Which passes the flags ask for ------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_DRIVER_PASSPLAN_H
+#define WEFT_LIB_DRIVER_PASSPLAN_H
+
+#include "OptOptions.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "weft/Support/Files.h"
+
+namespace mlir::weft {
+
+/// Registers Weft's passes, `weft-pipeline`, and upstream's general passes.
+void registerToolPasses();
+
+/// An ONNX input gets the default pipeline, or what the named passes need and
+/// then those. An MLIR input gets only the named ones.
+Error planPasses(PassManager &passes, const OptOptions &options);
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_DRIVER_PASSPLAN_H

@@ -1,0 +1,146 @@
+//===- Report.cpp - What was done, and what was missed --------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Report.h"
+
+#include "Session.h"
+#include "mlir/IR/Remarks.h"
+#include "weft/Weights/Weights.h"
+#include "llvm/ADT/MapVector.h"
+
+#include <chrono>
+
+using namespace mlir;
+using namespace mlir::weft;
+namespace json = llvm::json;
+
+static constexpr int64_t reportVersion = 1;
+
+static std::string toUTF8(StringRef text) {
+  return json::isUTF8(text) ? text.str() : json::fixUTF8(text);
+}
+
+static json::Object measure(Operation *root) {
+  json::Object counts;
+  root->walk([&](Operation *op) {
+    json::Value &count = counts[op->getName().getStringRef().str()];
+    count = count.getAsInteger().value_or(0) + 1;
+  });
+  int64_t bytes = 0;
+  for (DenseResourceElementsAttr weight : collectWeights(root))
+    bytes += weight.getNumElements() * getByteWidth(weight.getElementType());
+  return json::Object{{"ops", std::move(counts)}, {"weight_bytes", bytes}};
+}
+
+class Report::Streamer : public remark::detail::MLIRRemarkStreamerBase {
+public:
+  Streamer(Report &report, bool echoes) : report(report), echoes(echoes) {}
+
+  void streamOptimizationRemark(const remark::detail::Remark &remark) override {
+    Entry entry{remark.getRemarkType() == llvm::remarks::Type::Passed,
+                remark.getRemarkName().str(),
+                getNodeName(remark.getLocation()).str(), ""};
+    for (const remark::detail::Remark::Arg &argument : remark.getArgs())
+      entry.text += argument.val;
+    if (echoes)
+      llvm::errs() << makePrintable(
+                          llvm::formatv("remark: {0}{1} {2}: {3}",
+                                        entry.node.empty()
+                                            ? ""
+                                            : "node '" + entry.node + "': ",
+                                        entry.isFused ? "fused" : "missed",
+                                        entry.what, entry.text)
+                              .str())
+                   << "\n";
+    report.remarks.push_back(std::move(entry));
+  }
+
+private:
+  Report &report;
+  bool echoes;
+};
+
+class Report::Watcher : public PassInstrumentation {
+public:
+  explicit Watcher(Report &report) : report(report) {}
+
+  // Passes without a flag only hold other passes.
+  void runBeforePass(Pass *pass, Operation *op) override {
+    if (pass->getArgument().empty())
+      return;
+    before = measure(op);
+    start = Clock::now();
+  }
+  void runAfterPass(Pass *pass, Operation *op) override {
+    if (pass->getArgument().empty())
+      return;
+    std::chrono::duration<double, std::milli> time = Clock::now() - start;
+    report.passes.push_back(json::Object{{"name", pass->getArgument().str()},
+                                         {"milliseconds", time.count()},
+                                         {"before", std::move(before)},
+                                         {"after", measure(op)}});
+  }
+
+private:
+  using Clock = std::chrono::steady_clock;
+  Report &report;
+  json::Object before;
+  Clock::time_point start;
+};
+
+Report::Report(MLIRContext &context, StringRef input, bool echoes)
+    : input(input) {
+  remark::RemarkCategories categories;
+  categories.all = categories.passed = categories.missed = "weft";
+  (void)remark::enableOptimizationRemarks(
+      context, std::make_unique<Streamer>(*this, echoes),
+      std::make_unique<remark::RemarkEmittingPolicyAll>(), categories);
+}
+
+void Report::watch(PassManager &manager) {
+  manager.addInstrumentation(std::make_unique<Watcher>(*this));
+}
+
+void Report::printSummary(raw_ostream &stream) const {
+  constexpr size_t mostExamples = 5;
+  for (bool isFused : {true, false}) {
+    llvm::MapVector<StringRef, int> counts;
+    for (const Entry &entry : remarks)
+      if (entry.isFused == isFused)
+        ++counts[entry.what];
+    auto parts = llvm::map_to_vector(counts, [](auto count) {
+      return (Twine(count.second) + " " + count.first).str();
+    });
+    stream << (isFused ? "fused: " : "missed: ")
+           << (parts.empty() ? "nothing" : llvm::join(parts, ", ")) << "\n";
+  }
+  size_t misses = 0;
+  for (const Entry &entry : remarks)
+    if (!entry.isFused && misses++ < mostExamples)
+      stream << "  " << entry.what
+             << makePrintable(
+                    (entry.node.empty() ? "" : " at '" + entry.node + "'") +
+                    ": " + entry.text)
+             << "\n";
+  if (misses > mostExamples)
+    stream << "  and " << misses - mostExamples
+           << " more; --remarks or --report lists all\n";
+}
+
+json::Value Report::toJSON(Operation *result) const {
+  json::Array entries;
+  for (const Entry &entry : remarks)
+    entries.push_back(json::Object{{"kind", entry.isFused ? "fused" : "missed"},
+                                   {"what", entry.what},
+                                   {"node", toUTF8(entry.node)},
+                                   {"message", toUTF8(entry.text)}});
+  return json::Object{{"version", reportVersion},
+                      {"input", toUTF8(input)},
+                      {"remarks", std::move(entries)},
+                      {"passes", json::Array(passes)},
+                      {"result", measure(result)}};
+}

@@ -1,0 +1,42 @@
+//===- Report.h - What was done, and what was missed ----------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_DRIVER_REPORT_H
+#define WEFT_LIB_DRIVER_REPORT_H
+
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/JSON.h"
+
+namespace mlir::weft {
+
+/// Collects the remarks of a context and the effect of each pass.
+class Report {
+public:
+  /// With `echoes`, each remark is also printed as it is made.
+  Report(MLIRContext &context, StringRef input, bool echoes);
+
+  void watch(PassManager &passes);
+
+  void printSummary(raw_ostream &stream) const;
+  llvm::json::Value toJSON(Operation *result) const;
+
+private:
+  class Streamer;
+  class Watcher;
+  struct Entry {
+    bool isFused;
+    std::string what, node, text;
+  };
+
+  std::string input;
+  std::vector<Entry> remarks;
+  llvm::json::Array passes;
+};
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_DRIVER_REPORT_H

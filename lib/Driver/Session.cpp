@@ -1,0 +1,135 @@
+//===- Session.cpp - A context whose errors name the input file -----------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Session.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Parser/Parser.h"
+#include "weft/Import/Import.h"
+#include "weft/Target/CPU/Compile.h"
+#include "weft/Weights/Weights.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+std::string weft::makePrintable(StringRef text) {
+  std::string printable;
+  for (unsigned char character : text) {
+    if (character == '\n')
+      printable += "\n  ";
+    else if (character < ' ' || character == 0x7f)
+      printable += "\\" + llvm::utohexstr(character, /*LowerCase=*/false, 2);
+    else
+      printable += character;
+  }
+  return printable;
+}
+
+StringRef weft::getNodeName(Location loc) {
+  auto name = loc->findInstanceOf<NameLoc>();
+  return name ? name.getName().getValue() : "";
+}
+
+LogicalResult weft::reportError(StringRef path, Error error) {
+  if (!error)
+    return success();
+  llvm::WithColor::error(llvm::errs(), makePrintable(path))
+      << makePrintable(llvm::toString(std::move(error))) << "\n";
+  return failure();
+}
+
+bool weft::isMlirPath(StringRef path) {
+  return path == "-" || path.ends_with_insensitive(".mlir") ||
+         path.ends_with_insensitive(".mlirbc");
+}
+
+static DialectRegistry getDialects() {
+  DialectRegistry registry;
+  registry.insert<WeftDialect, cf::ControlFlowDialect>();
+  registerNativeDialects(registry);
+  return registry;
+}
+
+Session::Session(StringRef inputPath)
+    : path(inputPath == "-" ? "<stdin>" : inputPath),
+      context(getDialects(), MLIRContext::Threading::DISABLED),
+      sourceHandler(sources, &context) {
+  context.loadDialect<WeftDialect>();
+  context.printOpOnDiagnostic(false);
+  // What has a place in a text is left to the handler that shows the line.
+  context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
+    if (diagnostic.getLocation()->findInstanceOf<FileLineColLoc>() ||
+        diagnostic.getSeverity() != DiagnosticSeverity::Error)
+      return failure();
+    StringRef node = getNodeName(diagnostic.getLocation());
+    (void)report(makeError((node.empty() ? "" : "node '" + node.str() + "': ") +
+                           diagnostic.str()));
+    return success();
+  });
+}
+
+Expected<std::unique_ptr<llvm::MemoryBuffer>> weft::readText(StringRef path) {
+  auto text = llvm::MemoryBuffer::getFileOrSTDIN(path);
+  if (text.getError() == std::errc::no_such_file_or_directory)
+    return makeError("the file does not exist");
+  if (!text)
+    return makeError("the file cannot be read: " + text.getError().message());
+  if (Error error = rejectImpostor((*text)->getBuffer()))
+    return makeError("the file " + llvm::toString(std::move(error)));
+  return std::move(*text);
+}
+
+OwningOpRef<ModuleOp> Session::parse(std::unique_ptr<llvm::MemoryBuffer> text) {
+  // The version is read first, as a newer file may not even parse.
+  std::string marker = (versionAttrName + " = ").str();
+  StringRef rest = text->getBuffer().split(marker).second;
+  if (int64_t version = 0;
+      !rest.consumeInteger(10, version) && version > formatVersion) {
+    (void)report(makeError("the file has format version " + Twine(version) +
+                           ", which is newer than this Weft's " +
+                           Twine(formatVersion)));
+    return nullptr;
+  }
+  if (sources.getNumBuffers() == 0)
+    sources.AddNewSourceBuffer(std::move(text), SMLoc());
+  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  if (!module)
+    return nullptr;
+  Error error = attachSideFile(*module, path);
+  // In a pipe there is no folder to look in, and most passes need no weights.
+  if (path == "<stdin>")
+    llvm::consumeError(std::move(error));
+  else if (failed(report(std::move(error))))
+    return nullptr;
+  return module;
+}
+
+OwningOpRef<ModuleOp> Session::load() {
+  if (!isMlirPath(path))
+    return importOnnx(path, context);
+  Expected<std::unique_ptr<llvm::MemoryBuffer>> text = readText(path);
+  if (!text) {
+    (void)report(text.takeError());
+    return nullptr;
+  }
+  return parse(std::move(*text));
+}
+
+void weft::printModule(ModuleOp module, raw_ostream &stream) {
+  OpPrintingFlags flags;
+  bool isModel = module->hasAttr(versionAttrName);
+  if (isModel)
+    flags.enableDebugInfo();
+  // In a local scope, locations stand in line and resources are left out.
+  if (isModel || module->hasAttr(weightsAttrName))
+    flags.useLocalScope();
+  std::string text;
+  llvm::raw_string_ostream buffer(text);
+  module->print(buffer, flags);
+  stream << StringRef(text).rtrim() << "\n";
+}

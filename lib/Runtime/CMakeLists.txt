@@ -1,0 +1,29 @@
+# These archives are embedded in the compiler, which links them into each model.
+function(weft_runtime_library name)
+  cmake_parse_arguments(ARG "" "" "OPTIONS" ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_compile_options(${name} PRIVATE -O2 -fno-exceptions -fno-rtti
+    -fno-math-errno -fvisibility=hidden ${ARG_OPTIONS})
+endfunction()
+
+function(weft_kernels family lanes registers)
+  weft_runtime_library(WeftKernels${family}
+    Kernels/Attention.cpp Kernels/Linear.cpp Kernels/Rows.cpp
+    OPTIONS -DWEFT_LANES=${lanes} -DWEFT_REGISTERS=${registers} ${ARGN})
+endfunction()
+
+weft_runtime_library(WeftRuntime Memory.cpp Session.cpp ThreadPool.cpp)
+
+# Keep these in step with lib/Target/CPU/Linker.cpp.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  weft_kernels(AVX512 16 32 -march=x86-64-v4 -mprefer-vector-width=512)
+  weft_kernels(AVX2 8 16 -march=x86-64-v3)
+  weft_kernels(Baseline 4 16)
+  set(families AVX512 AVX2 Baseline)
+else()
+  weft_kernels(Baseline 4 32)
+  set(families Baseline)
+endif()
+list(TRANSFORM families PREPEND WeftKernels)
+set(WEFT_RUNTIME_LIBRARIES WeftRuntime ${families} PARENT_SCOPE)

@@ -1,0 +1,131 @@
+//===- Microkernel.h - The register-blocked product -----------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_RUNTIME_KERNELS_MICROKERNEL_H
+#define WEFT_LIB_RUNTIME_KERNELS_MICROKERNEL_H
+
+#include "Vector.h"
+
+namespace mlir::weft::runtime {
+
+/// With a panel's width this fills the registers: 12 of 16, or 24 of 32.
+inline constexpr int64_t blockRows = 6;
+
+/// Readers of one row of a panel, as f32 vectors.
+struct F32Panel {
+  static constexpr int64_t rowBytes = panelWidth * 4;
+  static void read(const char *row, Floats *vectors) {
+    for (int v = 0; v < panelVectors; ++v)
+      vectors[v] = load(row + v * sizeof(Floats));
+  }
+};
+
+struct F16Panel {
+  static constexpr int64_t rowBytes = panelWidth * 2;
+  static void read(const char *row, Floats *vectors) {
+    using Halves = _Float16 __attribute__((ext_vector_type(lanes)));
+    for (int v = 0; v < panelVectors; ++v)
+      vectors[v] = __builtin_convertvector(
+          load<Halves>(row + v * sizeof(Halves)), Floats);
+  }
+};
+
+struct BF16Panel {
+  static constexpr int64_t rowBytes = panelWidth * 2;
+  static void read(const char *row, Floats *vectors) {
+    for (int v = 0; v < panelVectors; v += 2) {
+      Ints pairs = load<Ints>(row + v / 2 * sizeof(Ints));
+      vectors[v] = __builtin_bit_cast(Floats, pairs << 16);
+      vectors[v + 1] = __builtin_bit_cast(Floats, pairs & ~0xffff);
+    }
+  }
+};
+
+/// The operands of `result (+)= left · panel`.
+struct PanelProduct {
+  const float *left;
+  int64_t rowStride, depthStride, depth;
+  const void *panel;
+  float *result;
+  int64_t resultStride;
+  bool accumulates;
+};
+
+/// Multiplies `Rows` rows with a panel. With `Streams` the panel is on its way
+/// from memory, and is fetched ahead.
+template <int Rows, typename Panel, bool Streams>
+inline void multiplyBlock(const PanelProduct &p) {
+  // Few rows give too few independent sums to hide an FMA's latency.
+  constexpr int chains = std::max<int>(8 / (Rows * panelVectors), 1);
+  constexpr int unroll = 4;
+  Floats sums[chains][Rows][panelVectors] = {};
+  const float *left = p.left;
+  const auto *panel = static_cast<const char *>(p.panel);
+  auto step = [&](int chain) __attribute__((always_inline)) {
+    Floats weights[panelVectors];
+    Panel::read(panel, weights);
+#pragma unroll
+    for (int row = 0; row < Rows; ++row)
+#pragma unroll
+      for (int v = 0; v < panelVectors; ++v)
+        sums[chain][row][v] += left[row * p.rowStride] * weights[v];
+    left += p.depthStride;
+    panel += Panel::rowBytes;
+  };
+
+  int64_t remaining = p.depth;
+  for (; remaining >= unroll; remaining -= unroll) {
+    for (int line = 0; Streams && line < unroll * Panel::rowBytes; line += 64)
+      __builtin_prefetch(panel + line + 2048);
+#pragma unroll
+    for (int i = 0; i < unroll; ++i)
+      step(i % chains);
+  }
+#pragma nounroll
+  for (; remaining > 0; --remaining)
+    step(0);
+
+#pragma unroll
+  for (int row = 0; row < Rows; ++row) {
+#pragma unroll
+    for (int v = 0; v < panelVectors; ++v) {
+      float *address = p.result + row * p.resultStride + v * lanes;
+      Floats total = sums[0][row][v];
+      for (int chain = 1; chain < chains; ++chain)
+        total += sums[chain][row][v];
+      store(address, p.accumulates ? total + load(address) : total);
+    }
+  }
+}
+
+/// Multiplies any number of rows, calling `betweenBlocks` before each block.
+template <typename Panel, bool Streams = false, typename Callback = void (*)()>
+__attribute__((always_inline)) inline void
+multiplyRows(PanelProduct p, int64_t rows, Callback betweenBlocks = [] {}) {
+  for (; rows >= blockRows; rows -= blockRows) {
+    betweenBlocks();
+    [[clang::always_inline]] multiplyBlock<blockRows, Panel, Streams>(p);
+    p.left += blockRows * p.rowStride;
+    p.result += blockRows * p.resultStride;
+  }
+  switch (rows) {
+  case 1:
+    return multiplyBlock<1, Panel, Streams>(p);
+  case 2:
+    return multiplyBlock<2, Panel, Streams>(p);
+  case 3:
+    return multiplyBlock<3, Panel, Streams>(p);
+  case 4:
+    return multiplyBlock<4, Panel, Streams>(p);
+  case 5:
+    return multiplyBlock<5, Panel, Streams>(p);
+  }
+}
+
+} // namespace mlir::weft::runtime
+
+#endif // WEFT_LIB_RUNTIME_KERNELS_MICROKERNEL_H

@@ -1,0 +1,108 @@
+//===- Vector.h - Portable vectors for the kernels ------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The kernels are compiled once for each family of CPUs, which sets
+// WEFT_LANES and WEFT_REGISTERS.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_RUNTIME_KERNELS_VECTOR_H
+#define WEFT_LIB_RUNTIME_KERNELS_VECTOR_H
+
+#include "weft/Runtime/ABI.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace mlir::weft::runtime {
+
+inline constexpr int64_t lanes = WEFT_LANES;
+inline constexpr int64_t panelWidth = getPanelWidth(lanes, WEFT_REGISTERS);
+inline constexpr int64_t panelVectors = panelWidth / lanes;
+
+using Floats = float __attribute__((ext_vector_type(lanes)));
+using Ints = int32_t __attribute__((ext_vector_type(lanes)));
+
+/// A tensor among a kernel's arguments.
+template <typename Element, int Rank>
+struct View {
+  Element *data;
+  int64_t sizes[Rank], strides[Rank];
+
+  /// Indices may be left out at the end.
+  template <typename... Indices>
+  Element *at(Indices... indices) const {
+    int axis = 0;
+    int64_t offset = 0;
+    ((offset += indices * strides[axis++]), ...);
+    return data + offset;
+  }
+};
+
+template <typename Vector = Floats>
+inline Vector load(const void *address) {
+  Vector vector;
+  std::memcpy(&vector, address, sizeof(vector));
+  return vector;
+}
+
+inline void store(float *address, Floats vector) {
+  std::memcpy(address, &vector, sizeof(vector));
+}
+
+inline int64_t divideUp(int64_t count, int64_t step) {
+  return (count + step - 1) / step;
+}
+
+/// A worker's even part of `count` things.
+struct Share {
+  Share(int64_t count, const Worker &worker)
+      : begin(count * worker.index / worker.count),
+        end(count * (worker.index + 1) / worker.count) {}
+  int64_t begin, end;
+};
+
+/// Returns e^x for x <= 0, with a relative error below 3e-7. Results that would
+/// be subnormal are 0, and NaN stays NaN.
+inline Floats expNonPositive(Floats x) {
+  // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+  constexpr float shifter = 0x1.8p23f;
+  Floats shifted = x * 1.44269504f + shifter, twos = shifted - shifter;
+  Floats rest = x - twos * 0.693359375f + twos * 2.12194440e-4f;
+  Floats series = 1.f / 720;
+  for (float coefficient : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f})
+    series = series * rest + coefficient;
+  Ints power = (__builtin_bit_cast(Ints, shifted) + 127) << 23;
+  return x < -87.f ? Floats(0) : series * __builtin_bit_cast(Floats, power);
+}
+
+inline float sumLanes(Floats vector) {
+#pragma clang fp reassociate(on)
+  float sum = vector[0];
+  for (int lane = 1; lane < lanes; ++lane)
+    sum += vector[lane];
+  return sum;
+}
+
+inline float dot(const float *lhs, const float *rhs, int64_t count) {
+  Floats even = 0, odd = 0;
+  int64_t i = 0;
+  for (; i + 2 * lanes <= count; i += 2 * lanes) {
+    even += load(lhs + i) * load(rhs + i);
+    odd += load(lhs + i + lanes) * load(rhs + i + lanes);
+  }
+  float sum = sumLanes(even + odd);
+#pragma clang loop vectorize(disable) unroll(disable)
+  for (; i < count; ++i)
+    sum += lhs[i] * rhs[i];
+  return sum;
+}
+
+} // namespace mlir::weft::runtime
+
+#endif // WEFT_LIB_RUNTIME_KERNELS_VECTOR_H

@@ -1,0 +1,24 @@
+//===- HostCode.h - The code that runs a schedule -------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TARGET_CPU_HOSTCODE_H
+#define WEFT_LIB_TARGET_CPU_HOSTCODE_H
+
+#include "Schedule.h"
+
+#include "llvm/IR/Module.h"
+
+namespace mlir::weft::cpu {
+
+/// Adds what weft/Runtime/ABI.h expects of the compiler to a module that holds
+/// the schedule's generated kernels.
+void emitHostCode(func::FuncOp function, const Schedule &schedule,
+                  StringRef features, llvm::Module &module);
+
+} // namespace mlir::weft::cpu
+
+#endif // WEFT_LIB_TARGET_CPU_HOSTCODE_H

@@ -1,0 +1,102 @@
+//===- Linker.cpp - Makes a shared library of a model's code --------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Linker.h"
+
+#include "llvm/Support/Program.h"
+
+#include <dlfcn.h>
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::cpu;
+
+/// Defines `get<Name>()`, which returns an archive of lib/Runtime.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is pasted into names.
+#define WEFT_EMBED(Name)                                                       \
+  asm(".pushsection .rodata\n"                                                 \
+      "weft" #Name "Begin:\n"                                                  \
+      ".incbin \"" WEFT_ARCHIVE_DIR "/libWeft" #Name ".a\"\n"                  \
+      "weft" #Name "End:\n"                                                    \
+      ".popsection");                                                          \
+  extern "C" __attribute__((visibility("hidden")))                             \
+  const char weft##Name##Begin[],                                              \
+      weft##Name##End[];                                                       \
+  static StringRef get##Name() {                                               \
+    return {weft##Name##Begin, size_t(weft##Name##End - weft##Name##Begin)};   \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+WEFT_EMBED(Runtime)
+WEFT_EMBED(KernelsBaseline)
+#ifdef __x86_64__
+WEFT_EMBED(KernelsAVX2)
+WEFT_EMBED(KernelsAVX512)
+#endif
+
+ArrayRef<KernelFamily> cpu::getKernelFamilies() {
+  static const KernelFamily families[] = {
+#ifdef __x86_64__
+      {"+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl",
+       {16, 32},
+       getKernelsAVX512()},
+      {"+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe", {8, 16}, getKernelsAVX2()},
+      {"", {4, 16}, getKernelsBaseline()},
+#else
+      {"", {4, 32}, getKernelsBaseline()},
+#endif
+  };
+  return families;
+}
+
+/// Returns the system library that gives this process `symbol`. Linking against
+/// it spares users a C toolchain.
+static StringRef findLibrary(const char *symbol) {
+  Dl_info library;
+  return dladdr(dlsym(RTLD_DEFAULT, symbol), &library) ? library.dli_fname : "";
+}
+
+Error cpu::linkModel(StringRef object, const KernelFamily &family,
+                     StringRef path) {
+  llvm::ErrorOr<std::string> linker =
+      llvm::sys::findProgramByName("ld.lld", {WEFT_LLVM_TOOLS_DIR});
+  if (!linker)
+    linker = llvm::sys::findProgramByName("ld.lld");
+  if (!linker)
+    return makeError(
+        "native code needs LLVM's linker, ld.lld, which is not installed");
+  Expected<ScratchFolder> scratch = ScratchFolder::create();
+  if (!scratch)
+    return scratch.takeError();
+
+  SmallVector<std::string> arguments = {
+      *linker, "-shared",     "-z", "defs",     "-z",
+      "now",   "--as-needed", "-o", path.str(), "--whole-archive"};
+  for (auto [name, contents] :
+       {std::pair("model.o", object), std::pair("runtime.a", getRuntime()),
+        std::pair("kernels.a", family.archive)}) {
+    arguments.push_back(scratch->getFile(name));
+    if (Error error = writeFile(arguments.back(),
+                                [bytes = contents](raw_ostream &stream) {
+                                  stream << bytes;
+                                  return Error::success();
+                                }))
+      return error;
+  }
+  // These stand for libm, libc and libgcc_s, which converts f16 on old CPUs.
+  for (const char *symbol : {"erf", "pthread_create", "_Unwind_Resume"})
+    arguments.emplace_back(findLibrary(symbol));
+
+  std::string log = scratch->getFile("log");
+  if (llvm::sys::ExecuteAndWait(
+          *linker, llvm::to_vector_of<StringRef>(arguments), std::nullopt,
+          {StringRef(), StringRef(log), StringRef(log)}) == 0)
+    return Error::success();
+  auto complaint = llvm::MemoryBuffer::getFile(log);
+  return makeError("linking failed: " +
+                   (complaint ? (*complaint)->getBuffer().trim() : ""));
+}

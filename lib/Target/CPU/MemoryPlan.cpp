@@ -1,0 +1,136 @@
+//===- MemoryPlan.cpp - Where each buffer lies ----------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Schedule.h"
+
+#include "weft/Dialect/Ops.h"
+#include "weft/Runtime/ABI.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::cpu;
+
+Word Word::getAddress(const View &view) {
+  Word word(view.offset * getByteWidth(view.element));
+  word.buffer = view.buffer;
+  return word;
+}
+
+void cpu::appendView(std::vector<Word> &words, const View &view) {
+  words.push_back(Word::getAddress(view));
+  llvm::append_range(words, view.sizes);
+  llvm::append_range(words, view.strides);
+}
+
+static SmallVector<BufferId> getTouchedBuffers(const Step &step) {
+  ArrayRef<Word> words;
+  if (const auto *allocate = std::get_if<Allocate>(&step))
+    return {allocate->buffer};
+  if (const auto *launch = std::get_if<Launch>(&step))
+    words = launch->arguments;
+  else if (const auto *check = std::get_if<CheckIndices>(&step))
+    words = check->indices;
+  else if (const auto *define = std::get_if<Define>(&step))
+    words = define->source;
+  SmallVector<BufferId> buffers;
+  for (const Word &word : words)
+    if (word.buffer)
+      buffers.push_back(*word.buffer);
+  return buffers;
+}
+
+static void dropUnusedWork(Schedule &schedule) {
+  std::vector<bool> isNeeded;
+  for (const Buffer &buffer : schedule.buffers)
+    isNeeded.push_back(buffer.kind == Buffer::Output);
+  std::vector<Step> kept;
+  for (Step &step : llvm::reverse(schedule.steps)) {
+    const auto *launch = std::get_if<Launch>(&step);
+    const auto *allocate = std::get_if<Allocate>(&step);
+    if ((launch && !isNeeded[launch->result]) ||
+        (allocate && !isNeeded[allocate->buffer]))
+      continue;
+    for (BufferId buffer : getTouchedBuffers(step))
+      isNeeded[buffer] = true;
+    kept.push_back(std::move(step));
+  }
+  std::reverse(kept.begin(), kept.end());
+  schedule.steps = std::move(kept);
+}
+
+/// Takes the free slot that was used last, as it may still be in the cache. One
+/// of the same size is preferred to one that is known to be larger.
+static int64_t takeArenaSlot(Schedule &schedule, SmallVectorImpl<int64_t> &free,
+                             const SizeExpr &bytes) {
+  for (bool mustBeEqual : {true, false}) {
+    for (auto slot = free.rbegin(); slot != free.rend(); ++slot) {
+      SizeExpr spare = schedule.arenaSlots[*slot] - bytes;
+      if (mustBeEqual ? spare != 0 : !spare.isNonNegative())
+        continue;
+      int64_t index = *slot;
+      free.erase(std::next(slot).base());
+      return index;
+    }
+  }
+  schedule.arenaSlots.push_back(bytes);
+  return schedule.arenaSlots.size() - 1;
+}
+
+void cpu::planMemory(Schedule &schedule) {
+  dropUnusedWork(schedule);
+  std::vector<const Step *> lastUse(schedule.buffers.size());
+  for (const Step &step : schedule.steps)
+    for (BufferId buffer : getTouchedBuffers(step))
+      lastUse[buffer] = &step;
+
+  std::vector<bool> isPlaced(schedule.buffers.size());
+  SmallVector<int64_t> freePlanned, freeLate;
+  int64_t constantBytes = 0;
+  for (const Step &step : schedule.steps) {
+    SmallVector<BufferId> touched = getTouchedBuffers(step);
+    for (BufferId id : touched) {
+      Buffer &buffer = schedule.buffers[id];
+      if (isPlaced[id])
+        continue;
+      isPlaced[id] = true;
+      if (buffer.kind == Buffer::Planned) {
+        buffer.index = takeArenaSlot(schedule, freePlanned, buffer.bytes);
+      } else if (buffer.kind == Buffer::Late) {
+        buffer.index =
+            freeLate.empty() ? schedule.lateSlots++ : freeLate.pop_back_val();
+      } else if (buffer.kind == Buffer::Constant) {
+        buffer.index = llvm::alignTo(constantBytes, bufferAlignment);
+        constantBytes = buffer.index + *buffer.bytes.getConstant();
+        schedule.constants.push_back(id);
+      }
+    }
+    for (BufferId id : touched) {
+      const Buffer &buffer = schedule.buffers[id];
+      if (lastUse[id] != &step)
+        continue;
+      lastUse[id] = nullptr;
+      if (buffer.kind == Buffer::Planned || buffer.kind == Buffer::Late)
+        (buffer.kind == Buffer::Late ? freeLate : freePlanned)
+            .push_back(buffer.index);
+    }
+  }
+}
+
+void cpu::writeConstants(const Schedule &schedule, uint64_t fileSize,
+                         raw_ostream &stream) {
+  runtime::WeightTrailer trailer = {
+      static_cast<int64_t>(llvm::alignTo(fileSize, runtime::weightAlignment)),
+      0, runtime::weightMagic};
+  stream.write_zeros(trailer.offset - fileSize);
+  for (BufferId id : schedule.constants) {
+    const Buffer &buffer = schedule.buffers[id];
+    stream.write_zeros(buffer.index - trailer.size);
+    buffer.write(stream);
+    trailer.size = buffer.index + *buffer.bytes.getConstant();
+  }
+  stream.write(reinterpret_cast<const char *>(&trailer), sizeof(trailer));
+}

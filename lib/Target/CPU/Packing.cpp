@@ -1,0 +1,83 @@
+//===- Packing.cpp - Weights in the order that kernels read them ----------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Packing.h"
+
+#include "weft/Dialect/Ops.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::cpu;
+using runtime::WeightFormat;
+
+namespace {
+/// Strides count bytes.
+struct Matrix {
+  const char *start;
+  int64_t depth, columns, depthStride, columnStride;
+};
+} // namespace
+
+static bool isExactInBF16(StringRef data) {
+  for (size_t low = 0; low < data.size(); low += sizeof(float))
+    if (data[low] != 0 || data[low + 1] != 0)
+      return false;
+  return true;
+}
+
+/// Writes one panel at a time. `places` says where in a row each column goes.
+template <typename Stored>
+static void writePanels(const Matrix &matrix, ArrayRef<int64_t> places,
+                        raw_ostream &stream) {
+  int64_t width = places.size();
+  std::vector<Stored> panel;
+  for (int64_t first = 0; first < matrix.columns; first += width) {
+    panel.assign(matrix.depth * width, 0);
+    int64_t count = std::min(width, matrix.columns - first);
+    for (int64_t k = 0; k < matrix.depth; ++k)
+      for (int64_t i = 0; i < count; ++i)
+        std::memcpy(&panel[k * width + places[i]],
+                    matrix.start + k * matrix.depthStride +
+                        (first + i) * matrix.columnStride,
+                    sizeof(Stored));
+    stream.write(reinterpret_cast<const char *>(panel.data()),
+                 panel.size() * sizeof(Stored));
+  }
+}
+
+PackedWeight cpu::packWeight(StringRef data, const View &view,
+                             VectorUnit unit) {
+  int64_t bytes = getByteWidth(view.element);
+  Matrix matrix = {data.data() + *view.offset.getConstant() * bytes,
+                   *view.sizes[0].getConstant(), *view.sizes[1].getConstant(),
+                   *view.strides[0].getConstant() * bytes,
+                   *view.strides[1].getConstant() * bytes};
+  WeightFormat format = view.element.isF16()    ? WeightFormat::F16
+                        : view.element.isBF16() ? WeightFormat::BF16
+                                                : WeightFormat::F32;
+  if (format == WeightFormat::F32 && isExactInBF16(data)) {
+    format = WeightFormat::BF16;
+    bytes = 2;
+    matrix.start += 2;
+  }
+
+  int64_t width = runtime::getPanelWidth(unit.lanes, unit.registers);
+  auto places = llvm::map_to_vector(llvm::seq(width), [&](int64_t column) {
+    int64_t vector = column / unit.lanes, lane = column % unit.lanes;
+    return format == WeightFormat::BF16
+               ? vector / 2 * 2 * unit.lanes + 2 * lane + vector % 2
+               : column;
+  });
+  Buffer buffer{Buffer::Constant,
+                static_cast<int64_t>(llvm::alignTo(matrix.columns, width)) *
+                    matrix.depth * bytes};
+  buffer.write = [=](raw_ostream &stream) {
+    (bytes == 2 ? writePanels<uint16_t> : writePanels<uint32_t>)(matrix, places,
+                                                                 stream);
+  };
+  return {buffer, format};
+}

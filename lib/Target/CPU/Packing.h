@@ -1,0 +1,32 @@
+//===- Packing.h - Weights in the order that kernels read them ------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TARGET_CPU_PACKING_H
+#define WEFT_LIB_TARGET_CPU_PACKING_H
+
+#include "Schedule.h"
+
+#include "weft/Runtime/ABI.h"
+
+namespace mlir::weft::cpu {
+
+struct VectorUnit {
+  int64_t lanes, registers;
+};
+
+struct PackedWeight {
+  Buffer buffer;
+  runtime::WeightFormat format;
+};
+
+/// Packs a [depth, columns] view of `data`, whose sizes and strides are
+/// constant. An f32 weight whose values are all exact in bf16 is stored so.
+PackedWeight packWeight(StringRef data, const View &matrix, VectorUnit unit);
+
+} // namespace mlir::weft::cpu
+
+#endif // WEFT_LIB_TARGET_CPU_PACKING_H

@@ -1,0 +1,21 @@
+//===- Prepare.h - Brings a function into the kernels' terms --------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TARGET_CPU_PREPARE_H
+#define WEFT_LIB_TARGET_CPU_PREPARE_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::weft::cpu {
+
+/// Leaves only primitives and, if `tuned`, the composite ops that have kernels:
+/// f32 linears without a bias, norms, attentions, and ropes without positions.
+LogicalResult prepare(func::FuncOp function, bool tuned);
+
+} // namespace mlir::weft::cpu
+
+#endif // WEFT_LIB_TARGET_CPU_PREPARE_H

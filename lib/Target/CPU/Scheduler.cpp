@@ -1,0 +1,327 @@
+//===- Scheduler.cpp - Turns a prepared function into a schedule ----------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Scheduler.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "weft/Target/Linalg/Lowering.h"
+#include "weft/Weights/Weights.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::cpu;
+
+//===----------------------------------------------------------------------===//
+// Buffers and views
+//===----------------------------------------------------------------------===//
+
+View Scheduler::getView(Value tensor) {
+  // A branch may know more about sizes than the block that made the view.
+  View view = views.at(tensor);
+  view.sizes = getShape(tensor);
+  for (SizeExpr &stride : view.strides)
+    stride = sizes.simplify(stride, scope);
+  return view;
+}
+
+View Scheduler::addBuffer(Buffer buffer, Type element,
+                          ArrayRef<SizeExpr> shape) {
+  buffer.bytes = product(shape) * getByteWidth(element);
+  schedule.buffers.push_back(std::move(buffer));
+  return View::getDense(schedule.buffers.size() - 1, element, shape);
+}
+
+View Scheduler::allocate(Type element, ArrayRef<SizeExpr> shape) {
+  bool isLate = llvm::any_of(shape, isDataDependent);
+  View view =
+      addBuffer({isLate ? Buffer::Late : Buffer::Planned, 0}, element, shape);
+  schedule.steps.emplace_back(Allocate{view.buffer});
+  return view;
+}
+
+View Scheduler::viewConstant(Operation *op) {
+  Buffer buffer{Buffer::Constant, 0};
+  auto owned = std::make_shared<std::string>();
+  if (auto weight = dyn_cast<WeightOp>(op)) {
+    ArrayRef<char> bytes = weight.getValue().getData();
+    buffer.data = {bytes.data(), bytes.size()};
+  } else {
+    buffer.data = *owned = getDenseBytes(cast<ConstantOp>(op).getValue());
+  }
+  buffer.write = [owned, data = buffer.data](raw_ostream &stream) {
+    stream << data;
+  };
+  return addBuffer(buffer, elementOf(op->getResult(0)),
+                   getShape(op->getResult(0)));
+}
+
+void Scheduler::launch(const Formula &formula, SmallVector<View, 4> operands) {
+  mergeAxes(operands);
+  Launch launch{library.addFormula(formula, operands, /*isTiled=*/false),
+                {},
+                product(operands.back().sizes) * (formula.ops.size() + 1),
+                operands.back().buffer};
+  for (const View &view : operands)
+    appendView(launch.arguments, view);
+  schedule.steps.emplace_back(std::move(launch));
+}
+
+View Scheduler::copy(const View &source) {
+  View target = allocate(source.element, source.sizes);
+  launch({}, {source, target});
+  return target;
+}
+
+View Scheduler::reshape(const View &view, ArrayRef<SizeExpr> shape) {
+  if (std::optional<View> direct = view.reshape(shape))
+    return *direct;
+  return *copy(view).reshape(shape);
+}
+
+View Scheduler::withDenseRows(const View &view) {
+  return view.hasDenseRows() ? view : copy(view);
+}
+
+View Scheduler::asMatrix(const View &view) {
+  return reshape(
+      view, {product(ArrayRef(view.sizes).drop_back()), view.sizes.back()});
+}
+
+//===----------------------------------------------------------------------===//
+// Primitives
+//===----------------------------------------------------------------------===//
+
+void Scheduler::visitFormula(const Formula &formula, Value result) {
+  auto operands = llvm::map_to_vector<4>(
+      formula.inputs, [&](Value input) { return getView(input); });
+  operands.push_back(allocate(elementOf(result), getShape(result)));
+  launch(formula, operands);
+  views.insert({result, operands.back()});
+}
+
+View Scheduler::concatenate(ConcatOp op) {
+  View result = allocate(elementOf(op), getShape(op));
+  SizeExpr start = 0;
+  for (Value input : op.getInputs()) {
+    View part = getView(input);
+    const SizeExpr &length = part.sizes[op.getAxis()];
+    launch({}, {part, result.slice(op.getAxis(), start, length)});
+    start = start + length;
+  }
+  return result;
+}
+
+void Scheduler::checkSliceBounds(SliceOp op) {
+  SizeExpr first = getSize(op.getStart()), count = getShape(op)[op.getAxis()];
+  SizeExpr last = first + (count - 1) * op.getStep();
+  if (op.getStep() < 0)
+    std::swap(first, last);
+  SizeExpr margin =
+      minOf(first, getShape(op.getInput())[op.getAxis()] - 1 - last);
+  SizeExpr fault = minOf(margin, 0) * minOf(count, 1);
+  if (fault != 0)
+    schedule.steps.emplace_back(CheckEqual{
+        fault, 0, getNodePrefix(op) + "a slice reaches outside its input"});
+}
+
+/// Returns how messages refer to an element of `indices`.
+static std::string describeIndex(Value indices) {
+  while (
+      isa_and_present<ReshapeOp, CastOp, BroadcastOp>(indices.getDefiningOp()))
+    indices = indices.getDefiningOp()->getOperand(0);
+  auto argument = dyn_cast<BlockArgument>(indices);
+  return argument ? "in the input '" + getInputName(argument) + "', the index"
+                  : "the index";
+}
+
+void Scheduler::visitPrimitive(SizedOp op) {
+  for (auto [operand, axis] : getIndexedAxes(op)) {
+    View all = getView(op->getOperand(operand)),
+         distinct = asDense(all.withoutRepeats());
+    schedule.steps.emplace_back(CheckIndices{
+        Word::getAddress(distinct),
+        minOf(product(distinct.sizes), product(all.sizes)),
+        getShape(op->getOperand(0))[axis],
+        getNodePrefix(op) + describeIndex(op->getOperand(operand))});
+  }
+
+  SmallVector<View, 4> operands;
+  std::vector<Word> indices;
+  for (Value operand : op->getOperands()) {
+    if (operand.getType().isIndex())
+      indices.emplace_back(getSize(operand));
+    else
+      operands.push_back(getView(operand));
+  }
+  Value result = op->getResult(0);
+  operands.push_back(allocate(elementOf(result), getShape(result)));
+  SizeExpr work =
+      product((isa<ReduceOp>(op) ? operands.front() : operands.back()).sizes);
+  if (isa<MatmulOp>(op))
+    work = work * operands.front().sizes.back();
+
+  Launch launch{
+      library.addPrimitive(op, operands), {}, work, operands.back().buffer};
+  for (const View &view : operands)
+    appendView(launch.arguments, view);
+  llvm::append_range(launch.arguments, indices);
+  schedule.steps.emplace_back(std::move(launch));
+  views.insert({result, operands.back()});
+}
+
+//===----------------------------------------------------------------------===//
+// Control flow
+//===----------------------------------------------------------------------===//
+
+static LogicalResult refuse(Operation *op) {
+  return emitError(op->getLoc(), "'")
+         << op->getName() << "' is not supported in native code";
+}
+
+LogicalResult Scheduler::visitIf(scf::IfOp op) {
+  auto test = op.getCondition().getDefiningOp<arith::CmpIOp>();
+  if (!test || !test.getLhs().getType().isIndex() ||
+      test.getPredicate() > arith::CmpIPredicate::ne ||
+      !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
+    return emitError(op.getLoc(),
+                     "in native code a branch must give tensors, and "
+                     "depend on whether two sizes are equal");
+  SizeExpr equal = isEqual(getSize(test.getLhs()), getSize(test.getRhs()));
+  schedule.steps.emplace_back(
+      If{test.getPredicate() == arith::CmpIPredicate::eq ? equal : 1 - equal});
+
+  // Both branches define the results' sizes, and copy into the same buffers.
+  for (Value result : op.getResults())
+    views.insert({result, addBuffer({Buffer::Late, 0}, elementOf(result),
+                                    sizes.getRawShape(result))});
+  for (Region &region : op->getRegions()) {
+    if (&region == &op.getElseRegion())
+      schedule.steps.emplace_back(Else{});
+    if (region.empty())
+      continue;
+    llvm::SaveAndRestore inner(scope, &region.front());
+    if (failed(visit(*scope)))
+      return failure();
+    for (auto [result, yielded] : llvm::zip_equal(
+             op.getResults(), scope->getTerminator()->getOperands())) {
+      View source = getView(yielded), target = views.at(result);
+      for (auto [symbol, size] : llvm::zip_equal(target.sizes, source.sizes))
+        if (symbol.isSymbol())
+          schedule.steps.emplace_back(Define{symbol.getAtom()->id, size});
+      schedule.steps.emplace_back(Allocate{target.buffer});
+      launch({}, {source,
+                  View::getDense(target.buffer, target.element, source.sizes)});
+    }
+  }
+  schedule.steps.emplace_back(EndIf{});
+  return success();
+}
+
+LogicalResult Scheduler::visit(Operation *op) {
+  auto bind = [&](View view) {
+    views.insert({op->getResult(0), std::move(view)});
+    return success();
+  };
+  auto generate = [&] {
+    visitPrimitive(cast<SizedOp>(op));
+    return success();
+  };
+  return llvm::TypeSwitch<Operation *, LogicalResult>(op)
+      .Case<ConstantOp, WeightOp>([&](auto) { return bind(viewConstant(op)); })
+      .Case([&](ReshapeOp op) {
+        return bind(reshape(getView(op.getInput()), getShape(op)));
+      })
+      .Case([&](BroadcastOp op) {
+        return bind(getView(op.getInput()).broadcast(getShape(op)));
+      })
+      .Case([&](TransposeOp op) {
+        return bind(getView(op.getInput()).transpose(op.getPermutation()));
+      })
+      .Case([&](SliceOp op) {
+        checkSliceBounds(op);
+        if (op.getStep() < 0)
+          return generate();
+        return bind(getView(op.getInput())
+                        .slice(op.getAxis(), getSize(op.getStart()),
+                               getShape(op)[op.getAxis()], op.getStep()));
+      })
+      .Case([&](ConcatOp op) { return bind(concatenate(op)); })
+      .Case([&](MatmulOp op) {
+        return tuned && elementOf(op).isF32() ? bind(multiply(op)) : generate();
+      })
+      .Case([&](AttentionOp op) { return bind(attend(op)); })
+      .Case([&](NormOp op) { return bind(normalize(op)); })
+      .Case([&](RopeOp op) { return bind(rotate(op)); })
+      .Case([&](SizedOp) { return generate(); })
+      .Case([&](scf::IfOp op) { return visitIf(op); })
+      .Case([&](AssumeOp op) {
+        schedule.steps.emplace_back(CheckEqual{
+            sizes.getRawSize(op.getLhs()), sizes.getRawSize(op.getRhs()),
+            getNodePrefix(op) + op.getMessage().str()});
+        return success();
+      })
+      .Case([&](ToSizeOp op) {
+        schedule.steps.emplace_back(
+            Define{sizes.getRawSize(op).getAtom()->id,
+                   Word::getAddress(getView(op.getInput()))});
+        return success();
+      })
+      .Case([&](arith::CmpIOp op) {
+        return op.getLhs().getType().isIndex() ? success() : refuse(op);
+      })
+      .Default([&](Operation *) {
+        // What is left must be size arithmetic that the analysis understands.
+        if (op->getNumResults() != 1 || !op->getResult(0).getType().isIndex())
+          return refuse(op);
+        SizeExpr::AtomRef atom = sizes.getRawSize(op->getResult(0)).getAtom();
+        return atom && atom->value == op->getResult(0) ? refuse(op) : success();
+      });
+}
+
+LogicalResult Scheduler::visit(Block &block) {
+  Clusters clusters(block, /*fuses=*/tuned);
+  for (Operation &op : block.without_terminator()) {
+    if (const Cluster *cluster = clusters.findRootedAt(&op)) {
+      if (cluster->products.empty())
+        visitFormula(cluster->formula, op.getResult(0));
+      else
+        visitProducts(*cluster, op.getResult(0));
+    } else if (!clusters.contains(&op) && failed(visit(&op))) {
+      return failure();
+    }
+  }
+  return success();
+}
+
+void Scheduler::bindOutputs(ValueRange results) {
+  for (auto [index, result] : llvm::enumerate(results)) {
+    View view = getView(result);
+    const Buffer &buffer = schedule.buffers[view.buffer];
+    bool fillsBuffer =
+        (buffer.kind == Buffer::Planned || buffer.kind == Buffer::Late) &&
+        view.isDense() && view.offset == 0;
+    Buffer &output =
+        schedule.buffers[fillsBuffer ? view.buffer : copy(view).buffer];
+    output.kind = Buffer::Output;
+    output.index = index;
+    schedule.outputShapes.push_back(view.sizes);
+  }
+}
+
+FailureOr<Schedule> Scheduler::run() {
+  scope = &function.front();
+  for (BlockArgument input : function.getArguments())
+    views.insert({input, addBuffer({Buffer::Input, 0, input.getArgNumber()},
+                                   elementOf(input), getShape(input))});
+  if (failed(visit(*scope)))
+    return failure();
+  bindOutputs(scope->getTerminator()->getOperands());
+  planMemory(schedule);
+  return std::move(schedule);
+}

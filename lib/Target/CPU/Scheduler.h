@@ -1,0 +1,78 @@
+//===- Scheduler.h - Turns a prepared function into a schedule ------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TARGET_CPU_SCHEDULER_H
+#define WEFT_LIB_TARGET_CPU_SCHEDULER_H
+
+#include "Clusters.h"
+#include "Packing.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "weft/Dialect/SizeAnalysis.h"
+
+#include <map>
+
+namespace mlir::weft::cpu {
+
+/// Gives each tensor a view, and each op that computes a launch. Scheduler.cpp
+/// has the primitives, and TunedKernels.cpp the calls of the runtime's kernels.
+class Scheduler {
+public:
+  Scheduler(func::FuncOp function, KernelLibrary &library, VectorUnit unit,
+            bool tuned)
+      : function(function), library(library), unit(unit), tuned(tuned),
+        sizes(function) {}
+
+  FailureOr<Schedule> run();
+
+private:
+  LogicalResult visit(Block &block);
+  LogicalResult visit(Operation *op);
+  LogicalResult visitIf(scf::IfOp op);
+  void visitFormula(const Formula &formula, Value result);
+  void visitPrimitive(SizedOp op);
+  void bindOutputs(ValueRange results);
+  View viewConstant(Operation *op);
+  View concatenate(ConcatOp op);
+  void checkSliceBounds(SliceOp op);
+
+  void visitProducts(const Cluster &cluster, Value result);
+  void appendWeight(std::vector<Word> &words, LinearOp op);
+  View multiply(MatmulOp op);
+  View attend(AttentionOp op);
+  View normalize(NormOp op);
+  View rotate(RopeOp op);
+
+  Shape getShape(Value tensor) { return sizes.getShape(tensor, scope); }
+  SizeExpr getSize(Value index) { return sizes.getSize(index, scope); }
+  View getView(Value tensor);
+  View addBuffer(Buffer buffer, Type element, ArrayRef<SizeExpr> shape);
+  View allocate(Type element, ArrayRef<SizeExpr> shape);
+  void launch(const Formula &formula, SmallVector<View, 4> views);
+  View copy(const View &source);
+  /// These copy only if they must.
+  View reshape(const View &view, ArrayRef<SizeExpr> shape);
+  View withDenseRows(const View &view);
+  View asMatrix(const View &view);
+  View asDense(const View &view) { return view.isDense() ? view : copy(view); }
+
+  func::FuncOp function;
+  KernelLibrary &library;
+  VectorUnit unit;
+  bool tuned;
+  SizeAnalysis sizes;
+  Block *scope = nullptr;
+  Schedule schedule;
+  DenseMap<Value, View> views;
+  /// Keyed by the source's buffer, offset, sizes and strides.
+  std::map<SmallVector<int64_t>, std::pair<BufferId, runtime::WeightFormat>>
+      packedWeights;
+};
+
+} // namespace mlir::weft::cpu
+
+#endif // WEFT_LIB_TARGET_CPU_SCHEDULER_H

@@ -1,0 +1,181 @@
+//===- TunedKernels.cpp - Calls of the runtime's kernels ------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The words of each launch follow a struct in lib/Runtime/Kernels.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Scheduler.h"
+
+#include "weft/Transforms/Matchers.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::cpu;
+using runtime::WeightFormat;
+
+static View withRank4(const View &view) {
+  return view.broadcast(joinShapes(Shape(4 - view.getRank(), 1), view.sizes));
+}
+
+static void appendAbsentView(std::vector<Word> &words, int64_t rank) {
+  words.insert(words.end(), 1 + 2 * rank, 0);
+}
+
+void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
+  auto getMatrix = [&](Value weight) {
+    View view = getView(weight);
+    return op.getTransposed() ? view.transpose({1, 0}) : view;
+  };
+  // A narrow weight is widened as it is read.
+  Value stored = skipWidening(op.getWeight());
+  View matrix = getMatrix(views.contains(stored) ? stored : op.getWeight());
+  SmallVector<int64_t> key = getStaticShape(
+      joinShapes({matrix.buffer, matrix.offset}, matrix.sizes, matrix.strides));
+  if (schedule.buffers[matrix.buffer].kind != Buffer::Constant ||
+      ShapedType::isDynamicShape(key)) {
+    words.emplace_back(llvm::to_underlying(WeightFormat::Strided));
+    return appendView(words, getMatrix(op.getWeight()));
+  }
+
+  auto [entry, isNew] = packedWeights.try_emplace(key);
+  if (isNew) {
+    PackedWeight packed =
+        packWeight(schedule.buffers[matrix.buffer].data, matrix, unit);
+    entry->second = {schedule.buffers.size(), packed.format};
+    schedule.buffers.push_back(packed.buffer);
+  }
+  words.emplace_back(llvm::to_underlying(entry->second.second));
+  appendView(words,
+             View::getDense(entry->second.first, matrix.element, matrix.sizes));
+}
+
+void Scheduler::visitProducts(const Cluster &cluster, Value result) {
+  Shape shape = getShape(result);
+  std::vector<Word> words = {0, llvm::size(cluster.products),
+                             llvm::size(cluster.formula.inputs) -
+                                 llvm::size(cluster.products) + 1};
+  SizeExpr depth = 0;
+  SmallVector<View, 4> tiles;
+  for (LinearOp op : cluster.products) {
+    View left = withDenseRows(asMatrix(getView(op.getInput())));
+    appendView(words, left);
+    appendWeight(words, op);
+    depth = depth + left.sizes[1];
+    tiles.push_back(
+        View::getDense(0, left.element, {left.sizes[0], shape.back()}));
+  }
+
+  auto addOperand = [&](const View &view) {
+    tiles.push_back(asMatrix(view));
+    appendView(words, tiles.back());
+    words.emplace_back(getByteWidth(view.element));
+  };
+  for (Value input :
+       llvm::drop_begin(cluster.formula.inputs, cluster.products.size()))
+    addOperand(getView(input));
+  View output = allocate(elementOf(result), shape);
+  addOperand(output);
+  words[0].kernel =
+      library.addFormula(cluster.formula, tiles, /*isTiled=*/true);
+  schedule.steps.emplace_back(
+      Launch{"weftLinear", words, product(shape) * depth, output.buffer});
+  views.insert({result, output});
+}
+
+View Scheduler::multiply(MatmulOp op) {
+  std::vector<Word> words;
+  auto addOperand = [&](const View &view) {
+    ArrayRef<SizeExpr> shape = view.sizes;
+    appendView(words,
+               shape.size() <= 4
+                   ? withRank4(view)
+                   : reshape(view, joinShapes(product(shape.drop_back(3)),
+                                              shape.take_back(3))));
+  };
+  View left = getView(op.getLhs());
+  addOperand(left);
+  addOperand(getView(op.getRhs()));
+  View result = allocate(left.element, getShape(op));
+  addOperand(result);
+  schedule.steps.emplace_back(Launch{"weftMatmul", words,
+                                     product(result.sizes) * left.sizes.back(),
+                                     result.buffer});
+  return result;
+}
+
+View Scheduler::attend(AttentionOp op) {
+  std::vector<Word> words;
+  for (Value operand : op->getOperands().take_front(3))
+    appendView(words, withDenseRows(getView(operand)));
+  Shape scores = getShape(op), shape = scores;
+  scores.back() = getShape(op.getKey())[2];
+  for (Value term : {Value(op.getMask()), Value(op.getBias())}) {
+    if (term)
+      appendView(words, getView(term).broadcast(scores));
+    else
+      appendAbsentView(words, 4);
+  }
+  if (op.getSinks())
+    appendView(words, getView(op.getSinks()));
+  else
+    appendAbsentView(words, 1);
+
+  // Heads lie side by side, as the projection that follows wants them.
+  std::swap(shape[1], shape[2]);
+  View result = allocate(elementOf(op), shape).transpose({0, 2, 1, 3});
+  appendView(words, result);
+  constexpr int64_t unlimited = int64_t(1) << 48;
+  words.insert(
+      words.end(),
+      {Word::getReal(op.getScale().convertToDouble()),
+       Word::getReal(op.getSoftcap() ? op.getSoftcap()->convertToDouble() : 0),
+       Word::getReal(op.getFillValue()),
+       std::min<int64_t>(op.getWindow().value_or(unlimited), unlimited) - 1,
+       op.getCausal() ? 0 : unlimited, op.getNanGuard()});
+  schedule.steps.emplace_back(Launch{
+      "weftAttention", words, product(scores) * shape.back(), result.buffer});
+  return result;
+}
+
+View Scheduler::normalize(NormOp op) {
+  std::vector<Word> words;
+  appendView(words, withDenseRows(asMatrix(getView(op.getInput()))));
+  View result = allocate(elementOf(op), getShape(op));
+  appendView(words, asMatrix(result));
+  for (Value vector : {Value(op.getScale()), Value(op.getBias())})
+    words.push_back(vector ? Word::getAddress(asDense(getView(vector)))
+                           : Word(0));
+  words.insert(words.end(), {Word::getReal(op.getEpsilon().convertToDouble()),
+                             op.getKind() == NormKind::Layer});
+  schedule.steps.emplace_back(
+      Launch{"weftNorm", words, product(result.sizes), result.buffer});
+  return result;
+}
+
+View Scheduler::rotate(RopeOp op) {
+  Shape shape = getShape(op);
+  View input = withRank4(withDenseRows(getView(op.getInput())));
+  // Rows are visited in the order in which a projection wrote them.
+  bool swaps = input.strides[1] != 0 &&
+               (input.strides[2] - input.strides[1]).isNonNegative();
+  SmallVector<int64_t> order = {0, 1 + swaps, 2 - swaps, 3};
+
+  std::vector<Word> words;
+  appendView(words, input.transpose(order));
+  for (Value table : {op.getCos(), op.getSin()})
+    appendView(words,
+               withRank4(withDenseRows(getView(table))).transpose(order));
+  View result = allocate(input.element, shape);
+  appendView(words, withRank4(result).transpose(order));
+  words.insert(words.end(),
+               {op.getWidth(), op.getLayout() == RopeLayout::Interleaved,
+                op.getReversed()});
+  schedule.steps.emplace_back(
+      Launch{"weftRope", words, product(shape), result.buffer});
+  return result;
+}

@@ -1,0 +1,10 @@
+//===- opt-tool.cpp - Optimises and compiles models -----------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Driver/Tools.h"
+
+int main(int argc, char **argv) { return mlir::weft::runOptTool(argc, argv); }
