@@ -63,7 +63,14 @@ inline void multiplyBlock(const PanelProduct &p) {
   constexpr int chains = std::max<int>(8 / (Rows * panelVectors), 1);
   constexpr int unroll = 4;
   Floats sums[chains][Rows][panelVectors] = {};
-  const float *left = p.left;
+  const float *left[Rows];
+  for (int row = 0; row < Rows; ++row) {
+    left[row] = p.left + row * p.rowStride;
+    // Otherwise each address is computed from the last, in one slow chain.
+    if (!__builtin_constant_p(p.rowStride))
+      asm("" : "+r"(left[row]));
+  }
+  int64_t offset = 0;
   const auto *panel = static_cast<const char *>(p.panel);
   auto step = [&](int chain) __attribute__((always_inline)) {
     Floats weights[panelVectors];
@@ -72,8 +79,8 @@ inline void multiplyBlock(const PanelProduct &p) {
     for (int row = 0; row < Rows; ++row)
 #pragma unroll
       for (int v = 0; v < panelVectors; ++v)
-        sums[chain][row][v] += left[row * p.rowStride] * weights[v];
-    left += p.depthStride;
+        sums[chain][row][v] += left[row][offset] * weights[v];
+    offset += p.depthStride;
     panel += Panel::rowBytes;
   };
 

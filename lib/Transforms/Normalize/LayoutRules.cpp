@@ -92,17 +92,16 @@ static Value transposeBeforeReshape(TensorBuilder &b, TransposeOp op,
   SmallVector<AxisGroup> groups = groupAxes(from, middle);
   auto moved = llvm::filter_to_vector(
       op.getPermutation(), [&](int64_t axis) { return middle[axis] != 1; });
-  // Each group must stay together, and axes of size 1 stay where they are.
+  // The reshape may only merge axes. Those of size 1 stay where they are.
   SmallVector<int64_t> realOrder;
-  for (ArrayRef<int64_t> rest = moved; !rest.empty();) {
+  for (int64_t axis : moved) {
     auto group = llvm::find_if(groups, [&](const AxisGroup &each) {
-      return !each.to.empty() &&
-             rest.take_front(each.to.size()) == ArrayRef(each.to);
+      return each.to.size() == 1 && each.to[0] == axis;
     });
     if (group == groups.end())
       return nullptr;
     realOrder.append(group->from);
-    rest = rest.drop_front(group->to.size());
+    
   }
   if (realOrder.size() + llvm::count(from, 1) != from.size())
     return nullptr;
