@@ -52,3 +52,13 @@ function(weft_library name)
   target_precompile_headers(${name} REUSE_FROM WeftPrecompiled)
   add_dependencies(${name} WeftGenerated)
 endfunction()
+
+# weft_tool(<name> <source>)
+function(weft_tool name source)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE WeftDriver)
+  target_precompile_headers(${name} REUSE_FROM WeftPrecompiled)
+  # The precompiled header is made for position-independent libraries.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${name} PRIVATE -fPIC)
+endfunction()

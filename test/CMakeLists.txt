@@ -7,4 +7,5 @@ add_custom_target(check-weft
   COMMAND "${WEFT_LIT}" --succinct --verbose "${CMAKE_CURRENT_BINARY_DIR}"
   COMMENT "Running Weft's tests"
   USES_TERMINAL)
-add_dependencies(check-weft opt-tool weft-run)
+weft_tool(faulty-opt-tool Inputs/FaultyOptTool.cpp)
+add_dependencies(check-weft faulty-opt-tool opt-tool weft-run)

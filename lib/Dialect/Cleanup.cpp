@@ -152,11 +152,15 @@ LogicalResult weft::stateAssumptions(func::FuncOp function) {
   SizeAnalysis sizes(function);
   OpBuilder builder(function);
   TensorBuilder b(builder, sizes, function.getLoc());
+  bool hasAdded = false;
   function.walk<WalkOrder::PreOrder>([&](SizedOp op) {
     builder.setInsertionPoint(op);
     b.setLoc(op.getLoc());
+    Operation *previous = op->getPrevNode();
     (void)b.assumeDemandsOf(op);
+    hasAdded |= op->getPrevNode() != previous;
   });
-  tidyUp(function);
+  if (hasAdded)
+    tidyUp(function);
   return failure(b.hasFailed());
 }

@@ -42,3 +42,16 @@ std::string weft::getOutputName(func::FuncOp function, unsigned index) {
     return name.str();
   return "output_" + std::to_string(index);
 }
+
+StringRef weft::getLabel(const SizeExpr::Atom &symbol) {
+  if (symbol.kind != SizeExpr::Atom::Symbol || symbol.isDataDependent())
+    return "";
+  auto argument = cast<BlockArgument>(symbol.value);
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  auto labels = function.getArgAttrOfType<ArrayAttr>(argument.getArgNumber(),
+                                                     labelsAttrName);
+  if (!labels || *symbol.axis >= llvm::size(labels))
+    return "";
+  auto label = dyn_cast<StringAttr>(labels[*symbol.axis]);
+  return label && label != "?" ? label.getValue() : "";
+}

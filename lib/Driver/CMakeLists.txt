@@ -1,12 +1,18 @@
 weft_library(WeftDriver
   CompiledModel.cpp
+  Job.cpp
   Npy.cpp
   OptTool.cpp
   PassPlan.cpp
   Report.cpp
   Session.cpp
   Tensor.cpp
+  Verify/Checker.cpp
+  Verify/Comparison.cpp
+  Verify/History.cpp
+  Verify/Reproducer.cpp
+  Verify/SampleInputs.cpp
   WeftRun.cpp
-  LINK WeftCPU WeftImport
+  LINK WeftCPU WeftImport WeftONNX
 )
 target_compile_definitions(WeftDriver PRIVATE WEFT_VERSION="${PROJECT_VERSION}")

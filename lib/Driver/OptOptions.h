@@ -17,6 +17,7 @@ namespace cl = llvm::cl;
 
 enum class Emit { Weft, Linalg };
 enum class WeightPlace { File, Inline };
+enum class OnnxTarget { Standard, OnnxRuntime };
 
 struct OptOptions {
   cl::OptionCategory files{"Input and output"}, pipeline{"Pipeline"},
@@ -34,11 +35,25 @@ struct OptOptions {
       cl::values(clEnumValN(Emit::Weft, "weft", "Weft's own (default)"),
                  clEnumValN(Emit::Linalg, "linalg", "Only upstream ones"))};
   cl::opt<WeightPlace> weights{
-      "weights", cl::cat(files),
-      cl::desc("Where MLIR output keeps large weights"),
+      "weights", cl::cat(files), cl::desc("Where large weights are kept"),
       cl::values(
-          clEnumValN(WeightPlace::File, "file", "In a side file (default)"),
-          clEnumValN(WeightPlace::Inline, "inline", "In the IR"))};
+          clEnumValN(WeightPlace::File, "file",
+                     "In a file beside the output (default for MLIR)"),
+          clEnumValN(WeightPlace::Inline, "inline",
+                     "In the output itself (default for ONNX up to 2 GB)"))};
+  cl::opt<OnnxTarget> onnxTarget{
+      "onnx-target", cl::cat(files),
+      cl::desc("The operators that ONNX output may use"),
+      cl::values(
+          clEnumValN(OnnxTarget::Standard, "standard",
+                     "Only ONNX's own (default)"),
+          clEnumValN(OnnxTarget::OnnxRuntime, "ort", "ONNX Runtime's too"))};
+  cl::opt<int> opset{
+      "opset", cl::value_desc("N"), cl::cat(files),
+      cl::desc("The opset of ONNX output; by default what fused ops need")};
+  cl::opt<std::string> extract{
+      "extract", cl::value_desc("from,...:to,..."), cl::cat(files),
+      cl::desc("Keep only the subgraph between these tensors")};
   cl::opt<std::string> cpu{
       "cpu", cl::value_desc("name"), cl::cat(files),
       cl::desc("The CPU that native code is for; by default this one")};
@@ -66,9 +81,25 @@ struct OptOptions {
   cl::opt<std::string> report{
       "report", cl::value_desc("file.json"), cl::cat(checking),
       cl::desc("Write the remarks, and the effect of each pass")};
+  cl::opt<bool> verify{"verify", cl::cat(checking),
+                       cl::desc("Run the output beside the unoptimised model")};
+  cl::opt<std::string> verifyInputs{
+      "verify-inputs", cl::value_desc("folder"), cl::cat(checking),
+      cl::desc("Verify on these inputs, and against outputs beside them")};
+  cl::opt<double> verifyTolerance{
+      "verify-tolerance", cl::value_desc("X"), cl::cat(checking),
+      cl::desc("The largest error, as a share of the largest value")};
+  cl::opt<std::string> reproducer{
+      "reproducer", cl::value_desc("folder"), cl::cat(checking),
+      cl::desc("On a mismatch or a crash, save a small test here")};
   cl::opt<bool> verifyDiagnostics{
       "verify-diagnostics", cl::cat(checking),
       cl::desc("Match diagnostics against expected-* comments")};
+
+  bool isVerifying() const {
+    return verify || !verifyInputs.empty() ||
+           verifyTolerance.getNumOccurrences();
+  }
 };
 
 } // namespace mlir::weft

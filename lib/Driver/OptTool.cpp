@@ -6,147 +6,54 @@
 //===----------------------------------------------------------------------===//
 
 #include "CommandLine.h"
+#include "Job.h"
 #include "PassPlan.h"
-#include "Report.h"
-#include "Session.h"
 
 #include "mlir/IR/AsmState.h"
 #include "mlir/Support/ToolUtilities.h"
 #include "weft/Driver/Tools.h"
-#include "weft/Import/Import.h"
-#include "weft/Target/CPU/Compile.h"
-#include "weft/Transforms/Passes.h"
-#include "weft/Weights/Weights.h"
 #include "llvm/Support/InitLLVM.h"
 
 using namespace mlir;
 using namespace mlir::weft;
 
-namespace {
-/// Takes one module from its input to its output.
-class Job {
-public:
-  Job(const OptOptions &options, OutputFiles &outputs, raw_ostream &text)
-      : options(options), outputs(outputs), text(text), session(options.input),
-        report(session.getContext(), options.input, options.remarks) {}
-
-  LogicalResult runOnOnnx();
-  LogicalResult runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source);
-
-private:
-  LogicalResult compile(ModuleOp module);
-  LogicalResult write(ModuleOp module);
-  LogicalResult writeMlir(ModuleOp module);
-
-  const OptOptions &options;
-  OutputFiles &outputs;
-  raw_ostream &text;
-  Session session;
-  Report report;
-};
-} // namespace
-
-static bool writesNative(const OptOptions &options) {
-  return StringRef(options.output).ends_with(".so");
-}
-
-LogicalResult Job::runOnOnnx() {
-  ImportOptions import;
-  for (StringRef dim : options.dims) {
-    auto [label, number] = dim.rsplit('=');
-    int64_t &size = import.fixedSizes[label];
-    if (label.empty() || number.getAsInteger(10, size) || size < 0)
-      return session.report(
-          makeError("--dim needs LABEL=N, not '" + dim + "'"));
-  }
-  outputs.protect(options.input);
-  import.onDataFile = [&](StringRef path) { outputs.protect(path); };
-  OwningOpRef<ModuleOp> module =
-      importOnnx(options.input, session.getContext(), import);
-  return module ? compile(*module) : failure();
-}
-
-LogicalResult Job::runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
-  std::optional<SourceMgrDiagnosticVerifierHandler> verifier;
-  if (options.verifyDiagnostics) {
-    session.getSources().AddNewSourceBuffer(
-        llvm::MemoryBuffer::getMemBufferCopy(source->getBuffer(),
-                                             source->getBufferIdentifier()),
-        SMLoc());
-    verifier.emplace(session.getSources(), &session.getContext());
-  }
-  OwningOpRef<ModuleOp> module = session.parse(std::move(source));
-  LogicalResult result = module ? compile(*module) : failure();
-  return verifier ? verifier->verify() : result;
-}
-
-LogicalResult Job::writeMlir(ModuleOp module) {
-  if (options.emit == Emit::Linalg) {
-    PassManager lowering(module.getContext());
-    lowering.addPass(createWeftToLinalg());
-    if (failed(applyPassManagerCLOptions(lowering)) ||
-        failed(lowering.run(module)))
-      return failure();
-  }
-  if (options.weights == WeightPlace::Inline) {
-    if (failed(session.report(inlineWeights(module))))
-      return failure();
-  } else if (options.output != "-" && !options.splitInputFile &&
-             !isDevice(options.output)) {
-    if (!collectWeights(module).empty())
-      module->setAttr(versionAttrName,
-                      Builder(module).getI64IntegerAttr(formatVersion));
-    if (failed(session.report(writeSideFile(module, options.output, outputs))))
-      return failure();
-  }
-  printModule(module, text);
-  return success();
-}
-
-LogicalResult Job::write(ModuleOp module) {
-  if (!writesNative(options))
-    return writeMlir(module);
-  Expected<std::string> path = outputs.reserve(options.output);
-  if (!path)
-    return session.report(path.takeError());
-  return compileNative(module, *path, {options.cpu});
-}
-
-LogicalResult Job::compile(ModuleOp module) {
-  PassManager passes(module.getContext());
-  if (failed(session.report(planPasses(passes, options))) ||
-      failed(applyPassManagerCLOptions(passes)))
-    return failure();
-  if (!options.report.empty())
-    report.watch(passes);
-  if (failed(passes.run(module)) || failed(write(module)))
-    return failure();
-  if (!passes.empty())
-    report.printSummary(llvm::errs());
-  if (options.report.empty())
-    return success();
-  return session.report(outputs.write(options.report, [&](raw_ostream &stream) {
-    stream << llvm::formatv("{0:2}\n", report.toJSON(module));
-    return Error::success();
-  }));
-}
-
 static Error checkOptions(const OptOptions &options) {
-  bool readsMlir = isMlirPath(options.input);
-  if (readsMlir && (!options.dims.empty() || !options.skip.empty() ||
-                    !options.stopAfter.empty()))
-    return makeError("--dim, --skip and --stop-after need an ONNX input");
-  if (writesNative(options) &&
-      (options.emit.getNumOccurrences() ||
-       options.weights.getNumOccurrences() || options.splitInputFile))
+  OutputKind kind = getOutputKind(options.output);
+  auto require = [](bool holds, std::initializer_list<const cl::Option *> flags,
+                    StringRef need) -> Error {
+    for (const cl::Option *flag : flags)
+      if (!holds && flag->getNumOccurrences())
+        return makeError("--" + flag->ArgStr + " needs " + need);
+    return Error::success();
+  };
+  Error errors[] = {
+      require(!isMlirPath(options.input),
+              {std::addressof(options.dims), std::addressof(options.skip),
+               &options.stopAfter, &options.extract},
+              "an ONNX input"),
+      require(kind == OutputKind::MLIR,
+              {&options.emit, &options.splitInputFile}, "MLIR output"),
+      require(kind != OutputKind::Native, {&options.weights},
+              "MLIR or ONNX output"),
+      require(kind == OutputKind::ONNX, {&options.opset, &options.onnxTarget},
+              "ONNX output, as in -o out.onnx"),
+      require(kind == OutputKind::Native, {&options.cpu},
+              "native output, as in -o model.so"),
+      require(StringRef(options.report).ends_with_insensitive(".json"),
+              {&options.report}, "a file name that ends in .json"),
+      require(options.verifyTolerance >= 0, {&options.verifyTolerance},
+              "a number that is not negative"),
+      require(
+          options.emit != Emit::Linalg,
+          {&options.verify, &options.verifyInputs, &options.verifyTolerance},
+          "output that Weft can run, which linalg is not")};
+  Error all = Error::success();
+  for (Error &error : errors)
+    all = llvm::joinErrors(std::move(all), std::move(error));
+  if (!all && StringRef(options.output).ends_with_insensitive(".onnxtxt"))
     return makeError(
-        "--emit, --weights and --split-input-file need MLIR output");
-  if (!options.cpu.empty() && !writesNative(options))
-    return makeError("--cpu needs native output, as in -o model.so");
-  if (!options.report.empty() &&
-      !StringRef(options.report).ends_with_insensitive(".json"))
-    return makeError("--report needs a file name that ends in .json");
-  return Error::success();
+        "ONNX is written only in its binary form, as in -o out.onnx");
+  return all;
 }
 
 static LogicalResult runJobs(const OptOptions &options, OutputFiles &outputs,
@@ -200,6 +107,7 @@ int weft::runOptTool(int argc, char **argv) {
   cl::ParseCommandLineOptions(argc, argv,
                               "Optimises and compiles transformer graphs\n\n"
                               "  opt-tool model.onnx -o out.mlir\n"
+                              "  opt-tool model.onnx -o out.onnx --verify\n"
                               "  opt-tool model.onnx -o model.so\n"
                               "  opt-tool in.mlir --weft-fuse-rope\n");
   return failed(run(options));

@@ -30,10 +30,9 @@ static json::Object measure(Operation *root) {
     json::Value &count = counts[op->getName().getStringRef().str()];
     count = count.getAsInteger().value_or(0) + 1;
   });
-  int64_t bytes = 0;
-  for (DenseResourceElementsAttr weight : collectWeights(root))
-    bytes += weight.getNumElements() * getByteWidth(weight.getElementType());
-  return json::Object{{"ops", std::move(counts)}, {"weight_bytes", bytes}};
+
+  return json::Object{{"ops", std::move(counts)},
+                      {"weight_bytes", countWeightBytes(root)}};
 }
 
 class Report::Streamer : public remark::detail::MLIRRemarkStreamerBase {
@@ -41,6 +40,8 @@ public:
   Streamer(Report &report, bool echoes) : report(report), echoes(echoes) {}
 
   void streamOptimizationRemark(const remark::detail::Remark &remark) override {
+    if (!report.isListening)
+      return;
     Entry entry{remark.getRemarkType() == llvm::remarks::Type::Passed,
                 remark.getRemarkName().str(),
                 getNodeName(remark.getLocation()).str(), ""};

@@ -21,6 +21,10 @@ public:
 
   void watch(PassManager &passes);
 
+  /// Ignores later remarks, such as those of passes that run again.
+  void stopListening() { isListening = false; }
+
+  bool isEmpty() const { return remarks.empty(); }
   void printSummary(raw_ostream &stream) const;
   llvm::json::Value toJSON(Operation *result) const;
 
@@ -35,6 +39,7 @@ private:
   std::string input;
   std::vector<Entry> remarks;
   llvm::json::Array passes;
+  bool isListening = true;
 };
 
 } // namespace mlir::weft

@@ -109,9 +109,9 @@ OwningOpRef<ModuleOp> Session::parse(std::unique_ptr<llvm::MemoryBuffer> text) {
   return module;
 }
 
-OwningOpRef<ModuleOp> Session::load() {
-  if (!isMlirPath(path))
-    return importOnnx(path, context);
+OwningOpRef<ModuleOp> Session::loadOnnx() { return importOnnx(path, context); }
+
+OwningOpRef<ModuleOp> Session::loadMlir() {
   Expected<std::unique_ptr<llvm::MemoryBuffer>> text = readText(path);
   if (!text) {
     (void)report(text.takeError());

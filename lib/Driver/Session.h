@@ -41,8 +41,8 @@ public:
 
   /// Parses MLIR and maps its side file.
   OwningOpRef<ModuleOp> parse(std::unique_ptr<llvm::MemoryBuffer> text);
-  /// Reads the file, as MLIR or as ONNX by its name.
-  OwningOpRef<ModuleOp> load();
+  OwningOpRef<ModuleOp> loadMlir();
+  OwningOpRef<ModuleOp> loadOnnx();
 
 private:
   std::string path;

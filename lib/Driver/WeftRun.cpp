@@ -54,7 +54,8 @@ static std::unique_ptr<CompiledModel> loadModel(const RunOptions &options) {
     return model;
   }
   Session session(path);
-  OwningOpRef<ModuleOp> module = session.load();
+  OwningOpRef<ModuleOp> module =
+      isMlirPath(path) ? session.loadMlir() : session.loadOnnx();
   if (!module)
     return nullptr;
   PassManager passes(&session.getContext());

@@ -7,20 +7,11 @@
 
 #include "Broadcaster.h"
 
+#include "weft/Dialect/Entry.h"
+
 using namespace mlir;
 using namespace mlir::weft;
 using Atom = SizeExpr::Atom;
-
-static StringRef getLabel(const Atom &atom) {
-  if (atom.kind != Atom::Symbol || atom.isDataDependent())
-    return "";
-  auto argument = cast<BlockArgument>(atom.value);
-  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  auto labels = function.getArgAttrOfType<ArrayAttr>(argument.getArgNumber(),
-                                                     labelsAttrName);
-  StringRef label = cast<StringAttr>(labels[*atom.axis]);
-  return label == "?" ? "" : label;
-}
 
 static bool haveOneLabel(const Atom &lhs, const Atom &rhs) {
   return !getLabel(lhs).empty() && getLabel(lhs) == getLabel(rhs);
@@ -43,8 +34,13 @@ static const Atom *getJoinedSizes(const Atom &atom) {
   return nullptr;
 }
 
-static bool isJointSize(const SizeExpr &size) {
-  return size.getAtom() && getJoinedSizes(*size.getAtom());
+/// Nothing in the model says what these are: sizes that depend on data, that
+/// were broadcast already, or that a reshape inferred by an inexact division.
+static bool mayWellBeOne(const SizeExpr &size) {
+  SizeExpr::AtomRef atom = size.getAtom();
+  return isDataDependent(size) ||
+         (atom && (getJoinedSizes(*atom) ||
+                   (atom->kind == Atom::FloorDiv && !atom->rhs.getConstant())));
 }
 
 static int64_t countRealAxes(const Shape &shape) {
@@ -54,8 +50,7 @@ static int64_t countRealAxes(const Shape &shape) {
 bool Broadcaster::shouldAssumeEqual(const SizeExpr &lhs, const SizeExpr &rhs) {
   if (lhs.getConstant() && rhs.getConstant())
     return true;
-  if (isDataDependent(lhs) || isDataDependent(rhs) || isJointSize(lhs) ||
-      isJointSize(rhs))
+  if (mayWellBeOne(lhs) || mayWellBeOne(rhs))
     return false;
   if (lhs.isSymbol() && rhs.isSymbol())
     return haveOneLabel(*lhs.getAtom(), *rhs.getAtom());
@@ -169,9 +164,10 @@ void Broadcaster::matchLabels(const SizeExpr &lhs, const SizeExpr &rhs) {
           atoms.push_back(atom);
     return atoms;
   };
+  // A joint size, or that of a clamped slice, stands for the size it came from.
   auto joins = [](const Atom &joint, const Atom &part) {
-    const Atom *joined = getJoinedSizes(joint);
-    return joined && (joined->lhs.contains(part) || joined->rhs.contains(part));
+    return joint.kind == Atom::Min &&
+           (joint.lhs.contains(part) || joint.rhs.contains(part));
   };
   SizeExpr left = b.simplify(lhs), right = b.simplify(rhs);
   SmallVector<SizeExpr::AtomRef> candidates = getOwnAtoms(right, left);

@@ -24,7 +24,7 @@ static StringRef getDomain(StringRef domain) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
-const ImportRules &GraphImporter::getRules() {
+static const ImportRules &getRules() {
   static const ImportRules rules = [] {
     ImportRules all;
     for (auto *add :
@@ -84,11 +84,11 @@ LogicalResult GraphImporter::readOpsets(const Opsets &opsets, Frame &frame) {
   for (const onnx::OperatorSetIdProto &opset : opsets) {
     StringRef domain = getDomain(opset.domain());
     frame.opsets[domain] = opset.version();
-    if (domain.empty() &&
-        (opset.version() < oldestOpset || opset.version() > newestOpset))
+    if (domain.empty() && (opset.version() < oldestOnnxOpset ||
+                           opset.version() > newestOnnxOpset))
       return emitError(function.getLoc(), "the model uses opset ")
-             << opset.version() << ", and Weft reads " << oldestOpset << " to "
-             << newestOpset;
+             << opset.version() << ", and Weft reads " << oldestOnnxOpset
+             << " to " << newestOnnxOpset;
   }
   return success();
 }

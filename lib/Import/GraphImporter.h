@@ -17,7 +17,6 @@ namespace mlir::weft {
 /// Fills a function from an ONNX graph, calling a rule for each node.
 class GraphImporter {
 public:
-  static constexpr int64_t oldestOpset = 7, newestOpset = 29;
   static constexpr int64_t longestSizeList = 1024;
 
   GraphImporter(ModelFile &file, func::FuncOp function,
@@ -32,8 +31,6 @@ public:
 
   /// Returns null after reporting an error.
   Value importTensor(const onnx::TensorProto &tensor, StringRef name);
-
-  static const ImportRules &getRules();
 
 private:
   using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;

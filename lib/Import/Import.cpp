@@ -16,13 +16,6 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-SmallVector<StringRef> weft::getImportedOperators() {
-  SmallVector<StringRef> names = {"If"};
-  llvm::append_range(names, GraphImporter::getRules().keys());
-  llvm::sort(names);
-  return names;
-}
-
 Expected<RankedTensorType> weft::convertType(const onnx::TypeProto &type,
                                              MLIRContext *context) {
   if (!type.has_tensor_type())
@@ -48,13 +41,17 @@ static DictionaryAttr describeValue(Builder &builder,
   NamedAttrList attributes;
   attributes.set(nameAttrName, builder.getStringAttr(info.name()));
   const auto &dims = info.type().tensor_type().shape().dim();
-  SmallVector<StringRef> labels(type.getRank());
+  Attribute none = builder.getStringAttr("");
+  SmallVector<Attribute> labels(type.getRank(), none);
+  // An output may be declared with a size that Weft cannot show it to have.
   if (dims.size() == type.getRank())
-    for (auto [label, dim] : llvm::zip_equal(labels, dims))
-      label = dim.dim_param();
-  if (!type.hasStaticShape() ||
-      llvm::any_of(labels, [](StringRef label) { return !label.empty(); }))
-    attributes.set(labelsAttrName, builder.getStrArrayAttr(labels));
+    for (auto [label, dim, size] :
+         llvm::zip_equal(labels, dims, type.getShape()))
+      label = dim.dim_value() > 0 && ShapedType::isDynamic(size)
+                  ? Attribute(builder.getI64IntegerAttr(dim.dim_value()))
+                  : builder.getStringAttr(dim.dim_param());
+  if (llvm::count(labels, none) != type.getRank())
+    attributes.set(labelsAttrName, builder.getArrayAttr(labels));
   return attributes.getDictionary(builder.getContext());
 }
 
@@ -70,6 +67,7 @@ static DictionaryAttr describeSource(Builder &builder,
   addText("domain", model.domain());
   addText("doc_string", model.doc_string());
   addText("graph_name", model.graph().name());
+  addText("graph_doc_string", model.graph().doc_string());
   if (model.model_version() != 0)
     source.set("model_version",
                builder.getI64IntegerAttr(model.model_version()));

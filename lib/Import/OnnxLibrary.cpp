@@ -10,6 +10,7 @@
 #include "onnx/defs/parser.h"
 #include "onnx/defs/schema.h"
 #include "onnx/shape_inference/implementation.h"
+#include "weft/Import/Import.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -82,4 +83,10 @@ weft::inferOutputTypes(const onnx::NodeProto &node, int opset,
     outputs.clear();
   }
   return outputs;
+}
+
+int64_t weft::getDefiningOpset(StringRef name, int64_t opset) {
+  const onnx::OpSchema *schema =
+      onnx::OpSchemaRegistry::Schema(name.str(), opset);
+  return schema ? schema->SinceVersion() : 0;
 }

@@ -123,6 +123,13 @@ SmallVector<std::string> OutputFiles::getPaths() const {
                              [](const Entry &entry) { return entry.path; });
 }
 
+std::string OutputFiles::getTemporaryPath(StringRef path) const {
+  for (const Entry &entry : entries)
+    if (entry.path == path)
+      return entry.temporary;
+  return "";
+}
+
 Expected<ScratchFolder> ScratchFolder::create() {
   SmallString<256> folder;
   if (std::error_code code = fs::createUniqueDirectory("weft", folder))

@@ -5,6 +5,14 @@ weft_library(WeftLinalg
   LINK WeftTransforms
 )
 
+weft_library(WeftONNX
+  ONNX/Export.cpp
+  ONNX/GraphBuilder.cpp
+  ONNX/Legalize.cpp
+  ONNX/Translator.cpp
+  LINK WeftImport WeftTransforms
+)
+
 weft_library(WeftCPU
   CPU/Clusters.cpp
   CPU/Compile.cpp

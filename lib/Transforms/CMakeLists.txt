@@ -1,5 +1,6 @@
 weft_library(WeftTransforms
   Decompose.cpp
+  Extract.cpp
   Fuse/AttentionMatcher.cpp
   Fuse/FuseActivation.cpp
   Fuse/FuseAttention.cpp

@@ -59,6 +59,13 @@ SmallVector<DenseResourceElementsAttr> weft::collectWeights(Operation *root) {
   return llvm::to_vector(weights);
 }
 
+int64_t weft::countWeightBytes(Operation *root) {
+  int64_t bytes = 0;
+  for (DenseResourceElementsAttr weight : collectWeights(root))
+    bytes += weight.getNumElements() * getByteWidth(weight.getElementType());
+  return bytes;
+}
+
 Error weft::checkWeightsPresent(Operation *root) {
   for (DenseResourceElementsAttr weight : collectWeights(root))
     if (!weight.getRawHandle().getBlob())

@@ -10,12 +10,16 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "weft/Dialect/SizeExpr.h"
 
 namespace mlir::weft {
 
 /// Returns the function `main`, or the only one, if all that it takes and gives
 /// are tensors. Otherwise reports why not.
 FailureOr<func::FuncOp> findEntry(ModuleOp module);
+
+/// Returns the label of the input's axis that `symbol` stands for, or nothing.
+StringRef getLabel(const SizeExpr::Atom &symbol);
 
 /// Returns the name of a function's result, or a made-up one.
 std::string getOutputName(func::FuncOp function, unsigned index);

@@ -22,6 +22,8 @@ namespace mlir::weft {
 /// The module attribute that keeps what the source said about itself.
 inline constexpr llvm::StringLiteral sourceAttrName = "weft.source";
 
+inline constexpr int64_t oldestOnnxOpset = 7, newestOnnxOpset = 29;
+
 struct ImportOptions {
   /// Sizes for the axes of inputs that carry these labels.
   llvm::StringMap<int64_t> fixedSizes;
@@ -39,9 +41,9 @@ struct ImportOptions {
 OwningOpRef<ModuleOp> importOnnx(StringRef path, MLIRContext &context,
                                  const ImportOptions &options = {});
 
-/// Returns the sorted names of the operators that have a rule of their own.
-/// Those that ONNX defines as functions of these work too.
-SmallVector<StringRef> getImportedOperators();
+/// Returns the opset that last changed a standard operator, up to `opset`, or 0
+/// if it has no such operator.
+int64_t getDefiningOpset(StringRef name, int64_t opset);
 
 /// Returns the row-major bytes of a tensor that holds its own data.
 Expected<std::string> readOnnxTensor(const onnx::TensorProto &tensor);

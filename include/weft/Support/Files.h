@@ -8,7 +8,7 @@
 #ifndef WEFT_SUPPORT_FILES_H
 #define WEFT_SUPPORT_FILES_H
 
-#include "mlir/Support/LLVM.h"
+#include "mlir/IR/Diagnostics.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -20,6 +20,11 @@ using llvm::Expected;
 
 inline Error makeError(const Twine &message) {
   return llvm::createStringError(message);
+}
+
+/// Turns an error, if it is one, into a diagnostic.
+inline LogicalResult emitIfError(Location loc, Error error) {
+  return error ? emitError(loc, llvm::toString(std::move(error))) : success();
 }
 
 using MappedFile = std::shared_ptr<llvm::MemoryBuffer>;
@@ -52,6 +57,8 @@ public:
   Error commit();
 
   SmallVector<std::string> getPaths() const;
+  /// Returns where `path` lies until `commit`, or nothing.
+  std::string getTemporaryPath(StringRef path) const;
 
 private:
   struct Entry {

@@ -35,6 +35,8 @@ std::string getDenseBytes(DenseElementsAttr attr);
 /// Returns each weight that `root` mentions once, in order.
 SmallVector<DenseResourceElementsAttr> collectWeights(Operation *root);
 
+int64_t countWeightBytes(Operation *root);
+
 /// Fails if some weight was read without its side file.
 Error checkWeightsPresent(Operation *root);
 

@@ -101,6 +101,14 @@ static Lettered contract(Node &node, Lettered lhs, Lettered rhs,
   TensorBuilder &b = node.b;
   simplifyOperand(b, lhs, (needed + rhs.letters).str());
   simplifyOperand(b, rhs, (needed + lhs.letters).str());
+  // The operand whose own axes come first in the result gives the rows.
+  for (char letter : needed) {
+    if (lhs.has(letter) == rhs.has(letter))
+      continue;
+    if (rhs.has(letter))
+      std::swap(lhs, rhs);
+    break;
+  }
   std::string batch, rows, summed, columns;
   for (char letter : lhs.letters)
     (!rhs.has(letter)          ? rows

@@ -112,9 +112,8 @@ static Error writeLibrary(StringRef object, const KernelFamily &family,
 
 LogicalResult weft::compileNative(ModuleOp source, StringRef path,
                                   const NativeOptions &options) {
-  auto report = [&](Error error) -> LogicalResult {
-    return error ? emitError(source.getLoc(), llvm::toString(std::move(error)))
-                 : success();
+  auto report = [&](Error error) {
+    return emitIfError(source.getLoc(), std::move(error));
   };
   MLIRContext *context = source.getContext();
   context->loadAllAvailableDialects();

@@ -396,6 +396,8 @@ Value PrimitiveLowering::lower(MatmulOp op) {
 
 Value weft::lowerPrimitive(ImplicitLocOpBuilder &b, SizedOp op,
                            ValueRange operands, Value init) {
+  if (llvm::is_contained(typeOf(init).getShape(), 0))
+    return init;
   PrimitiveLowering lowering(b, operands, init);
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case<ElementwiseOp, FromSizeOp, IotaOp, ReshapeOp, BroadcastOp,

@@ -138,6 +138,25 @@ static void fuseGate(GraphRewriter &rewriter, ElementwiseOp op,
   }
 }
 
+/// Finds `y / (1 + exp(-x))`, and makes it `y * sigmoid(x)`.
+static void fuseSigmoid(GraphRewriter &rewriter, DivOp op) {
+  auto sum = op.getRhs().getDefiningOp<AddOp>();
+  for (unsigned side = 0; sum && side < 2; ++side) {
+    auto exp = sum->getOperand(side).getDefiningOp<ExpOp>();
+    std::optional<Scaled> scaled =
+        exp ? matchScaled(exp.getInput()) : std::nullopt;
+    if (!scaled || scaled->factor > 0 ||
+        getSplat(sum->getOperand(1 - side)) != 1.0)
+      continue;
+    TensorBuilder &b = rewriter.b;
+    Value gate =
+        b.map(ScalarKind::Sigmoid, b.scale(scaled->input, -scaled->factor));
+
+    return rewriter.replace(
+        op, getSplat(op.getLhs()) == 1.0 ? gate : b.mul(op.getLhs(), gate));
+  }
+}
+
 /// Matches `reduce(x)` over one axis, repeated along that axis again.
 static ReduceOp matchSpread(TensorBuilder &b, Value value, Combiner combiner,
                             Value x) {
@@ -177,10 +196,12 @@ namespace {
 struct FuseActivationPass
     : weft::impl::WeftFuseActivationBase<FuseActivationPass> {
   void runOnOperation() override {
+    if (failed(stateAssumptions(getOperation())))
+      return signalPassFailure();
     GraphRewriter rewriter(getOperation());
+    rewriter.forEach<DivOp>([&](DivOp op) { fuseSigmoid(rewriter, op); });
+    rewriter.forEach<DivOp>([&](DivOp op) { fuseSoftmax(rewriter, op); });
     rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
-      if (auto div = dyn_cast<DivOp>(*op))
-        return fuseSoftmax(rewriter, div);
       for (const Activation &activation : getActivations())
         if (activation.gate == op.getScalarKind())
           return fuseGate(rewriter, op, activation);

@@ -7,6 +7,7 @@
 
 #include "AttentionMatcher.h"
 
+#include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Passes.h"
 
@@ -186,15 +187,27 @@ static bool absorbBand(TensorBuilder &b, AttentionOp op, Value term) {
 /// Returns the part of `mask` that no attribute can stand for.
 static Value splitMask(TensorBuilder &b, AttentionOp op, Value mask) {
   mask = skipBroadcast(mask);
-  if (auto both = mask.getDefiningOp<AndOp>()) {
-    Value lhs = splitMask(b, op, both.getLhs());
-    return b.both(lhs, splitMask(b, op, both.getRhs()));
+  auto reshape = mask.getDefiningOp<ReshapeOp>();
+  if (auto both =
+          (reshape ? reshape.getInput() : mask).getDefiningOp<AndOp>()) {
+    Value rest;
+    for (Value term : both->getOperands())
+      rest = b.both(
+          rest,
+          splitMask(b, op, reshape ? compact(b, term, b.shape(mask)) : term));
+    return rest;
   }
   return getSplat(mask) == 1.0 || absorbBand(b, op, mask) ? Value() : mask;
 }
 
 static void refine(TensorBuilder &b, AttentionOp op) {
+  // A scale may have been hidden behind a transpose, or behind repeated heads.
+  double scale = op.getScale().convertToDouble();
+  op.getKeyMutable().set(takeScale(op.getKey(), scale));
   groupHeads(b, op);
+  for (OpOperand *operand : {&op.getQueryMutable(), &op.getKeyMutable()})
+    operand->set(takeScale(operand->get(), scale));
+  op.setScale(APFloat(static_cast<float>(scale)));
   auto assign = [&](MutableOperandRange operand, Value value) {
     if (value)
       operand.assign(b.expandRank(skipBroadcast(value), 4));
@@ -232,6 +245,8 @@ namespace {
 struct FuseAttentionPass
     : weft::impl::WeftFuseAttentionBase<FuseAttentionPass> {
   void runOnOperation() override {
+    if (failed(stateAssumptions(getOperation())))
+      return signalPassFailure();
     func::FuncOp function = getOperation();
     DenseSet<Operation *> given;
     function.walk([&](AttentionOp op) { given.insert(op); });

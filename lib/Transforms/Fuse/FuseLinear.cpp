@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
@@ -95,6 +96,8 @@ static void fuseEmbedding(GraphRewriter &rewriter, GatherOp op) {
 namespace {
 struct FuseLinearPass : weft::impl::WeftFuseLinearBase<FuseLinearPass> {
   void runOnOperation() override {
+    if (failed(stateAssumptions(getOperation())))
+      return signalPassFailure();
     {
       GraphRewriter rewriter(getOperation());
       rewriter.forEach<MatmulOp>(

@@ -175,6 +175,12 @@ std::optional<Norm> NormMatcher::matchDivisor(Value divisor, double exponent,
       sub && (mean = matchSquare(sub.getRhs())))
     variance = sub.getLhs();
 
+  // A mean over a dynamic axis divides by no constant.
+  auto quotient = variance.getDefiningOp<DivOp>();
+  bool hasDynamicCount = quotient && !getSplat(quotient.getRhs());
+  if (hasDynamicCount)
+    variance = quotient.getLhs();
+
   std::optional<Sum> sum = matchSum(variance);
   Value squared = sum ? matchSquare(sum->op.getInput()) : Value();
   if (!squared)
@@ -183,8 +189,9 @@ std::optional<Norm> NormMatcher::matchDivisor(Value divisor, double exponent,
     reason = "its mean is not taken over the last axis alone";
     return std::nullopt;
   }
-  if (!shape.back().getConstant()) {
-    reason = "the size of its last axis is not fixed";
+  if (!shape.back().getConstant() || hasDynamicCount) {
+    reason =
+        "the size of its last axis, which its mean divides by, is not fixed";
     return std::nullopt;
   }
   double factor = sum->coefficient * *shape.back().getConstant();
@@ -307,6 +314,8 @@ static void rewrite(GraphRewriter &rewriter, Norm norm, Location loc) {
 namespace {
 struct FuseNormPass : weft::impl::WeftFuseNormBase<FuseNormPass> {
   void runOnOperation() override {
+    if (failed(stateAssumptions(getOperation())))
+      return signalPassFailure();
     GraphRewriter rewriter(getOperation());
     DenseSet<Operation *> explained;
     rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {

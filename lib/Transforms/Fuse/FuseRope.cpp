@@ -8,6 +8,7 @@
 #include "Lanes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Passes.h"
 #include "llvm/ADT/MapVector.h"
@@ -445,6 +446,8 @@ static RopeOp absorbSurroundings(GraphRewriter &rewriter, RopeOp op) {
 namespace {
 struct FuseRopePass : weft::impl::WeftFuseRopeBase<FuseRopePass> {
   void runOnOperation() override {
+    if (failed(stateAssumptions(getOperation())))
+      return signalPassFailure();
     {
       GraphRewriter rewriter(getOperation());
       rewriter.forEach<SizedOp>([&](SizedOp op) {

@@ -34,6 +34,22 @@ static Value dropNeutralOperand(TensorBuilder &b, ElementwiseOp op) {
   return nullptr;
 }
 
+/// Spells `a + -b` as `a - b`, `a - -b` as `a + b`, and `0 - a` as `-a`.
+static Value absorbNegation(TensorBuilder &b, ElementwiseOp op) {
+  if (!isa<AddOp, SubOp>(op))
+    return nullptr;
+  if (isa<SubOp>(op) && getSplat(op->getOperand(0)) == 0.0)
+    return b.neg(op->getOperand(1));
+  for (unsigned side : {1, 0}) {
+    auto negation = skipBroadcast(op->getOperand(side)).getDefiningOp<NegOp>();
+    if (!negation || (side == 0 && isa<SubOp>(op)))
+      continue;
+    return b.map(isa<AddOp>(op) ? ScalarKind::Sub : ScalarKind::Add,
+                 {op->getOperand(1 - side), negation.getInput()});
+  }
+  return nullptr;
+}
+
 template <typename Involution>
 static Value cancelPair(TensorBuilder &, Involution op) {
   auto inner = op.getInput().template getDefiningOp<Involution>();
@@ -95,6 +111,7 @@ void weft::addArithmeticRules(RewritePatternSet &patterns,
                               SizeAnalysis &sizes) {
   addRule(patterns, sizes, foldSplats);
   addRule(patterns, sizes, dropNeutralOperand);
+  addRule(patterns, sizes, absorbNegation);
   addRule(patterns, sizes, cancelPair<NegOp>);
   addRule(patterns, sizes, cancelPair<NotOp>);
   addRule(patterns, sizes, mergeCasts);

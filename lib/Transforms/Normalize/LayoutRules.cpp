@@ -40,29 +40,74 @@ static Value reshapeBeforeBroadcast(TensorBuilder &b, ReshapeOp op) {
   return b.broadcast(compact(b, op.getInput(), shape), shape);
 }
 
-/// Undoes reshapes that surround an elementwise op.
-static Value cancelReshapesAround(TensorBuilder &b, ReshapeOp op) {
-  auto inner = op.getInput().getDefiningOp<ElementwiseOp>();
-  if (!inner || !inner->hasOneUse())
-    return nullptr;
+/// Returns the shape that the operands of `op` need for its result to have
+/// `shape`, if it works on single elements or on whole rows.
+static std::optional<Shape> getOperandShape(TensorBuilder &b, Operation *op,
+                                            Shape shape) {
+  if (isa_and_present<ElementwiseOp>(op))
+    return shape;
+  if (!isa_and_present<SoftmaxOp, ReduceOp>(op) || shape.empty())
+    return std::nullopt;
+  int64_t last = rankOf(op->getResult(0)) - 1;
+  auto reduce = dyn_cast<ReduceOp>(op);
+  if ((reduce ? reduce.getAxes() != ArrayRef(last)
+              : cast<SoftmaxOp>(op).getAxis() != last) ||
+      shape.back() != b.size(op->getResult(0), last))
+    return std::nullopt;
+  shape.back() = b.size(op->getOperand(0), last);
+  return shape;
+}
+
+/// Returns true if reshaping `value` for its user adds no op for good. Sets
+/// `cancels` if it meets another reshape on the way.
+static bool isFreeToReshape(TensorBuilder &b, Value value, const Shape &shape,
+                            int depth, bool &cancels) {
+  if (value.getDefiningOp<BroadcastOp>())
+    return getCompactShape(b, value, shape).has_value();
+  auto reshape = value.getDefiningOp<ReshapeOp>();
+  Value source = reshape ? reshape.getInput() : value;
+  auto hasShape = [&](Value each) {
+    return b.areSameShape(b.shape(each), shape);
+  };
+  if ((reshape && (getSoleUser(value) || hasShape(source))) ||
+      (depth > 0 && llvm::any_of(source.getUsers(), [&](Operation *user) {
+         return isa<ReshapeOp>(user) && hasShape(user->getResult(0));
+       })))
+    return cancels = true;
+  if (depth > 0 && matchChoice(value))
+    return true;
+
+  constexpr int deepest = 3;
+  Operation *op = value.getDefiningOp();
+  std::optional<Shape> needed = getOperandShape(b, op, shape);
+  return needed && depth < deepest && getSoleUser(value) &&
+         llvm::all_of(
+             op->getOperands(),
+             [&](Value operand) {
+               return isFreeToReshape(b, operand, *needed, depth + 1, cancels);
+             });
+}
+
+/// Moves a reshape towards the inputs if it will meet another there.
+static Value reshapeBeforeComputing(TensorBuilder &b, ReshapeOp op) {
+  Operation *inner = op.getInput().getDefiningOp();
   Shape shape = b.shape(op);
-  auto isUndone = [&](Value operand) {
-    auto reshape = operand.getDefiningOp<ReshapeOp>();
-    return reshape && b.areSameShape(b.shape(reshape.getInput()), shape);
-  };
-  auto isFree = [&](Value operand) {
-    return isUndone(operand) || (operand.getDefiningOp<BroadcastOp>() &&
-                                 getCompactShape(b, operand, shape));
-  };
-  if (llvm::none_of(inner->getOperands(), isUndone) ||
-      !llvm::all_of(inner->getOperands(), isFree))
+  std::optional<Shape> needed = getOperandShape(b, inner, shape);
+  bool cancels = false;
+  if (!needed || !isFreeToReshape(b, op.getInput(), shape, 0, cancels) ||
+      !cancels)
     return nullptr;
-  b.setLoc(inner.getLoc());
-  return b.map(
-      inner.getScalarKind(),
-      llvm::map_to_vector(inner->getOperands(),
-                          [&](Value v) { return b.reshape(v, shape); }),
-      elementOf(op));
+  b.setLoc(inner->getLoc());
+  auto operands = llvm::map_to_vector(inner->getOperands(), [&](Value operand) {
+    return b.reshape(operand, *needed);
+  });
+  int64_t last = shape.size() - 1;
+  if (auto reduce = dyn_cast<ReduceOp>(inner))
+    return b.reduce(reduce.getCombiner(), operands[0], last);
+  if (isa<SoftmaxOp>(inner))
+    return b.softmax(operands[0], last);
+  return b.map(cast<ElementwiseOp>(inner).getScalarKind(), operands,
+               elementOf(op));
 }
 
 static Value simplifyBroadcast(TensorBuilder &b, BroadcastOp op) {
@@ -101,7 +146,6 @@ static Value transposeBeforeReshape(TensorBuilder &b, TransposeOp op,
     if (group == groups.end())
       return nullptr;
     realOrder.append(group->from);
-    
   }
   if (realOrder.size() + llvm::count(from, 1) != from.size())
     return nullptr;
@@ -202,7 +246,7 @@ static Value computeBeforeBroadcast(TensorBuilder &b, ElementwiseOp op) {
 void weft::addLayoutRules(RewritePatternSet &patterns, SizeAnalysis &sizes) {
   addRule(patterns, sizes, mergeReshapes);
   addRule(patterns, sizes, reshapeBeforeBroadcast);
-  addRule(patterns, sizes, cancelReshapesAround);
+  addRule(patterns, sizes, reshapeBeforeComputing);
   addRule(patterns, sizes, simplifyBroadcast);
   addRule(patterns, sizes, simplifyTranspose);
   addRule(patterns, sizes, simplifySlice);

@@ -1,0 +1,39 @@
+//===- Export.h - The weft dialect to ONNX --------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_TARGET_ONNX_EXPORT_H
+#define WEFT_TARGET_ONNX_EXPORT_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "weft/Support/Files.h"
+
+namespace mlir::weft {
+
+struct ExportOptions {
+  /// By default the source's, raised as far as the fused ops need.
+  std::optional<int64_t> opset;
+  /// Allows ONNX Runtime's own operators.
+  bool targetsOnnxRuntime = false;
+  /// By default the weights go to a file of their own only past 2 GB.
+  std::optional<bool> hasExternalData;
+};
+
+struct ExportSummary {
+  std::optional<int64_t> sourceOpset;
+  int64_t opset;
+};
+
+/// Writes the function `main`, or the only one, as an ONNX model. Failures are
+/// reported as diagnostics, and fused ops that have to be decomposed as
+/// remarks.
+FailureOr<ExportSummary> exportOnnx(ModuleOp module, StringRef path,
+                                    OutputFiles &outputs,
+                                    const ExportOptions &options = {});
+
+} // namespace mlir::weft
+
+#endif // WEFT_TARGET_ONNX_EXPORT_H

@@ -1,0 +1,289 @@
+//===- Job.cpp - Takes one module from its input to its output ------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Job.h"
+
+#include "PassPlan.h"
+#include "Verify/Reproducer.h"
+#include "weft/Import/Import.h"
+#include "weft/Target/ONNX/Export.h"
+#include "weft/Transforms/Extract.h"
+#include "weft/Transforms/Passes.h"
+#include "weft/Weights/Weights.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+OutputKind weft::getOutputKind(StringRef path) {
+  if (path.ends_with_insensitive(".onnx"))
+    return OutputKind::ONNX;
+  return path.ends_with(".so") ? OutputKind::Native : OutputKind::MLIR;
+}
+
+//===----------------------------------------------------------------------===//
+// Input
+//===----------------------------------------------------------------------===//
+
+/// Tensors' names may hold colons, so each colon of `range` is tried.
+static LogicalResult extractByNames(func::FuncOp function, StringRef range,
+                                    const llvm::StringMap<Value> &tensors) {
+  std::string problem = "--extract needs FROM:TO";
+  for (size_t colon = range.find(':'); colon != StringRef::npos;
+       colon = range.find(':', colon + 1)) {
+    SmallVector<NamedTensor> ends[2];
+    bool areKnown = true;
+    for (auto [list, named] :
+         llvm::zip(std::array{range.take_front(colon), range.substr(colon + 1)},
+                   ends)) {
+      for (StringRef name : llvm::split(list, ',')) {
+        if (Value value = tensors.lookup(name))
+          named.push_back({name.str(), value});
+        else if (!name.empty() && std::exchange(areKnown, false))
+          problem =
+              ("--extract: the main graph has no tensor '" + name + "'").str();
+      }
+    }
+    if (areKnown)
+      return extractSubgraph(function, ends[0], ends[1]);
+  }
+  return emitError(function.getLoc(), problem);
+}
+
+LogicalResult Job::runOnOnnx() {
+  ImportOptions import;
+  for (StringRef dim : options.dims) {
+    auto [label, number] = dim.rsplit('=');
+    int64_t &size = import.fixedSizes[label];
+    if (label.empty() || number.getAsInteger(10, size) || size < 0)
+      return session.report(
+          makeError("--dim needs LABEL=N, not '" + dim + "'"));
+  }
+  outputs.protect(options.input);
+  import.onDataFile = [&](StringRef path) { outputs.protect(path); };
+  llvm::StringMap<Value> tensors;
+  if (options.extract.getNumOccurrences()) {
+    import.onTensor = [&](StringRef name, Value value) {
+      tensors[name] = value;
+    };
+    import.onGraph = [&](func::FuncOp function) {
+      return extractByNames(function, options.extract, tensors);
+    };
+  }
+  return compile(importOnnx(options.input, session.getContext(), import));
+}
+
+LogicalResult Job::runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
+  std::optional<SourceMgrDiagnosticVerifierHandler> verifier;
+  if (options.verifyDiagnostics) {
+    session.getSources().AddNewSourceBuffer(
+        llvm::MemoryBuffer::getMemBufferCopy(source->getBuffer(),
+                                             source->getBufferIdentifier()),
+        SMLoc());
+    verifier.emplace(session.getSources(), &session.getContext());
+  }
+  LogicalResult result = compile(session.parse(std::move(source)));
+  return verifier ? verifier->verify() : result;
+}
+
+//===----------------------------------------------------------------------===//
+// Output
+//===----------------------------------------------------------------------===//
+
+static bool hasOwnFile(const OptOptions &options) {
+  return options.output != "-" && !options.splitInputFile &&
+         !isDevice(options.output);
+}
+
+static Error writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
+                       WeightPlace place) {
+  if (!collectWeights(module).empty())
+    module->setAttr(versionAttrName,
+                    Builder(module).getI64IntegerAttr(formatVersion));
+  if (Error error = place == WeightPlace::Inline
+                        ? inlineWeights(module)
+                        : writeSideFile(module, path, outputs))
+    return error;
+  return outputs.write(path, [&](raw_ostream &stream) {
+    printModule(module, stream);
+    return Error::success();
+  });
+}
+
+LogicalResult Job::writeMlir(ModuleOp module) {
+  if (options.emit == Emit::Linalg) {
+    PassManager lowering(module.getContext());
+    lowering.addPass(createWeftToLinalg());
+    if (failed(applyPassManagerCLOptions(lowering)) ||
+        failed(lowering.run(module)))
+      return failure();
+  }
+  if (hasOwnFile(options))
+    return session.report(
+        writeText(module, options.output, outputs, options.weights));
+  if (options.weights == WeightPlace::Inline &&
+      failed(session.report(inlineWeights(module))))
+    return failure();
+  if (!isMlirPath(options.input) && !collectWeights(module).empty())
+    notes += "weights: only named; -o FILE or --weights=inline writes them\n";
+  printModule(module, text);
+  return success();
+}
+
+LogicalResult Job::writeOnnx(ModuleOp module) {
+  ExportOptions exporting;
+  exporting.targetsOnnxRuntime = options.onnxTarget == OnnxTarget::OnnxRuntime;
+  if (options.opset.getNumOccurrences())
+    exporting.opset = options.opset;
+  if (options.weights.getNumOccurrences())
+    exporting.hasExternalData = options.weights == WeightPlace::File;
+  FailureOr<ExportSummary> summary =
+      exportOnnx(module, options.output, outputs, exporting);
+  if (succeeded(summary) && summary->sourceOpset &&
+      summary->opset > *summary->sourceOpset)
+    notes += llvm::formatv(
+        "opset: raised from {0} to {1}; --opset chooses another\n",
+        *summary->sourceOpset, summary->opset);
+  return summary;
+}
+
+LogicalResult Job::write(ModuleOp module) {
+  OutputKind kind = getOutputKind(options.output);
+  if (kind != OutputKind::Native)
+    return kind == OutputKind::ONNX ? writeOnnx(module) : writeMlir(module);
+  Expected<std::string> path = outputs.reserve(options.output);
+  return path ? compileNative(module, *path, {options.cpu})
+              : session.report(path.takeError());
+}
+
+//===----------------------------------------------------------------------===//
+// Checking
+//===----------------------------------------------------------------------===//
+
+/// Loads the output as its next user would.
+std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module) {
+  std::unique_ptr<CompiledModel> model;
+  std::string path = outputs.getTemporaryPath(options.output);
+  OutputKind kind = getOutputKind(options.output);
+  if (kind == OutputKind::Native) {
+    (void)session.report(CompiledModel::open(path).moveInto(model));
+    return model;
+  }
+
+  // What went to a stream is written once more, with its weights.
+  Expected<ScratchFolder> scratch = ScratchFolder::create();
+  if (failed(session.report(scratch.takeError())))
+    return nullptr;
+  OutputFiles copy;
+  if (!hasOwnFile(options)) {
+    std::string target = scratch->getFile("out.mlir");
+    OwningOpRef<ModuleOp> clone = module.clone();
+    if (failed(
+            session.report(writeText(*clone, target, copy, options.weights))))
+      return nullptr;
+    path = copy.getTemporaryPath(target);
+  }
+  Session reader(path);
+  OwningOpRef<ModuleOp> written =
+      kind == OutputKind::ONNX ? reader.loadOnnx() : reader.loadMlir();
+  return written ? CompiledModel::compile(*written, {}) : nullptr;
+}
+
+void Job::reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs) {
+  report.stopListening();
+  if (!options.reproducer.empty())
+    (void)session.report(writeReproducer(culprit, inputs,
+                                         checker ? checker->getTolerance() : 0,
+                                         options.reproducer));
+}
+
+LogicalResult Job::verify(ModuleOp module) {
+  std::unique_ptr<CompiledModel> result = readBack(module);
+  if (!result)
+    return failure();
+  bool matchesSource = !checker->findFailure(*result, llvm::errs());
+  bool matchesGiven = checker->matchesGivenOutputs(*result, llvm::errs());
+  if (matchesSource)
+    return matchesGiven
+               ? success()
+               : session.report(makeError("the result agrees with the "
+                                          "unoptimised model, but not with the "
+                                          "outputs in '" +
+                                          options.verifyInputs + "'"));
+
+  for (const PassRun &run : history) {
+    std::unique_ptr<CompiledModel> model = compilePlain(*run.after);
+    const Trial *trial =
+        model ? checker->findFailure(*model) : &checker->getTrials().front();
+    if (!trial)
+      continue;
+    (void)session.report(
+        makeError("the values changed, first in the pass '" + run.name + "'"));
+    reproduce(run, trial->inputs);
+    return failure();
+  }
+  return session.report(
+      makeError(Twine("the values changed after the last pass, in ") +
+                (getOutputKind(options.output) == OutputKind::ONNX
+                     ? "writing ONNX"
+                     : "the tuned native code")));
+}
+
+//===----------------------------------------------------------------------===//
+// The whole
+//===----------------------------------------------------------------------===//
+
+LogicalResult Job::runPasses(OwningOpRef<ModuleOp> &module) {
+  PassManager passes(module->getContext());
+  if (failed(session.report(planPasses(passes, options))) ||
+      failed(applyPassManagerCLOptions(passes)))
+    return failure();
+  if (!options.report.empty())
+    report.watch(passes);
+  if (checker)
+    recordPassRuns(passes, history);
+  if (options.reproducer.empty())
+    return passes.run(*module);
+  if (succeeded(runSafely(passes, *module)))
+    return success();
+
+  // What a crashed pass leaves cannot be destroyed safely.
+  (void)module.release();
+  if (history.empty() || history.back().after)
+    return failure();
+  (void)session.report(
+      makeError("the pass '" + history.back().name + "' did not finish"));
+  ArrayRef<Trial> trials = checker->getTrials();
+  reproduce(history.back(), trials.empty() ? ArrayRef<Tensor>()
+                                           : ArrayRef(trials.front().inputs));
+  return failure();
+}
+
+LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
+  if (!module)
+    return failure();
+  if (options.isVerifying() || !options.reproducer.empty())
+    checker.emplace(session.getContext(),
+                    options.verifyTolerance.getNumOccurrences()
+                        ? options.verifyTolerance
+                        : getDefaultTolerance(*module));
+  if (options.isVerifying() &&
+      failed(checker->prepare(*module, options.verifyInputs)))
+    return failure();
+  if (failed(runPasses(module)) || failed(write(*module)))
+    return failure();
+  if (!isMlirPath(options.input) || !report.isEmpty())
+    report.printSummary(llvm::errs());
+  llvm::errs() << notes;
+  if (options.isVerifying() && failed(verify(*module)))
+    return failure();
+  if (options.report.empty())
+    return success();
+  return session.report(outputs.write(options.report, [&](raw_ostream &stream) {
+    stream << llvm::formatv("{0:2}\n", report.toJSON(*module));
+    return Error::success();
+  }));
+}

@@ -1,0 +1,132 @@
+//===- Checker.cpp - Holds a model against its unoptimised self -----------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Checker.h"
+
+#include "../Session.h"
+#include "SampleInputs.h"
+#include "weft/Dialect/Entry.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+std::unique_ptr<CompiledModel> weft::compilePlain(ModuleOp module) {
+  return CompiledModel::compile(module, {"", /*tuned=*/false});
+}
+
+double weft::getDefaultTolerance(ModuleOp module) {
+  double tolerance = 1e-4;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    Type coarsest = getCoarsestFloat(function);
+    tolerance = std::max(tolerance, coarsest.isBF16()  ? 0.15
+                                    : coarsest.isF16() ? 0.02
+                                                       : 0);
+  }
+  return tolerance;
+}
+
+LogicalResult Checker::prepare(ModuleOp reference, StringRef folder) {
+  std::unique_ptr<CompiledModel> model = compilePlain(reference);
+  if (!model)
+    return failure();
+  auto tryInputs = [&](std::vector<Tensor> inputs) {
+    Error error = model->run(inputs);
+    if (!error)
+      trials.push_back({std::move(inputs), model->getOutputs()});
+    return error;
+  };
+
+  if (!folder.empty()) {
+    TensorFolder inputs, outputs;
+    Error error =
+        readTensors(folder, "input", model->getInputNames()).moveInto(inputs);
+    if (!error)
+      error = readTensors(folder, "output", model->getOutputNames())
+                  .moveInto(outputs);
+    if (llvm::any_of(outputs.tensors,
+                     [](const Tensor &tensor) { return tensor.element; }))
+      given = {inputs.tensors, outputs.tensors};
+    return emitIfError(reference.getLoc(),
+                       error ? std::move(error) : tryInputs(inputs.tensors));
+  }
+
+  // A prompt, a padded batch, a piece after a cache, and a step of decoding.
+  constexpr SampleSizes usual[] = {{1, 7, 0}, {3, 19, 0}, {3, 5, 6}, {2, 1, 9}};
+  // Images and audio may need more, or a multiple of their patches.
+  constexpr SampleSizes larger[] = {{1, 32, 0}, {1, 224, 0}, {1, 1024, 0}};
+  func::FuncOp function = *findEntry(reference);
+  std::string cause;
+  auto sample = [&](SampleSizes sizes) {
+    if (Error error = tryInputs(makeSampleInputs(function, sizes)))
+      cause = llvm::toString(std::move(error));
+  };
+  llvm::for_each(usual, sample);
+  for (SampleSizes sizes : larger)
+    if (trials.empty())
+      sample(sizes);
+  if (trials.empty())
+    return emitError(reference.getLoc(),
+                     "cannot make up inputs that the model takes (")
+           << cause << "); give some with --verify-inputs";
+  return success();
+}
+
+const Trial *Checker::findFailure(CompiledModel &model, ArrayRef<Trial> cases,
+                                  raw_ostream &log) const {
+  SmallVector<std::string> names = model.getOutputNames();
+  std::vector<std::optional<Difference>> worst(names.size());
+  const Trial *failing = nullptr;
+  for (const Trial &trial : cases) {
+    Error error = names.size() == trial.expected.size()
+                      ? model.run(trial.inputs)
+                      : makeError("it has another number of outputs");
+    if (error) {
+      log << "  the run fails: "
+          << makePrintable(llvm::toString(std::move(error))) << "\n";
+      return &trial;
+    }
+    for (auto [actual, expected, total] :
+         llvm::zip_equal(model.getOutputs(), trial.expected, worst)) {
+      if (!expected.element)
+        continue;
+      Difference difference = compare(actual, expected, context);
+      if (!failing && difference.error > tolerance)
+        failing = &trial;
+      (total ? *total : total.emplace()).merge(difference);
+    }
+  }
+  for (auto [name, difference] : llvm::zip_equal(names, worst)) {
+    if (!difference)
+      continue;
+    log << "  " << makePrintable(name)
+        << llvm::format(": error %.2g, cosine %.7f", difference->error,
+                        difference->cosine);
+    if (difference->expectedNans > 0)
+      log << ", leaving out " << difference->expectedNans << " expected NaNs";
+    if (difference->error > tolerance)
+      log << ": MISMATCH"
+          << (difference->remark.empty() ? "" : ", " + difference->remark);
+    log << "\n";
+  }
+  return failing;
+}
+
+const Trial *Checker::findFailure(CompiledModel &model,
+                                  raw_ostream &log) const {
+  log << "verify: " << trials.size() << (trials.size() == 1 ? " run" : " runs")
+      << llvm::format(" against the unoptimised model, tolerance %g\n",
+                      tolerance);
+  return findFailure(model, trials, log);
+}
+
+bool Checker::matchesGivenOutputs(CompiledModel &model,
+                                  raw_ostream &log) const {
+  if (!given)
+    return true;
+  log << "verify: against the given outputs\n";
+  return !findFailure(model, *given, log);
+}

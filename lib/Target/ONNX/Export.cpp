@@ -1,0 +1,273 @@
+//===- Export.cpp - The model around a graph, and its files ---------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Target/ONNX/Export.h"
+
+#include "Legalize.h"
+#include "Translator.h"
+#include "weft/Dialect/Entry.h"
+#include "weft/Import/Import.h"
+#include "weft/Support/ElementTypes.h"
+#include "weft/Weights/Weights.h"
+#include "llvm/Support/LEB128.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::onnx_export;
+
+//===----------------------------------------------------------------------===//
+// Opsets and metadata
+//===----------------------------------------------------------------------===//
+
+static int64_t getWantedOpset(func::FuncOp function) {
+  int64_t opset = allowZeroOpset;
+  function.walk([&](Operation *op) {
+    auto norm = dyn_cast<NormOp>(op);
+    if (norm && norm.getKind() == NormKind::Layer)
+      opset = std::max(opset, layerNormOpset);
+    else if (isa<NormOp, RopeOp, AttentionOp>(op))
+      opset = std::max(opset, fusedOpset);
+    else if (isa<GeluOp, GeluTanhOp>(op))
+      opset = std::max(opset, geluOpset);
+  });
+  return opset;
+}
+
+/// An operator that is passed through must keep the meaning that it had.
+static FailureOr<int64_t> chooseOpset(func::FuncOp function,
+                                      std::optional<int64_t> source,
+                                      std::optional<int64_t> asked) {
+  auto findChanged = [&](int64_t opset) {
+    OpaqueOp changed;
+    function.walk([&](OpaqueOp op) {
+      if (source && !op.getOperatorName().contains('.') &&
+          getDefiningOpset(op.getOperatorName(), *source) !=
+              getDefiningOpset(op.getOperatorName(), opset))
+        changed = op;
+    });
+    return changed;
+  };
+  int64_t opset =
+      asked.value_or(std::max(source.value_or(0), getWantedOpset(function)));
+  if (opset < oldestOpset || opset > newestOnnxOpset)
+    return emitError(function.getLoc(), "ONNX output needs an opset from ")
+           << oldestOpset << " to " << newestOnnxOpset << ", not " << opset;
+  while (!asked && opset > oldestOpset && findChanged(opset))
+    --opset;
+  if (OpaqueOp changed = findChanged(opset))
+    return emitError(changed.getLoc(), "the operator ")
+           << changed.getOperatorName()
+           << " is passed through, and differs between opsets " << *source
+           << " and " << opset;
+  return opset;
+}
+
+static int64_t getIRVersion(int64_t opset) {
+  return opset <= 18   ? 8
+         : opset <= 20 ? 9
+         : opset <= 22 ? 10
+                       : std::min<int64_t>(opset - 12, 13);
+}
+
+static void collectDomains(const onnx::GraphProto &graph,
+                           std::set<std::string> &domains) {
+  for (const onnx::NodeProto &node : graph.node()) {
+    if (!node.domain().empty() && node.domain() != "ai.onnx")
+      domains.insert(node.domain());
+    for (const onnx::AttributeProto &attribute : node.attribute())
+      collectDomains(attribute.g(), domains);
+  }
+}
+
+static std::optional<int64_t> getSourceOpset(DictionaryAttr source,
+                                             StringRef domain) {
+  auto opsets = source.getAs<DictionaryAttr>("opsets");
+  auto opset = opsets ? opsets.getAs<IntegerAttr>(domain) : nullptr;
+  return opset ? std::optional(opset.getInt()) : std::nullopt;
+}
+
+static void describeModel(DictionaryAttr source, int64_t opset,
+                          onnx::ModelProto &model) {
+  auto getText = [&](StringRef key, StringRef fallback = "") {
+    auto text = source.getAs<StringAttr>(key);
+    return (text ? text.getValue() : fallback).str();
+  };
+  model.set_ir_version(getIRVersion(opset));
+  model.set_producer_name(getText("producer_name"));
+  model.set_producer_version(getText("producer_version"));
+  model.set_domain(getText("domain"));
+  model.set_doc_string(getText("doc_string"));
+  model.mutable_graph()->set_name(getText("graph_name", "main"));
+  model.mutable_graph()->set_doc_string(getText("graph_doc_string"));
+  if (auto version = source.getAs<IntegerAttr>("model_version"))
+    model.set_model_version(version.getInt());
+  auto metadata = source.getAs<ArrayAttr>("metadata");
+  for (Attribute entry :
+       metadata ? metadata.getValue() : ArrayRef<Attribute>()) {
+    auto pair = dyn_cast<ArrayAttr>(entry);
+    if (!pair || pair.size() != 2 ||
+        !llvm::all_of(pair, llvm::IsaPred<StringAttr>))
+      continue;
+    onnx::StringStringEntryProto &property = *model.add_metadata_props();
+    property.set_key(cast<StringAttr>(pair[0]).str());
+    property.set_value(cast<StringAttr>(pair[1]).str());
+  }
+
+  std::set<std::string> domains = {""};
+  collectDomains(model.graph(), domains);
+  for (const std::string &domain : domains) {
+    onnx::OperatorSetIdProto &import = *model.add_opset_import();
+    import.set_domain(domain);
+    import.set_version(
+        domain.empty() ? opset : getSourceOpset(source, domain).value_or(1));
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Files
+//===----------------------------------------------------------------------===//
+
+/// Returns the tag and the length that precede a field's bytes.
+static std::string getFieldHeader(int field, uint64_t length) {
+  std::string header;
+  llvm::raw_string_ostream stream(header);
+  llvm::encodeULEB128(field << 3 | 2, stream);
+  llvm::encodeULEB128(length, stream);
+  return header;
+}
+
+namespace {
+/// An initializer whose bytes go from their mapped file straight to the output.
+struct LargeTensor {
+  onnx::TensorProto proto;
+  StringRef bytes;
+
+  /// Returns all of the graph's field that precedes the bytes.
+  std::string getPrefix() const {
+    std::string head =
+        proto.SerializeAsString() +
+        getFieldHeader(onnx::TensorProto::kRawDataFieldNumber, bytes.size());
+    return getFieldHeader(onnx::GraphProto::kInitializerFieldNumber,
+                          head.size() + bytes.size()) +
+           head;
+  }
+};
+} // namespace
+
+/// Puts the small initializers into `graph`, and returns the others.
+static std::vector<LargeTensor>
+addInitializers(ArrayRef<Initializer> initializers, onnx::GraphProto &graph) {
+  std::vector<LargeTensor> large;
+  for (const auto &[name, value] : initializers) {
+    onnx::TensorProto proto;
+    proto.set_name(name);
+    proto.set_data_type(getElementTypeInfo(value.getElementType()).code);
+    for (int64_t size : value.getShapedType().getShape())
+      proto.add_dims(size);
+    if (auto weight = dyn_cast<DenseResourceElementsAttr>(value)) {
+      large.push_back(
+          {proto, {weight.getData().data(), weight.getData().size()}});
+      continue;
+    }
+    proto.set_raw_data(getDenseBytes(cast<DenseElementsAttr>(value)));
+    *graph.add_initializer() = std::move(proto);
+  }
+  return large;
+}
+
+static Error writeExternalData(ArrayRef<LargeTensor> tensors,
+                               onnx::GraphProto &graph, StringRef path,
+                               OutputFiles &outputs) {
+  return outputs.write(path, [&](raw_ostream &stream) {
+    for (const LargeTensor &tensor : tensors) {
+      // Runtimes map a tensor that starts on a page.
+      stream.write_zeros(
+          llvm::offsetToAlignment(stream.tell(), llvm::Align(4096)));
+      onnx::TensorProto &proto = *graph.add_initializer() = tensor.proto;
+      proto.set_data_location(onnx::TensorProto::EXTERNAL);
+      for (auto [key, value] :
+           {std::pair("location", llvm::sys::path::filename(path).str()),
+            std::pair("offset", std::to_string(stream.tell())),
+            std::pair("length", std::to_string(tensor.bytes.size()))}) {
+        onnx::StringStringEntryProto &entry = *proto.add_external_data();
+        entry.set_key(key);
+        entry.set_value(value);
+      }
+      stream << tensor.bytes;
+    }
+    return Error::success();
+  });
+}
+
+static Error writeModel(onnx::ModelProto &model,
+                        std::vector<LargeTensor> tensors, StringRef path,
+                        OutputFiles &outputs,
+                        std::optional<bool> hasExternalData) {
+  auto countBytes = [&] {
+    uint64_t bytes = 0;
+    for (const LargeTensor &tensor : tensors)
+      bytes += tensor.getPrefix().size() + tensor.bytes.size();
+    return bytes;
+  };
+  // Protobuf's limit, less room for the lengths that are not counted here.
+  auto isTooLarge = [&] {
+    return model.ByteSizeLong() + countBytes() > INT32_MAX - 64;
+  };
+  if (hasExternalData.value_or(isTooLarge()) && !tensors.empty()) {
+    if (Error error = writeExternalData(tensors, *model.mutable_graph(),
+                                        (path + ".data").str(), outputs))
+      return error;
+    tensors.clear();
+  }
+  if (isTooLarge())
+    return makeError(
+        "an ONNX file cannot hold more than 2 GB; use --weights=file");
+
+  std::string graph = model.graph().SerializeAsString();
+  model.clear_graph();
+  return outputs.write(path, [&](raw_ostream &stream) {
+    stream << model.SerializeAsString()
+           << getFieldHeader(onnx::ModelProto::kGraphFieldNumber,
+                             graph.size() + countBytes())
+           << graph;
+    for (const LargeTensor &tensor : tensors)
+      stream << tensor.getPrefix() << tensor.bytes;
+    return Error::success();
+  });
+}
+
+FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
+                                          OutputFiles &outputs,
+                                          const ExportOptions &options) {
+  OwningOpRef<ModuleOp> module = original.clone();
+  FailureOr<func::FuncOp> function = findEntry(*module);
+  if (failed(function) ||
+      failed(emitIfError(original.getLoc(), checkWeightsPresent(*module))))
+    return failure();
+  auto source = original->getAttrOfType<DictionaryAttr>(sourceAttrName);
+  source = source ? source : DictionaryAttr::get(original.getContext());
+  std::optional<int64_t> sourceOpset = getSourceOpset(source, "ai.onnx");
+  FailureOr<int64_t> opset = chooseOpset(*function, sourceOpset, options.opset);
+  if (failed(opset) ||
+      failed(legalize(*function, *opset, options.targetsOnnxRuntime)))
+    return failure();
+
+  onnx::ModelProto model;
+  FailureOr<std::vector<Initializer>> initializers =
+      translate(*function, *opset, *model.mutable_graph());
+  if (failed(initializers))
+    return failure();
+  describeModel(source, *opset, model);
+  std::vector<LargeTensor> large =
+      addInitializers(*initializers, *model.mutable_graph());
+  if (failed(emitIfError(original.getLoc(),
+                         writeModel(model, std::move(large), path, outputs,
+                                    options.hasExternalData))))
+    return failure();
+  return ExportSummary{sourceOpset, *opset};
+}

@@ -1,0 +1,34 @@
+//===- Legalize.h - Brings a function into ONNX's terms -------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TARGET_ONNX_LEGALIZE_H
+#define WEFT_LIB_TARGET_ONNX_LEGALIZE_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::weft::onnx_export {
+
+/// The opsets that brought these operators.
+inline constexpr int64_t oldestOpset = 13, allowZeroOpset = 14,
+                         layerNormOpset = 17, bitwiseOpset = 18, geluOpset = 20,
+                         fusedOpset = 23, cumProdOpset = 26;
+
+/// Marks an attention that is to become ONNX Runtime's GroupQueryAttention.
+inline constexpr llvm::StringLiteral groupQueryAttrName = "weft.group_query";
+
+/// Leaves only ops that map to one ONNX operator, or a few:
+///  - a norm has a scale, and one element type;
+///  - a rope has rank 4, one element type, and tables with an entry for each
+///    pair that repeat only along axis 1, or only along axis 2;
+///  - an attention has at most a bias, with a row for each query and a column
+///    for each key, and is causal only where queries and keys are the same.
+LogicalResult legalize(func::FuncOp function, int64_t opset,
+                       bool targetsOnnxRuntime);
+
+} // namespace mlir::weft::onnx_export
+
+#endif // WEFT_LIB_TARGET_ONNX_LEGALIZE_H
