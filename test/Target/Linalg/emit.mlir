@@ -38,3 +38,12 @@ func.func @narrow_sum(%x: tensor<?xf16>) -> tensor<1xf16> {
   %0 = weft.reduce add %x over [0] : tensor<?xf16> to tensor<1xf16>
   return %0 : tensor<1xf16>
 }
+
+// An empty slice may start at the end of its axis, which tensor.extract_slice may not.
+// CHECK-LABEL: @empty_slice(
+// CHECK: return %{{.*}} : tensor<0xf32>
+func.func @empty_slice(%x: tensor<10xf32>) -> tensor<0xf32> {
+  %c10 = arith.constant 10 : index
+  %0 = weft.slice %x axis 0 from %c10 : tensor<10xf32> to tensor<0xf32>
+  return %0 : tensor<0xf32>
+}
