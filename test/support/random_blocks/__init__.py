@@ -1,0 +1,1 @@
+"""Random transformer blocks in random spellings, for the tests in Properties/."""
