@@ -196,6 +196,8 @@ static bool canReplace(const SizeExpr::AtomRef &atom,
   if (replacement.getConstant() || replacement.contains(*atom))
     return false;
   SizeExpr replaced(atom);
+  if (replaced.isNonNegative() && !replacement.isNonNegative())
+    return false;
   return !replacement.anyAtom([&](const Atom &needed) {
     if (!needed.isDataDependent() || replaced.contains(needed))
       return false;
@@ -228,7 +230,7 @@ void SizeAnalysis::record(AssumeOp op) {
       if (term.factors.size() != 1 || std::abs(term.coefficient) != 1)
         continue;
       SizeExpr solution = SizeExpr(term.factors[0]) - zero * term.coefficient;
-      if (solution.isNonNegative() && canReplace(term.factors[0], solution)) {
+      if (canReplace(term.factors[0], solution)) {
         atom = term.factors[0];
         rhs = solution;
         break;

@@ -368,7 +368,7 @@ static std::string describe(const Atom &atom) {
                                                  : "max";
     return llvm::formatv("{0}({1}, {2})", name, atom.lhs.str(), atom.rhs.str());
   }
-  std::string name = "?";
+  std::string name = "<a computed value>";
   if (auto argument = dyn_cast_if_present<BlockArgument>(atom.value))
     name = getInputName(argument);
   else if (auto node = atom.value.getLoc()->findInstanceOf<NameLoc>())

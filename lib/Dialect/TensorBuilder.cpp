@@ -90,8 +90,40 @@ Value TensorBuilder::materialize(const SizeExpr &size) {
   return sum;
 }
 
+static bool isClamp(const Atom &atom) {
+  return atom.kind == Atom::Min && atom.rhs.getConstant() > 1;
+}
+
+SizeExpr TensorBuilder::withoutClamps(const SizeExpr &size) {
+  return simplify(simplify(size).substitute([](const Atom &atom) {
+    return isClamp(atom) ? std::optional(atom.lhs) : std::nullopt;
+  }));
+}
+
+void TensorBuilder::assumeWithinClamps(const SizeExpr &size) {
+  SmallVector<Atom, 2> clamps;
+  simplify(size).anyAtom([&](const Atom &atom) {
+    if (isClamp(atom))
+      clamps.push_back(atom);
+    return false;
+  });
+  for (const Atom &clamp : clamps)
+    addAssumption(minOf(clamp.lhs, clamp.rhs), clamp.lhs,
+                  clamp.lhs.str() + " must be at most " + clamp.rhs.str());
+}
+
 void TensorBuilder::assumeEqual(const SizeExpr &lhs, const SizeExpr &rhs,
                                 const Twine &message) {
+  if (areEqual(lhs, rhs))
+    return;
+  // That no clamp bites says more than that the sizes are equal.
+  if (withoutClamps(lhs - rhs) == 0)
+    assumeWithinClamps(lhs - rhs);
+  addAssumption(lhs, rhs, message);
+}
+
+void TensorBuilder::addAssumption(const SizeExpr &lhs, const SizeExpr &rhs,
+                                  const Twine &message) {
   if (areEqual(lhs, rhs))
     return;
   SizeExpr left = simplify(lhs), right = simplify(rhs);

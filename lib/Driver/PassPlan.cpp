@@ -24,7 +24,7 @@ void weft::registerToolPasses() {
   registerWeftPasses();
   registerCanonicalizerPass();
   registerCSEPass();
-  registerInlinerPass();
+
   registerSymbolDCEPass();
   registerStripDebugInfoPass();
   PassPipelineRegistration<>(

@@ -164,10 +164,9 @@ void Broadcaster::matchLabels(const SizeExpr &lhs, const SizeExpr &rhs) {
           atoms.push_back(atom);
     return atoms;
   };
-  // A joint size, or that of a clamped slice, stands for the size it came from.
   auto joins = [](const Atom &joint, const Atom &part) {
-    return joint.kind == Atom::Min &&
-           (joint.lhs.contains(part) || joint.rhs.contains(part));
+    const Atom *joined = getJoinedSizes(joint);
+    return joined && (joined->lhs.contains(part) || joined->rhs.contains(part));
   };
   SizeExpr left = b.simplify(lhs), right = b.simplify(rhs);
   SmallVector<SizeExpr::AtomRef> candidates = getOwnAtoms(right, left);

@@ -16,6 +16,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <new>
 #include <sched.h>
 
@@ -182,8 +183,8 @@ bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,
                     const char *message) {
   if (lhs == rhs)
     return true;
-  // Against 0, the left side is a formula that stands for a condition.
-  if (rhs == 0)
+  // In other checks the two sides only stand for a condition.
+  if (rhs == 0 || !strstr(message, " must equal "))
     return session->fail("%s", message);
   return session->fail("%s, but they are %" PRId64 " and %" PRId64, message,
                        lhs, rhs);

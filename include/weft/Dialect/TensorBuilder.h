@@ -51,6 +51,9 @@ public:
   void assumeEqual(const SizeExpr &lhs, const SizeExpr &rhs,
                    const Twine &message = {});
   void assumeNonNegative(const SizeExpr &size, const Twine &message);
+  /// A slice of a table is clamped to the table's end, as in `min(n, 512)`.
+  SizeExpr withoutClamps(const SizeExpr &size);
+  void assumeWithinClamps(const SizeExpr &size);
   /// Assumes, at the insertion point, whatever the shape rule of `op` demands.
   FailureOr<Shape> assumeDemandsOf(SizedOp op);
 
@@ -151,6 +154,9 @@ public:
 private:
   Block *getScope() { return builder.getInsertionBlock(); }
   Value inferType(Operation *op);
+  void addAssumption(const SizeExpr &lhs, const SizeExpr &rhs,
+                     const Twine &message);
+
   Value materializeAtom(const SizeExpr::Atom &atom);
   /// Creates a reshape or a broadcast.
   template <typename OpType>

@@ -39,6 +39,10 @@ static size_t countComputed(ModuleOp module) {
   return getComputedTensors(*findEntry(module)).size();
 }
 
+static size_t weigh(ModuleOp module) {
+  return countComputed(module) + findEntry(module)->getNumResults();
+}
+
 namespace {
 struct Case {
   OwningOpRef<ModuleOp> module;
@@ -132,7 +136,7 @@ bool Reducer::attempt(const Cut &cut) {
     return false;
   Case candidate{extract(cut), {}};
   size_t count = countComputed(*best.module);
-  if (!candidate.module || countComputed(*candidate.module) >= count)
+  if (!candidate.module || weigh(*candidate.module) >= weigh(*best.module))
     return false;
   ++tries;
 

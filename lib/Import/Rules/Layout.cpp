@@ -19,6 +19,10 @@ static LogicalResult importReshape(Node &node) {
   // A size that depends on data may turn out to be 0 or -1 too.
   SmallVector<std::pair<size_t, SizeExpr>> inferred;
   for (auto [axis, size] : llvm::enumerate(target)) {
+    if (!size.getConstant() && !isDataDependent(size)) {
+      b.assumeNonNegative(size, size.str() + " must not be negative");
+      size = maxOf(size, 0);
+    }
     if (zeroCopies && size == 0 &&
         !node.require(axis < source.size(), "a size of 0 has nothing to copy"))
       return failure();
@@ -41,6 +45,12 @@ static LogicalResult importReshape(Node &node) {
   SizeExpr total = b.simplify(product(source));
   SizeExpr given = b.simplify(product(target));
   if (!inferred.empty()) {
+    if (!divideExactly(total, given) &&
+        divideExactly(b.withoutClamps(total), b.withoutClamps(given))) {
+      b.assumeWithinClamps(total * given);
+      total = b.simplify(total);
+      given = b.simplify(given);
+    }
     SizeExpr rest =
         divideExactly(total, given).value_or(floorDiv(total, given));
     for (const auto &[axis, isInferred] : inferred)

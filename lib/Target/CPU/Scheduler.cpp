@@ -130,14 +130,21 @@ void Scheduler::checkSliceBounds(SliceOp op) {
         fault, 0, getNodePrefix(op) + "a slice reaches outside its input"});
 }
 
-/// Returns how messages refer to an element of `indices`.
-static std::string describeIndex(Value indices) {
+/// Returns the input whose elements `tensor` holds, if any.
+static BlockArgument findInput(Value tensor) {
   while (
-      isa_and_present<ReshapeOp, CastOp, BroadcastOp>(indices.getDefiningOp()))
-    indices = indices.getDefiningOp()->getOperand(0);
-  auto argument = dyn_cast<BlockArgument>(indices);
-  return argument ? "in the input '" + getInputName(argument) + "', the index"
-                  : "the index";
+      isa_and_present<ReshapeOp, CastOp, BroadcastOp>(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  return dyn_cast<BlockArgument>(tensor);
+}
+
+/// Returns how messages refer to an element of `indices`.
+static std::string describeIndex(Value indexed, Value indices) {
+  if (BlockArgument input = findInput(indices))
+    return "in the input '" + getInputName(input) + "', the index";
+  if (BlockArgument input = findInput(indexed))
+    return "the input '" + getInputName(input) + "' is too small, as the index";
+  return "the index";
 }
 
 void Scheduler::visitPrimitive(SizedOp op) {
@@ -148,7 +155,8 @@ void Scheduler::visitPrimitive(SizedOp op) {
         Word::getAddress(distinct),
         minOf(product(distinct.sizes), product(all.sizes)),
         getShape(op->getOperand(0))[axis],
-        getNodePrefix(op) + describeIndex(op->getOperand(operand))});
+        getNodePrefix(op) +
+            describeIndex(op->getOperand(0), op->getOperand(operand))});
   }
 
   SmallVector<View, 4> operands;

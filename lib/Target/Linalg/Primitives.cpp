@@ -195,6 +195,13 @@ Value PrimitiveLowering::lower(ReshapeOp) {
         count > 0, llvm::to_vector<2>(llvm::seq(count)));
   };
   RankedTensorType type = typeOf(init);
+  // Upstream cannot lower an expansion into several dynamic sizes.
+  if (type.getNumDynamicDims() > 1) {
+    auto sizes = llvm::map_to_vector(
+        llvm::seq(rank), [&](int64_t axis) { return dim(init, axis); });
+    return tensor::ReshapeOp::create(b, type, operands[0],
+                                     tensor::FromElementsOp::create(b, sizes));
+  }
   Value flat = operands[0];
   if (rankOf(flat) == 0)
     flat = tensor::ExpandShapeOp::create(b, type.clone({1}), flat, allAxes(0));

@@ -194,6 +194,10 @@ Name Translator::stackIndices(ValueRange indices) {
 // Primitives
 //===----------------------------------------------------------------------===//
 
+static bool isNumberTest(EqOp op) {
+  return op.getLhs() == op.getRhs() && isa<FloatType>(elementOf(op.getLhs()));
+}
+
 Name Translator::translate(ElementwiseOp op) {
   SmallVector<Name> inputs = getBroadcastable(op->getOperands(), 0);
   Type element = elementOf(op->getResult(0));
@@ -209,15 +213,17 @@ Name Translator::translate(ElementwiseOp op) {
   case ScalarKind::Rem:
     return g.add("Mod", inputs).set("fmod", 1);
   case ScalarKind::Select:
+    if (auto test = op->getOperand(0).getDefiningOp<EqOp>();
+        test && isNumberTest(test))
+      return g.add("Where",
+                   {g.add("IsNaN", get(test.getLhs())), inputs[2], inputs[1]});
     return g.add("Where", inputs);
   case ScalarKind::Lt:
     return g.add("Less", inputs);
   case ScalarKind::Le:
     return g.add("LessOrEqual", inputs);
   case ScalarKind::Eq:
-    // ONNX has an operator for this test.
-    if (op->getOperand(0) == op->getOperand(1) &&
-        isa<FloatType>(elementOf(op->getOperand(0))))
+    if (isNumberTest(cast<EqOp>(*op)))
       return g.add("Not", Name(g.add("IsNaN", inputs.back())));
     return g.add("Equal", inputs);
   case ScalarKind::Not:

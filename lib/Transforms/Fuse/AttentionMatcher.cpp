@@ -51,6 +51,8 @@ private:
   bool applyScale(double factor);
   bool applySelect(const Mask &mask, double fill);
   void applyBias(Value bias);
+  bool applyClamp(double lowest);
+  bool turnMasksIntoBias();
   bool chooseShape();
   bool fail(const Twine &cause) {
     reason = cause.str();
@@ -154,15 +156,31 @@ bool AttentionMatcher::applyScale(double factor) {
   return true;
 }
 
+bool AttentionMatcher::turnMasksIntoBias() {
+  if (!absorbsScores(attention.fill))
+    return fail("two of its masks replace scores by different values");
+  attention.biases.push_back({nullptr, attention.fill});
+  attention.biases.back().hiddenBy.append(attention.masks);
+  attention.masks.clear();
+  return true;
+}
+
+/// Applies `max(scores, lowest)`, which can only change scores that are hidden.
+bool AttentionMatcher::applyClamp(double lowest) {
+  if (attention.biases.empty()) {
+    attention.fill = std::max(attention.fill, lowest);
+    return true;
+  }
+  attention.lowestBias = lowest;
+  return attention.masks.empty() || turnMasksIntoBias();
+}
+
 bool AttentionMatcher::applySelect(const Mask &mask, double fill) {
   bool hidesAll = fill == -HUGE_VAL;
   // The op has one fill, so an earlier mask with another becomes a bias.
   if (!attention.masks.empty() && attention.fill != fill) {
-    if (!absorbsScores(attention.fill))
-      return fail("two of its masks replace scores by different values");
-    attention.biases.push_back({nullptr, attention.fill});
-    attention.biases.back().hiddenBy.append(attention.masks);
-    attention.masks.clear();
+    if (!turnMasksIntoBias())
+      return false;
   }
   // The op adds its bias last, so it must be taken off hidden scores.
   if (!hidesAll)
@@ -198,6 +216,8 @@ bool AttentionMatcher::apply(const Step &step) {
   shapes.push_back(b.shape(result));
   if (isa<ReshapeOp>(op) || isFloatCast(op))
     return true;
+  if (attention.lowestBias)
+    return fail("its scores are changed after they have been clamped");
   if (std::optional<Scaled> scaled = matchScaled(result))
     return applyScale(scaled->factor);
 
@@ -218,6 +238,8 @@ bool AttentionMatcher::apply(const Step &step) {
   Value other =
       op->getNumOperands() == 2 ? getOtherOperand(op, step.scores) : Value();
   if (other && other != step.scores) {
+    if (isa<MaxOp>(op) && absorbsScores(getSplat(other).value_or(0)))
+      return applyClamp(*getSplat(other));
     if (isa<AddOp>(op)) {
       applyBias(other);
       return true;

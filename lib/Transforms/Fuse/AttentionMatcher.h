@@ -42,6 +42,8 @@ struct Attention {
   SmallVector<Mask, 1> masks;
   double fill = -HUGE_VAL;
   SmallVector<Bias, 1> biases;
+  /// What the sum of the biases is raised to, if it is lower.
+  std::optional<double> lowestBias;
   Value sinks;
   bool hasNanGuard = false;
 };

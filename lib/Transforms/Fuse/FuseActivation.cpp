@@ -158,38 +158,45 @@ static void fuseSigmoid(GraphRewriter &rewriter, DivOp op) {
 }
 
 /// Matches `reduce(x)` over one axis, repeated along that axis again.
-static ReduceOp matchSpread(TensorBuilder &b, Value value, Combiner combiner,
-                            Value x) {
+static ReduceOp matchSpread(Value value, Combiner combiner, Value x) {
   auto reduce = skipBroadcast(value).getDefiningOp<ReduceOp>();
   bool fits = reduce && reduce.getCombiner() == combiner &&
-              reduce.getInput() == x && reduce.getAxes().size() == 1 &&
-              b.areSameShape(b.shape(value), b.shape(x));
+              reduce.getInput() == x && reduce.getAxes().size() == 1;
   return fits ? reduce : nullptr;
 }
 
 /// Returns x for `x - max(x)` along `axis`.
-static Value matchShifted(TensorBuilder &b, Value value, int64_t axis) {
+static Value matchShifted(Value value, int64_t axis) {
   auto sub = value.getDefiningOp<SubOp>();
   ReduceOp max =
-      sub ? matchSpread(b, sub.getRhs(), Combiner::Max, sub.getLhs()) : nullptr;
+      sub ? matchSpread(sub.getRhs(), Combiner::Max, sub.getLhs()) : nullptr;
   return max && max.getAxes()[0] == axis ? sub.getLhs() : Value();
 }
 
-static void fuseSoftmax(GraphRewriter &rewriter, DivOp op) {
+static void fuseSoftmax(GraphRewriter &rewriter, ElementwiseOp op) {
   TensorBuilder &b = rewriter.b;
-  auto exp = op.getLhs().getDefiningOp<ExpOp>();
-  ReduceOp sum =
-      exp ? matchSpread(b, op.getRhs(), Combiner::Add, exp) : nullptr;
+  if (!isa<DivOp, MulOp>(op))
+    return;
+  bool isFlipped = isa<MulOp>(op) && op->getOperand(1).getDefiningOp<ExpOp>();
+  auto exp = op->getOperand(isFlipped).getDefiningOp<ExpOp>();
+  Value divisor = op->getOperand(!isFlipped);
+  if (isa<MulOp>(op)) {
+    auto reciprocal = skipBroadcast(divisor).getDefiningOp<DivOp>();
+    if (!reciprocal || getSplat(reciprocal.getLhs()) != 1.0)
+      return;
+    divisor = reciprocal.getRhs();
+  }
+  ReduceOp sum = exp ? matchSpread(divisor, Combiner::Add, exp) : nullptr;
   if (!sum)
     return;
   int64_t axis = sum.getAxes()[0];
-  Value x = matchShifted(b, exp.getInput(), axis);
+  Value x = matchShifted(exp.getInput(), axis);
   if (!x)
     return remarkMissed(op.getLoc(), "softmax",
                         "it does not subtract the maximum, so it can overflow "
                         "where a softmax does not");
   remarkFused(op.getLoc(), "softmax", "over axis " + Twine(axis));
-  rewriter.replace(op, b.softmax(x, axis));
+  rewriter.replace(op->getResult(0), b.softmax(x, axis));
 }
 
 namespace {
@@ -200,7 +207,8 @@ struct FuseActivationPass
       return signalPassFailure();
     GraphRewriter rewriter(getOperation());
     rewriter.forEach<DivOp>([&](DivOp op) { fuseSigmoid(rewriter, op); });
-    rewriter.forEach<DivOp>([&](DivOp op) { fuseSoftmax(rewriter, op); });
+    rewriter.forEach<ElementwiseOp>(
+        [&](ElementwiseOp op) { fuseSoftmax(rewriter, op); });
     rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
       for (const Activation &activation : getActivations())
         if (activation.gate == op.getScalarKind())
@@ -208,8 +216,7 @@ struct FuseActivationPass
     });
     // A softmax subtracts the maximum itself.
     rewriter.forEach<SoftmaxOp>([&](SoftmaxOp op) {
-      if (Value x = matchShifted(rewriter.b, skipWidening(op.getInput()),
-                                 op.getAxis()))
+      if (Value x = matchShifted(skipWidening(op.getInput()), op.getAxis()))
         rewriter.replace(op,
                          rewriter.b.softmax(rewriter.b.cast(x, elementOf(op)),
                                             op.getAxis()));

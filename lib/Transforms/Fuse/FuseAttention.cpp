@@ -52,7 +52,9 @@ static Value buildBias(TensorBuilder &b, const Attention &attention) {
       term = b.select(visible, term, b.scalarLike(term, 0));
     sum = sum ? b.add(sum, term) : term;
   }
-  return sum;
+  return attention.lowestBias
+             ? b.max(sum, b.scalarLike(sum, *attention.lowestBias))
+             : sum;
 }
 
 static Value takeScale(Value operand, double &scale) {

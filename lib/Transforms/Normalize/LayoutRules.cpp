@@ -77,7 +77,7 @@ static bool isFreeToReshape(TensorBuilder &b, Value value, const Shape &shape,
   if (depth > 0 && matchChoice(value))
     return true;
 
-  constexpr int deepest = 3;
+  constexpr int deepest = 6;
   Operation *op = value.getDefiningOp();
   std::optional<Shape> needed = getOperandShape(b, op, shape);
   return needed && depth < deepest && getSoleUser(value) &&
