@@ -17,9 +17,9 @@ class Cost:
     peak_mib: float
 
 
-def measure(source: Path, output: Path) -> Cost:
+def measure(source: Path, output: Path, *flags: str) -> Cost:
     # A child's peak starts from its parent's, so a small process must start it.
-    command = ("opt-tool", str(source), "-o", str(output))
+    command = ("opt-tool", str(source), *flags, "-o", str(output))
     return Cost(*json.loads(run_tool(sys.executable, __file__, *command).stdout))
 
 

@@ -19,27 +19,41 @@ def time_weft(library: Path, folder: Path, threads: int, repeat: int) -> float:
     return float(json.loads(done.stdout.splitlines()[-1])["median_ms"])
 
 
-def time_onnx_runtime(
-    model: Path, inputs: Tensors, threads: int, repeat: int
-) -> tuple[float, Tensors]:
-    """Median milliseconds for a run, and its outputs.
+class OnnxRuntime:
+    """One model with all of ONNX Runtime's optimisations, and the inputs to time."""
 
-    The session ends with this call, so its threads cannot spin during Weft's turn.
-    """
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(
-        model, options, providers=["CPUExecutionProvider"]
-    )
-    # The first run records a memory plan, and the second allocates it.
-    for _ in range(2):
-        session.run(None, inputs)
+    def __init__(self, model: Path, inputs: Tensors, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        levels = onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = levels.ORT_ENABLE_ALL
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Its threads spin within a run as usual, but not during another's turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._inputs = inputs
+        self._session = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"]
+        )
 
-    seconds = []
-    for _ in range(repeat):
+    def warm_up(self) -> Tensors:
+        """The first run records a memory plan, and the second allocates it."""
+        self._session.run(None, self._inputs)
+        return run_session(self._session, self._inputs)
+
+    def time_one_run(self) -> float:
         start = time.perf_counter()
-        session.run(None, inputs)
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds), run_session(session, inputs)
+        self._session.run(None, self._inputs)
+        return 1000 * (time.perf_counter() - start)
+
+
+def time_in_turns(
+    sessions: dict[str, OnnxRuntime], repeat: int, first: int
+) -> dict[str, float]:
+    """Median milliseconds of each. They alternate run by run, in rotating order."""
+    names = list(sessions)
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for lap in range(first, first + repeat):
+        start = lap % len(names)
+        for name in names[start:] + names[:start]:
+            times[name].append(sessions[name].time_one_run())
+    return {name: statistics.median(each) for name, each in times.items()}

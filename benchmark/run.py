@@ -1,7 +1,12 @@
 """Measure Weft against ONNX Runtime on real models, and print Markdown tables.
 
-The two take turns for several rounds, so that a machine whose speed drifts
-affects both alike. Each figure is the median over rounds of a turn's median.
+  native   Weft's native code beside ONNX Runtime on the original model
+  onnx     ONNX Runtime on Weft's ONNX, for each target, beside the same original
+  compile  the time and memory that opt-tool takes
+
+The engines take turns for several rounds, so that a machine whose speed drifts
+affects all alike. A time is the median over rounds. A speed-up compares times
+from one round, and is given as its median and its range over rounds.
 
 utils/setup.sh examples/real_models/requirements.txt
 utils/python.sh benchmark/run.py
@@ -16,23 +21,30 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import onnxruntime
 
 from benchmark import compile_cost
-from benchmark.engines import time_onnx_runtime, time_weft
+from benchmark.engines import OnnxRuntime, time_in_turns, time_weft
 from benchmark.workloads import WORKLOADS, Workload
 from examples.real_models import models
 from support.compare import differences
-from support.tensors import read_outputs, write_inputs
+from support.tensors import Tensors, read_outputs, write_inputs
 from support.tools import ToolError
 
 # Both sides reorder their sums, through as many as 30 layers.
 TOLERANCE = 1e-3
 
+TABLES = ("native", "onnx", "compile")
+ONNX_TARGETS = ("standard", "ort")
+
 Row = Sequence[str]
+# Each engine's milliseconds in each round. The engines are "original", "native"
+# and the ONNX targets.
+Times = dict[str, list[float]]
 
 
 def cpu_name() -> str:
@@ -50,39 +62,86 @@ def print_table(heading: Row, rows: list[Row]) -> None:
         print(f"| {' | '.join(row)} |")
 
 
-def compile_row(model: str, source: Path, output: Path) -> Row:
-    print(f"{model}: writing {output.name}", file=sys.stderr)
-    cost = compile_cost.measure(source, output)
-    command = f"{model}, `opt-tool -o {output.name}`"
-    return command, f"{cost.seconds:.2f}", f"{cost.peak_mib:.0f}"
+def compile_row(model: str, source: Path, output: Path, *flags: str) -> Row:
+    command = " ".join(["opt-tool", *flags, "-o", output.name])
+    print(f"{model}: {command}", file=sys.stderr)
+    cost = compile_cost.measure(source, output, *flags)
+    return f"{model}, `{command}`", f"{cost.seconds:.2f}", f"{cost.peak_mib:.0f}"
 
 
-def speed_row(
-    workload: Workload, source: Path, library: Path, args: argparse.Namespace
-) -> Row:
-    title = f"{workload.model}, {workload.description}"
+def compile_all(model: str, source: Path, folder: Path, tables: Row) -> list[Row]:
+    """Writes the files that the tables need into `folder`."""
+    rows = []
+    if "compile" in tables:
+        rows.append(compile_row(model, source, folder / "out.mlir"))
+    if "compile" in tables or "native" in tables:
+        rows.append(compile_row(model, source, folder / "model.so"))
+    if "compile" in tables or "onnx" in tables:
+        for target in ONNX_TARGETS:
+            output = folder / f"{target}.onnx"
+            rows.append(compile_row(model, source, output, f"--onnx-target={target}"))
+    # The weights just written must not be flushed during a timed run.
+    os.sync()
+    return rows
+
+
+def check_outputs(title: str, actual: Tensors, expected: Tensors) -> None:
+    if found := differences(actual, expected, TOLERANCE):
+        sys.exit("\n".join([f"{title}: the outputs disagree", *found]))
+
+
+def measure(
+    workload: Workload, source: Path, folder: Path, args: argparse.Namespace
+) -> Times:
     inputs = workload.make_inputs(source)
-    folder = library.parent / "run"
-    write_inputs(folder / "inputs", inputs, "npy")
+    sessions = {"original": OnnxRuntime(source, inputs, args.threads)}
+    expected = sessions["original"].warm_up()
+    for target in ONNX_TARGETS if "onnx" in args.tables else ():
+        sessions[target] = OnnxRuntime(folder / f"{target}.onnx", inputs, args.threads)
+        check_outputs(
+            f"{workload.title}, {target}", sessions[target].warm_up(), expected
+        )
+
+    run = folder / "run"
+    write_inputs(run / "inputs", inputs, "npy")
     repeat = args.repeat or workload.repeat
+    times: Times = defaultdict(list)
+    for index in range(args.rounds or workload.rounds):
+        if "native" in args.tables:
+            library = folder / "model.so"
+            times["native"].append(time_weft(library, run, args.threads, repeat))
+            if index == 0:
+                actual = read_outputs(run / "outputs", "npy")
+                check_outputs(f"{workload.title}, native", actual, expected)
+            # Or the kernel would flush these files to disk during another's turn.
+            shutil.rmtree(run / "outputs")
+        for name, milliseconds in time_in_turns(sessions, repeat, index).items():
+            times[name].append(milliseconds)
+        latest = ", ".join(f"{name} {each[-1]:.1f}" for name, each in times.items())
+        print(f"{workload.title}: {latest} ms", file=sys.stderr)
+    shutil.rmtree(run)
+    return times
 
-    ours, theirs = [], []
-    for round_index in range(args.rounds):
-        ours.append(time_weft(library, folder, args.threads, repeat))
-        actual = read_outputs(folder / "outputs", "npy")
-        # Or the kernel would flush these files to disk during the other's turn.
-        shutil.rmtree(folder / "outputs")
-        milliseconds, expected = time_onnx_runtime(source, inputs, args.threads, repeat)
-        theirs.append(milliseconds)
-        if round_index == 0 and (found := differences(actual, expected, TOLERANCE)):
-            sys.exit("\n".join([f"{title}: the outputs disagree", *found]))
-        print(f"{title}: {ours[-1]:.1f} against {theirs[-1]:.1f} ms", file=sys.stderr)
-    shutil.rmtree(folder)
 
-    ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
-    weft, other = statistics.median(ours), statistics.median(theirs)
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    return title, f"{weft:.1f}", f"{other:.1f}", f"{other / weft:.2f}", spread
+def speed_row(title: str, times: Times, engines: Row) -> Row:
+    row = [title, f"{statistics.median(times['original']):.1f}"]
+    for engine in engines:
+        pairs = zip(times["original"], times[engine], strict=True)
+        ratios = [original / other for original, other in pairs]
+        row += [
+            f"{statistics.median(times[engine]):.1f}",
+            f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        ]
+    return row
+
+
+def print_speeds(subject: str, speeds: dict[str, Times], engines: Row) -> None:
+    heading = [subject, "original in ONNX Runtime, ms"]
+    for engine in engines:
+        heading += [f"{engine}, ms", "speed-up"]
+    print_table(
+        heading, [speed_row(title, times, engines) for title, times in speeds.items()]
+    )
 
 
 def positive(text: str) -> int:
@@ -95,12 +154,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument(
         "--threads", type=positive, default=len(os.sched_getaffinity(0))
     )
-    parser.add_argument("--rounds", type=positive, default=3)
-    parser.add_argument("--repeat", type=positive, help="timed runs in each turn")
+    parser.add_argument("--rounds", type=positive, help="default: by workload")
+    parser.add_argument("--repeat", type=positive, help="timed runs in each round")
     parser.add_argument(
         "--export-python", default=sys.executable, help="a Python that has PyTorch"
     )
@@ -116,26 +176,25 @@ def find_model(name: str, export_python: str) -> Path:
 def main() -> None:
     args = parse_arguments()
     chosen = [WORKLOADS[name] for name in args.workloads]
-    speeds: list[Row] = []
+    speeds: dict[str, Times] = {}
     costs: list[Row] = []
     for model in dict.fromkeys(workload.model for workload in chosen):
         source = find_model(model, args.export_python)
-        with tempfile.TemporaryDirectory() as folder:
-            library = Path(folder, "model.so")
-            costs.append(compile_row(model, source, Path(folder, "out.mlir")))
-            costs.append(compile_row(model, source, library))
-            # The weights just written must not be flushed during a timed run.
-            os.sync()
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            costs += compile_all(model, source, folder, args.tables)
             for workload in chosen:
-                if workload.model == model:
-                    speeds.append(speed_row(workload, source, library, args))
+                if workload.model == model and {"native", "onnx"} & set(args.tables):
+                    speeds[workload.title] = measure(workload, source, folder, args)
 
-    print(f"{cpu_name()}; threads: {args.threads}; rounds: {args.rounds}.")
+    print(f"{cpu_name()}; threads: {args.threads}.")
     print(f"ONNX Runtime {onnxruntime.__version__} with all its optimisations.")
-    print_table(
-        ("work", "Weft, ms", "ONNX Runtime, ms", "speed-up", "by round"), speeds
-    )
-    print_table(("compiling", "seconds", "peak resident MiB"), costs)
+    if "native" in args.tables:
+        print_speeds("Weft's native code", speeds, ["native"])
+    if "onnx" in args.tables:
+        print_speeds("Weft's ONNX in ONNX Runtime", speeds, ONNX_TARGETS)
+    if "compile" in args.tables:
+        print_table(("compiling", "seconds", "peak resident MiB"), costs)
 
 
 if __name__ == "__main__":

@@ -18,8 +18,14 @@ class Workload:
     model: str
     description: str
     make_inputs: Callable[[Path], Tensors]
-    # Timed runs in each turn, chosen so that a turn lasts a second or more.
+    # Many short rounds follow a drifting machine better than a few long ones.
+    rounds: int
+    # Timed runs of each engine in a round.
     repeat: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.model}, {self.description}"
 
 
 def random_tokens(*shape: int) -> Array:
@@ -47,8 +53,8 @@ def encode(batch: int, length: int, _encoder: Path) -> Tensors:
 
 
 WORKLOADS = {
-    "decode": Workload("SmolLM2", "decode, 128 cached", partial(decode, 128), 80),
-    "prefill-512": Workload("SmolLM2", "prefill 512", partial(prefill, 512), 5),
-    "prefill-2048": Workload("SmolLM2", "prefill 2048", partial(prefill, 2048), 3),
-    "minilm": Workload("MiniLM", "8 x 128", partial(encode, 8, 128), 20),
+    "decode": Workload("SmolLM2", "decode, 128 cached", partial(decode, 128), 9, 12),
+    "prefill-512": Workload("SmolLM2", "prefill 512", partial(prefill, 512), 6, 1),
+    "prefill-2048": Workload("SmolLM2", "prefill 2048", partial(prefill, 2048), 3, 1),
+    "minilm": Workload("MiniLM", "8 x 128", partial(encode, 8, 128), 9, 3),
 }
