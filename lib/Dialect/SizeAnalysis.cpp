@@ -173,7 +173,12 @@ SizeExpr SizeAnalysis::simplify(const SizeExpr &size, Block *scope) {
     return size;
   const Facts &known = getFacts(scope);
   return size.substitute([&](const Atom &atom) -> std::optional<SizeExpr> {
-    for (const auto &[replaced, replacement] : known.replacements)
+    if (atom.kind == Atom::Symbol) {
+      auto found = known.symbols.find(atom.id);
+      return found == known.symbols.end() ? std::nullopt
+                                          : std::optional(found->second);
+    }
+    for (const auto &[replaced, replacement] : known.compounds)
       if (*replaced == atom)
         return replacement;
     return std::nullopt;
@@ -243,11 +248,13 @@ void SizeAnalysis::record(AssumeOp op) {
   }
 
   auto update = [&](SizeExpr &size) {
-    size = size.substitute([&](const Atom &other) {
-      return other == *atom ? std::optional(rhs) : std::nullopt;
-    });
+    if (size.contains(*atom))
+      size = size.substitute([&](const Atom &other) {
+        return other == *atom ? std::optional(rhs) : std::nullopt;
+      });
   };
-  for (auto &[replaced, replacement] : known.replacements) {
+  llvm::for_each(llvm::make_second_range(known.symbols), update);
+  for (auto &[replaced, replacement] : known.compounds) {
     update(replacement);
     SizeExpr key(replaced);
     update(key);
@@ -257,5 +264,8 @@ void SizeAnalysis::record(AssumeOp op) {
       replaced = updated;
   }
   llvm::for_each(known.zeros, update);
-  known.replacements.emplace_back(atom, rhs);
+  if (atom->kind == Atom::Symbol)
+    known.symbols[atom->id] = rhs;
+  else
+    known.compounds.emplace_back(atom, rhs);
 }

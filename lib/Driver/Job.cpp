@@ -31,26 +31,31 @@ OutputKind weft::getOutputKind(StringRef path) {
 /// Tensors' names may hold colons, so each colon of `range` is tried.
 static LogicalResult extractByNames(func::FuncOp function, StringRef range,
                                     const llvm::StringMap<Value> &tensors) {
-  std::string problem = "--extract needs FROM:TO";
+  std::optional<SmallVector<StringRef>> fewestUnknown;
   for (size_t colon = range.find(':'); colon != StringRef::npos;
        colon = range.find(':', colon + 1)) {
     SmallVector<NamedTensor> ends[2];
-    bool areKnown = true;
+    SmallVector<StringRef> unknown;
     for (auto [list, named] :
          llvm::zip(std::array{range.take_front(colon), range.substr(colon + 1)},
                    ends)) {
       for (StringRef name : llvm::split(list, ',')) {
         if (Value value = tensors.lookup(name))
           named.push_back({name.str(), value});
-        else if (!name.empty() && std::exchange(areKnown, false))
-          problem =
-              ("--extract: the main graph has no tensor '" + name + "'").str();
+        else if (!name.empty())
+          unknown.push_back(name);
       }
     }
-    if (areKnown)
+    if (unknown.empty())
       return extractSubgraph(function, ends[0], ends[1]);
+    if (!fewestUnknown || unknown.size() < fewestUnknown->size())
+      fewestUnknown = unknown;
   }
-  return emitError(function.getLoc(), problem);
+  if (!fewestUnknown)
+    return emitError(function.getLoc(), "--extract needs FROM:TO");
+  return emitError(function.getLoc(),
+                   "--extract: the main graph has no tensor '")
+         << fewestUnknown->front() << "'";
 }
 
 LogicalResult Job::runOnOnnx() {
@@ -186,7 +191,7 @@ std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module) {
       return nullptr;
     path = copy.getTemporaryPath(target);
   }
-  Session reader(path);
+  Session reader(path, options.output);
   OwningOpRef<ModuleOp> written =
       kind == OutputKind::ONNX ? reader.loadOnnx() : reader.loadMlir();
   return written ? CompiledModel::compile(*written, {}) : nullptr;

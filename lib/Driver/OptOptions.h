@@ -88,10 +88,10 @@ struct OptOptions {
       cl::desc("Verify on these inputs, and against outputs beside them")};
   cl::opt<double> verifyTolerance{
       "verify-tolerance", cl::value_desc("X"), cl::cat(checking),
-      cl::desc("The largest error, as a share of the largest value")};
+      cl::desc("The largest error, as a share of the largest value or of 1")};
   cl::opt<std::string> reproducer{
       "reproducer", cl::value_desc("folder"), cl::cat(checking),
-      cl::desc("On a mismatch or a crash, save a small test here")};
+      cl::desc("If a pass crashes or fails --verify, save a small test here")};
   cl::opt<bool> verifyDiagnostics{
       "verify-diagnostics", cl::cat(checking),
       cl::desc("Match diagnostics against expected-* comments")};

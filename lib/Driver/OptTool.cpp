@@ -13,47 +13,47 @@
 #include "mlir/Support/ToolUtilities.h"
 #include "weft/Driver/Tools.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/WithColor.h"
 
 using namespace mlir;
 using namespace mlir::weft;
 
-static Error checkOptions(const OptOptions &options) {
+/// One set of flags often serves several outputs, so these are no errors.
+static void warnOfUnusedFlags(const OptOptions &options) {
   OutputKind kind = getOutputKind(options.output);
-  auto require = [](bool holds, std::initializer_list<const cl::Option *> flags,
-                    StringRef need) -> Error {
-    for (const cl::Option *flag : flags)
-      if (!holds && flag->getNumOccurrences())
-        return makeError("--" + flag->ArgStr + " needs " + need);
-    return Error::success();
+  auto warnUnless = [](bool applies, const cl::Option &flag) {
+    if (!applies && flag.getNumOccurrences())
+      llvm::WithColor::warning(llvm::errs(), "opt-tool")
+          << "--" << flag.ArgStr << " has no effect on this kind of output\n";
   };
-  Error errors[] = {
-      require(!isMlirPath(options.input),
-              {std::addressof(options.dims), std::addressof(options.skip),
-               &options.stopAfter, &options.extract},
-              "an ONNX input"),
-      require(kind == OutputKind::MLIR,
-              {&options.emit, &options.splitInputFile}, "MLIR output"),
-      require(kind != OutputKind::Native, {&options.weights},
-              "MLIR or ONNX output"),
-      require(kind == OutputKind::ONNX, {&options.opset, &options.onnxTarget},
-              "ONNX output, as in -o out.onnx"),
-      require(kind == OutputKind::Native, {&options.cpu},
-              "native output, as in -o model.so"),
-      require(StringRef(options.report).ends_with_insensitive(".json"),
-              {&options.report}, "a file name that ends in .json"),
-      require(options.verifyTolerance >= 0, {&options.verifyTolerance},
-              "a number that is not negative"),
-      require(
-          options.emit != Emit::Linalg,
-          {&options.verify, &options.verifyInputs, &options.verifyTolerance},
-          "output that Weft can run, which linalg is not")};
-  Error all = Error::success();
-  for (Error &error : errors)
-    all = llvm::joinErrors(std::move(all), std::move(error));
-  if (!all && StringRef(options.output).ends_with_insensitive(".onnxtxt"))
+  warnUnless(kind != OutputKind::Native, options.weights);
+  warnUnless(kind == OutputKind::ONNX, options.opset);
+  warnUnless(kind == OutputKind::ONNX, options.onnxTarget);
+  warnUnless(kind == OutputKind::Native, options.cpu);
+}
+
+static Error checkOptions(const OptOptions &options) {
+  if (isMlirPath(options.input) &&
+      (!options.dims.empty() || !options.skip.empty() ||
+       !options.stopAfter.empty() || !options.extract.empty()))
+    return makeError(
+        "--dim, --extract, --skip and --stop-after need an ONNX input");
+  if (getOutputKind(options.output) != OutputKind::MLIR &&
+      (options.emit == Emit::Linalg || options.splitInputFile))
+    return makeError("--emit=linalg and --split-input-file need MLIR output");
+  if (StringRef(options.output).ends_with_insensitive(".onnxtxt"))
     return makeError(
         "ONNX is written only in its binary form, as in -o out.onnx");
-  return all;
+  if (!options.report.empty() &&
+      !StringRef(options.report).ends_with_insensitive(".json"))
+    return makeError("--report needs a file name that ends in .json");
+  if (!(options.verifyTolerance >= 0))
+    return makeError("--verify-tolerance needs a number that is not negative");
+  if (options.isVerifying() && options.emit == Emit::Linalg)
+    return makeError(
+        "--verify needs output that Weft can run, which linalg is not");
+  warnOfUnusedFlags(options);
+  return Error::success();
 }
 
 static LogicalResult runJobs(const OptOptions &options, OutputFiles &outputs,

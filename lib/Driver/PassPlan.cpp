@@ -8,6 +8,7 @@
 #include "PassPlan.h"
 
 #include "Session.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Transforms/Passes.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Transforms/Pipeline.h"
@@ -97,7 +98,7 @@ Error weft::planPasses(PassManager &passes, const OptOptions &options) {
     return makeError("cannot run the named passes");
 
   if (!options.decompose.empty())
-    passes.addPass(createWeftDecompose(
+    passes.addNestedPass<func::FuncOp>(createWeftDecompose(
         {llvm::to_vector_of<std::string>(options.decompose)}));
   return Error::success();
 }

@@ -55,8 +55,10 @@ static DialectRegistry getDialects() {
   return registry;
 }
 
-Session::Session(StringRef inputPath)
-    : path(inputPath == "-" ? "<stdin>" : inputPath),
+Session::Session(StringRef path, StringRef name)
+    : path(path), name(!name.empty() ? name
+                       : path == "-" ? "<stdin>"
+                                     : path),
       context(getDialects(), MLIRContext::Threading::DISABLED),
       sourceHandler(sources, &context) {
   context.loadDialect<WeftDialect>();
@@ -102,7 +104,7 @@ OwningOpRef<ModuleOp> Session::parse(std::unique_ptr<llvm::MemoryBuffer> text) {
     return nullptr;
   Error error = attachSideFile(*module, path);
   // In a pipe there is no folder to look in, and most passes need no weights.
-  if (path == "<stdin>")
+  if (path == "-")
     llvm::consumeError(std::move(error));
   else if (failed(report(std::move(error))))
     return nullptr;

@@ -30,13 +30,14 @@ bool isMlirPath(StringRef path);
 /// Holds the IR that comes from one file.
 class Session {
 public:
-  explicit Session(StringRef path);
+  /// Messages call the file `name`, if that is given.
+  explicit Session(StringRef path, StringRef name = "");
 
   MLIRContext &getContext() { return context; }
   llvm::SourceMgr &getSources() { return sources; }
-  StringRef getPath() const { return path; }
+
   LogicalResult report(Error error) {
-    return reportError(path, std::move(error));
+    return reportError(name, std::move(error));
   }
 
   /// Parses MLIR and maps its side file.
@@ -45,7 +46,7 @@ public:
   OwningOpRef<ModuleOp> loadOnnx();
 
 private:
-  std::string path;
+  std::string path, name;
   MLIRContext context;
   llvm::SourceMgr sources;
   SourceMgrDiagnosticHandler sourceHandler;

@@ -9,6 +9,7 @@
 
 #include "OnnxLibrary.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Remarks.h"
 #include "weft/Support/ElementTypes.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Base64.h"
@@ -22,6 +23,16 @@ static constexpr int64_t highestRank = 32;
 
 static StringRef getDomain(StringRef domain) {
   return domain == "ai.onnx" ? "" : domain;
+}
+
+/// Returns true for a result of an unknown operator that has no declared type.
+static bool isUntyped(Value value) {
+  return value && isa<NoneType>(value.getType());
+}
+
+static std::string getOperatorName(const onnx::NodeProto &node) {
+  StringRef domain = getDomain(node.domain());
+  return (domain + (domain.empty() ? "" : ".") + node.op_type()).str();
 }
 
 static const ImportRules &getRules() {
@@ -129,6 +140,11 @@ GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
     if (!outputs.back())
       return emitError(loc, "nothing computes the output '")
              << output.name() << "'";
+    if (isUntyped(outputs.back()))
+      return emitError(outputs.back().getLoc(), "the output '")
+             << output.name()
+             << "' follows an unknown operator, so it must be declared as a "
+                "tensor with a rank";
   }
   return outputs;
 }
@@ -242,7 +258,7 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
         index < node.getOutputs().size() ? node.getOutputs()[index] : nullptr;
     if (!value)
       return node.fail("its output '" + name + "' is not supported");
-    if (rankOf(value) > highestRank)
+    if (!isUntyped(value) && rankOf(value) > highestRank)
       return node.fail("ranks above " + Twine(highestRank) +
                        " are not supported");
     if (scope.values.contains(name))
@@ -255,7 +271,7 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
 static std::vector<onnx::TypeProto> describeInputs(const Node &node) {
   std::vector<onnx::TypeProto> types(node.getInputs().size());
   for (auto [value, type] : llvm::zip_equal(node.getInputs(), types)) {
-    if (!value)
+    if (!value || isUntyped(value))
       continue;
     onnx::TypeProto::Tensor &tensor = *type.mutable_tensor_type();
     tensor.set_elem_type(getElementTypeInfo(elementOf(value)).code);
@@ -276,25 +292,28 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
         local.overload() == proto.overload())
       return importCall(node, local, scope.frame, /*isLocal=*/true);
 
-  if (getDomain(proto.domain()).empty()) {
+  // No rule can work without types, so such a node is passed through too.
+  bool hasTypes = llvm::none_of(node.getInputs(), isUntyped);
+  if (hasTypes && getDomain(proto.domain()).empty()) {
     if (node.opset == 0)
       return node.fail("the model imports no opset for it");
     if (proto.op_type() == "If")
       return importIf(node, scope);
-    if (auto found = getRules().find(proto.op_type());
-        found != getRules().end()) {
-      const ImportRule &rule = found->second;
-      for (unsigned i = 0; i < rule.inputs; ++i)
-        if (!node.input(i))
-          return node.fail("it lacks input " + Twine(i));
-      if (rule.inputs > 0 && rankOf(node.input(0)) < rule.rank)
-        return node.fail("its first input needs rank " + Twine(rule.rank) +
-                         " or more");
-      if (failed(rule.build(node)))
-        return failure();
-      node.checkAllAttributesRead();
-      return failure(node.hasFailed());
-    }
+  }
+  if (auto found = getRules().find(getOperatorName(proto));
+      hasTypes && found != getRules().end() &&
+      (!found->second.applies || found->second.applies(node))) {
+    const ImportRule &rule = found->second;
+    for (unsigned i = 0; i < rule.inputs; ++i)
+      if (!node.input(i))
+        return node.fail("it lacks input " + Twine(i));
+    if (rule.inputs > 0 && rankOf(node.input(0)) < rule.rank)
+      return node.fail("its first input needs rank " + Twine(rule.rank) +
+                       " or more");
+    if (failed(rule.build(node)))
+      return failure();
+    node.checkAllAttributesRead();
+    return failure(node.hasFailed());
   }
 
   onnx::NodeProto resolved = proto;
@@ -305,8 +324,9 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
   }
   Node plain(*this, resolved, node.opset, llvm::to_vector(node.getInputs()),
              llvm::to_vector(node.getAttributes()));
-  std::optional<onnx::FunctionProto> body =
-      getStandardFunction(resolved, node.opset, describeInputs(node));
+  std::optional<onnx::FunctionProto> body;
+  if (hasTypes)
+    body = getStandardFunction(resolved, node.opset, describeInputs(node));
   if (failed(body ? importCall(plain, *body, scope.frame, /*isLocal=*/false)
                   : importOpaque(plain, scope)))
     return failure();
@@ -356,12 +376,19 @@ LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
       declared = &inferred[name];
     Expected<RankedTensorType> type =
         convertType(*declared, builder.getContext());
-    if (!type)
-      return node.fail("this operator is not supported, and cannot be passed "
-                       "through because of its output '" +
-                       name + "': " + llvm::toString(type.takeError()));
-    types.push_back(*type);
+    types.push_back(type ? Type(*type) : builder.getNoneType());
+    llvm::consumeError(type.takeError());
   }
+
+  if (llvm::none_of(node.getInputs(), isUntyped))
+    remark::missed(b.getLoc(),
+                   remark::RemarkOpts::name("operator").category("weft"))
+        << StringRef(getOperatorName(proto) +
+                     " is unknown, and is passed through" +
+                     (llvm::any_of(types, llvm::IsaPred<NoneType>)
+                          ? ", as is all that follows it until value_info "
+                            "declares a type"
+                          : ""));
 
   // The payload's names only mark which inputs and outputs are present.
   onnx::NodeProto payload = proto;
@@ -369,10 +396,8 @@ LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
   for (auto *names : {payload.mutable_input(), payload.mutable_output()})
     for (std::string &name : *names)
       name = name.empty() ? "" : "_";
-  StringRef domain = getDomain(proto.domain());
   auto op = OpaqueOp::create(
-      builder, b.getLoc(), types,
-      (domain + (domain.empty() ? "" : ".") + proto.op_type()).str(),
+      builder, b.getLoc(), types, getOperatorName(proto),
       llvm::filter_to_vector(node.getInputs(),
                              [](Value input) { return input != nullptr; }),
       llvm::encodeBase64(payload.SerializeAsString()));

@@ -100,8 +100,11 @@ struct ImportRule {
   /// The lowest rank of the first of them.
   int64_t rank;
   std::function<LogicalResult(Node &)> build;
+  /// If this is set and says no, the node is passed through instead.
+  bool (*applies)(const Node &) = nullptr;
 };
 
+/// Outside ONNX's own domain a key is "DOMAIN.OPERATOR".
 using ImportRules = llvm::StringMap<ImportRule>;
 
 void addAttentionRules(ImportRules &rules);

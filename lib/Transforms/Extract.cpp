@@ -34,6 +34,11 @@ static DictionaryAttr describe(TensorBuilder &b, const NamedTensor &tensor) {
 LogicalResult weft::extractSubgraph(func::FuncOp function,
                                     ArrayRef<NamedTensor> inputs,
                                     ArrayRef<NamedTensor> outputs) {
+  for (const NamedTensor &tensor :
+       llvm::concat<const NamedTensor>(inputs, outputs))
+    if (!isa<RankedTensorType>(tensor.value.getType()))
+      return emitError(function.getLoc(), "the type of '")
+             << tensor.name << "' is not known";
   Block &body = function.front();
   SizeAnalysis sizes(function);
   auto builder = OpBuilder::atBlockBegin(&body);

@@ -78,6 +78,20 @@ std::optional<Choice> weft::matchChoice(Value value) {
   return Choice{select.getCondition(), *ifTrue, *ifFalse};
 }
 
+ReduceOp weft::matchSpread(Value value, Combiner combiner, Value x) {
+  auto reduce = skipBroadcast(value).getDefiningOp<ReduceOp>();
+  bool fits = reduce && reduce.getCombiner() == combiner &&
+              reduce.getInput() == x && reduce.getAxes().size() == 1;
+  return fits ? reduce : nullptr;
+}
+
+Value weft::matchShifted(Value value, int64_t axis) {
+  auto sub = value.getDefiningOp<SubOp>();
+  ReduceOp max =
+      sub ? matchSpread(sub.getRhs(), Combiner::Max, sub.getLhs()) : nullptr;
+  return max && max.getAxes()[0] == axis ? sub.getLhs() : Value();
+}
+
 bool weft::isConstantData(Value value) {
   // Weights are prepared in a few steps; a longer search is in the model.
   constexpr unsigned searchLimit = 64;

@@ -142,7 +142,7 @@ def check(args: argparse.Namespace) -> list[str]:
     flags = shlex.split(args.flags)
     compiled = compile_model(args.model, args.scratch / f"out.{via}", *flags)
     if via == "onnx":
-        onnx.checker.check_model(compiled)
+        onnx.checker.check_model(compiled, full_check=True)
 
     reference = Reference(model)
     problems = []

@@ -16,6 +16,8 @@ class Weft_DecomposedOp<string mnemonic, list<Trait> traits = []>
   let results = (outs Weft_FloatTensor:$result);
 }
 
+def Weft_PositiveAttr : ConfinedAttr<I64Attr, [IntPositive]>;
+
 def Weft_RopeOp : Weft_DecomposedOp<"rope", [
     AllTypesMatch<["input", "result"]>, AllTypesMatch<["cos", "sin"]>]> {
   let summary = "Rotary position embedding";
@@ -83,7 +85,7 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
                        Optional<Weft_FloatTensor>:$sinks, F32Attr:$scale,
                        OptionalAttr<F32Attr>:$softcap,
                        OptionalAttr<F32Attr>:$fill, UnitAttr:$causal,
-                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
+                       OptionalAttr<Weft_PositiveAttr>:$window,
                        UnitAttr:$nan_guard);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`mask` `(` $mask^ `:` type($mask) `)`)?

@@ -54,15 +54,19 @@ def Weft_IotaOp : Weft_TensorOp<"iota"> {
   let assemblyFormat = "(`sizes` `(` $sizes^ `)`)? attr-dict `:` type($result)";
 }
 
-def Weft_OpaqueOp : Weft_Op<"opaque", [NoMemoryEffect]> {
+def Weft_OpaqueValue : AnyTypeOf<[Weft_Tensor, NoneType]>;
+
+def Weft_OpaqueOp : Weft_Op<"opaque"> {
   let summary = "An operator of the source format that Weft does not know";
   let description = [{
     `payload` is what the importer needs to write the operator out again. No
-    pass looks into it, and native code refuses it.
+    pass looks into it, and native code refuses it. A value whose type is not
+    known has the type `none`. The operator may be random, so its results count
+    as fresh, and two equal ops are never merged.
   }];
-  let arguments = (ins StrAttr:$operatorName, Variadic<Weft_Tensor>:$inputs,
-                       StrAttr:$payload);
-  let results = (outs Variadic<Weft_Tensor>:$outputs);
+  let arguments = (ins StrAttr:$operatorName,
+                       Variadic<Weft_OpaqueValue>:$inputs, StrAttr:$payload);
+  let results = (outs Res<Variadic<Weft_OpaqueValue>, "", [MemAlloc]>:$outputs);
   let assemblyFormat = [{
     $operatorName `(` $inputs `)` attr-dict `:`
     functional-type($inputs, $outputs)
@@ -151,7 +155,8 @@ def Weft_SliceOp : Weft_TensorOp<"slice", [Weft_KeepsElementType<>]> {
   }];
 }
 
-def Weft_ConcatOp : Weft_TensorOp<"concat", [SameOperandsAndResultElementType]> {
+def Weft_ConcatOp : Weft_TensorOp<"concat", [
+    SameOperandsAndResultElementType]> {
   let summary = "Tensors joined along one axis";
   let arguments = (ins Variadic<Weft_Tensor>:$inputs, SI64Attr:$axis);
   let results = (outs Weft_Tensor:$result);

@@ -47,8 +47,9 @@ public:
 private:
   class Query;
   struct Facts {
-    /// No replacement holds an atom that is itself replaced.
-    std::vector<std::pair<SizeExpr::AtomRef, SizeExpr>> replacements;
+    /// What atoms are replaced by. None of that holds a replaced atom.
+    DenseMap<unsigned, SizeExpr> symbols;
+    std::vector<std::pair<SizeExpr::AtomRef, SizeExpr>> compounds;
     /// Expressions that are zero, but could not be solved for an atom.
     std::vector<SizeExpr> zeros;
   };

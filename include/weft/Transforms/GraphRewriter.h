@@ -33,6 +33,9 @@ public:
     }
   }
 
+  /// Returns true if `op` has been erased since the last `forEach` began.
+  bool isErased(Operation *op) const { return erased.contains(op); }
+
   /// Places `b` before `op`, with its location.
   void moveBefore(Operation *op);
 

@@ -40,6 +40,11 @@ struct Choice {
 };
 std::optional<Choice> matchChoice(Value value);
 
+/// Matches `reduce(x)` over one axis, repeated along that axis again.
+ReduceOp matchSpread(Value value, Combiner combiner, Value x);
+/// Returns x for `x - max(x)` along `axis`.
+Value matchShifted(Value value, int64_t axis);
+
 /// Returns true if `value` follows from weights and constants alone.
 bool isConstantData(Value value);
 

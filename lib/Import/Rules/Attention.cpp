@@ -21,6 +21,22 @@ static Value splitHeads(Node &node, Value x, StringRef attribute) {
                         {shape[0], shape[1], heads, floorDiv(shape[2], heads)});
 }
 
+/// Turns [batch, heads, positions, size] into [batch, positions, heads * size].
+static Value mergeHeads(TensorBuilder &b, Value x) {
+  Shape shape = b.shape(x);
+  return b.reshape(b.swapAxes(x, 1, 2),
+                   {shape[0], shape[2], shape[1] * shape[3]});
+}
+
+static Value scaleScores(Node &node, Value scores, const SizeExpr &headSize,
+                         bool hasScale) {
+  TensorBuilder &b = node.b;
+  if (hasScale)
+    return b.scale(scores, node.getFloat("scale", 1));
+  Value size = b.cast(b.fromSize(headSize), elementOf(scores));
+  return b.div(scores, b.map(ScalarKind::Sqrt, size));
+}
+
 static LogicalResult importRotaryEmbedding(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0), cos = node.input(1), sin = node.input(2);
@@ -122,11 +138,7 @@ static LogicalResult importAttention(Node &node) {
   Type type = elementOf(query);
   Value steps[4];
   Value scores = b.matmul(query, b.swapAxes(repeatHeads(b, key, q[1]), 2, 3));
-  if (node.findAttribute("scale"))
-    scores = b.scale(scores, node.getFloat("scale", 1));
-  else
-    scores =
-        b.div(scores, b.map(ScalarKind::Sqrt, b.cast(b.fromSize(q[3]), type)));
+  scores = scaleScores(node, scores, q[3], node.findAttribute("scale"));
   steps[0] = scores;
   if (double limit = node.getFloat("softcap", 0); limit > 0)
     scores = b.softcap(scores, limit);
@@ -167,8 +179,7 @@ static LogicalResult importAttention(Node &node) {
   Value result =
       b.matmul(b.cast(weights, elementOf(value)), repeatHeads(b, value, q[1]));
   if (isFlat)
-    result = b.reshape(b.swapAxes(result, 1, 2),
-                       {q[0], q[2], q[1] * b.size(value, 3)});
+    result = mergeHeads(b, result);
 
   int64_t step = node.getInt("qk_matmul_output_mode", 0);
   if (step < 0 || step > 3)
@@ -176,7 +187,53 @@ static LogicalResult importAttention(Node &node) {
   return node.give({b.cast(result, type), key, value, steps[step]});
 }
 
+/// ONNX Runtime's operator has many forms. This is the one that Weft writes: a
+/// prompt with no past, and perhaps a bias.
+static bool isPlainPrompt(const Node &node) {
+  for (auto [index, input] : llvm::enumerate(node.getInputs()))
+    if (index != 10 &&
+        (input != nullptr) != llvm::is_contained({0, 1, 2, 5, 6}, index))
+      return false;
+  return llvm::all_of(
+      llvm::make_first_range(node.getAttributes()), [](StringRef name) {
+        return llvm::is_contained({"kv_num_heads", "num_heads", "scale"}, name);
+      });
+}
+
+static LogicalResult importGroupQueryAttention(Node &node) {
+  TensorBuilder &b = node.b;
+  SmallVector<Value> heads;
+  for (unsigned index : {0, 1, 2})
+    heads.push_back(splitHeads(node, node.input(index),
+                               index ? "kv_num_heads" : "num_heads"));
+  Value lastKeys = node.input(5), bias = node.input(10);
+  node.require(lastKeys && (!bias || rankOf(bias) == 4),
+               "it needs lengths, and a bias of rank 4");
+  if (node.hasFailed())
+    return failure();
+  for (Value &tensor : heads)
+    tensor = b.swapAxes(tensor, 1, 2);
+
+  Shape q = b.shape(heads[0]);
+  Value scores =
+      b.matmul(heads[0], b.swapAxes(repeatHeads(b, heads[1], q[1]), 2, 3));
+  scores = scaleScores(node, scores, q[3], node.getFloat("scale", 0) != 0);
+  Value key = b.iotaAlong(b.size(scores, 3), 3, 4);
+  lastKeys = b.reshape(node.toIndices(lastKeys), {q[0], 1, 1, 1});
+  Value isEarlier = b.le(key, b.iotaAlong(q[2], 2, 4));
+  Value visible = b.both(isEarlier, b.le(key, lastKeys));
+  scores = b.select(visible, scores, b.scalarLike(scores, -HUGE_VAL));
+  if (bias)
+    scores =
+        b.add(scores,
+              node.importer.getBroadcaster().follow(bias, b.shape(scores), 0));
+  Value result = b.matmul(b.softmax(scores, 3), repeatHeads(b, heads[2], q[1]));
+  return node.give({mergeHeads(b, result), heads[1], heads[2]});
+}
+
 void weft::addAttentionRules(ImportRules &rules) {
   rules["Attention"] = {3, 3, importAttention};
+  rules["com.microsoft.GroupQueryAttention"] = {3, 3, importGroupQueryAttention,
+                                                isPlainPrompt};
   rules["RotaryEmbedding"] = {3, 3, importRotaryEmbedding};
 }

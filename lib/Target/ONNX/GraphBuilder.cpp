@@ -150,3 +150,32 @@ void onnx_export::removeUnused(onnx::GraphProto &graph,
     return !needed.contains(each.name);
   });
 }
+
+void onnx_export::finishNames(onnx::GraphProto &graph,
+                              const llvm::StringMap<Name> &renamed,
+                              Namespace &nodes) {
+  auto rename = [&](Name &name) {
+    if (auto found = renamed.find(name); found != renamed.end())
+      name = found->second;
+  };
+  for (onnx::ValueInfoProto &info : *graph.mutable_value_info())
+    rename(*info.mutable_name());
+  // Of the nodes that came from one, the main one keeps the name, or the last.
+  auto isMain = [](const onnx::NodeProto &node) {
+    return llvm::is_contained({"Attention", "Conv", "GroupQueryAttention",
+                               "LayerNormalization", "MatMul",
+                               "RMSNormalization", "RotaryEmbedding"},
+                              node.op_type());
+  };
+  for (bool wanted : {true, false})
+    for (onnx::NodeProto &node : llvm::reverse(*graph.mutable_node()))
+      if (isMain(node) == wanted)
+        node.set_name(nodes.claim(node.name()));
+  for (onnx::NodeProto &node : *graph.mutable_node()) {
+    llvm::for_each(*node.mutable_input(), rename);
+    llvm::for_each(*node.mutable_output(), rename);
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.has_g())
+        finishNames(*attribute.mutable_g(), renamed, nodes);
+  }
+}

@@ -62,6 +62,7 @@ public:
              std::optional<int64_t> axis = std::nullopt);
   Name getInitializer(ElementsAttr value, StringRef wanted = "constant");
 
+  onnx::GraphProto &getGraph() { return *graph; }
   /// Makes `fill` add its nodes to `branch`.
   void within(onnx::GraphProto &branch, function_ref<void()> fill);
 
@@ -77,6 +78,10 @@ private:
 
 void describeType(RankedTensorType type, onnx::TypeProto &proto,
                   ArrayAttr labels = nullptr);
+
+/// Renames tensors, and makes the nodes' names unique.
+void finishNames(onnx::GraphProto &graph, const llvm::StringMap<Name> &renamed,
+                 Namespace &nodes);
 
 /// Removes the nodes and initializers that no output needs.
 void removeUnused(onnx::GraphProto &graph,

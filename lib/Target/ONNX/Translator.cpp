@@ -205,6 +205,9 @@ Name Translator::translate(ElementwiseOp op) {
   // Most operators are named as the op is, with a capital.
   std::string type =
       llvm::convertToCamelFromSnakeCase(stringifyScalarKind(kind), true);
+  if (isa<AddOp, SubOp, MulOp, DivOp>(op) && element.isInteger() &&
+      getByteWidth(element) < 4)
+    requireOpset(op, 14);
   switch (kind) {
   case ScalarKind::Cast:
     return castTo(inputs[0], element);
@@ -497,11 +500,14 @@ void Translator::translate(OpaqueOp op) {
   for (Name &name : *node.mutable_output()) {
     if (name != "_")
       continue;
-    // Nothing could infer this type.
-    onnx::ValueInfoProto &info = *main.add_value_info();
-    info.set_name(names[*output] = name =
-                      g.tensors.claim(node.name() + "_output"));
-    describeType(typeOf(*output++), *info.mutable_type());
+    Value result = *output++;
+    names[result] = name = g.tensors.claim(node.name() + "_output");
+    // The next reader may not know the operator either.
+    if (auto type = dyn_cast<RankedTensorType>(result.getType())) {
+      onnx::ValueInfoProto &info = *g.getGraph().add_value_info();
+      info.set_name(name);
+      describeType(type, *info.mutable_type());
+    }
   }
 }
 
@@ -524,27 +530,6 @@ void Translator::translate(Block &block) {
             return refuse(&op, "no operator stands for it");
           names[op.getResult(0)] = name;
         });
-  }
-}
-
-/// Renames tensors, and makes the nodes' names unique.
-static void finishNames(onnx::GraphProto &graph,
-                        const llvm::StringMap<Name> &renamed,
-                        Namespace &nodes) {
-  auto rename = [&](Name &name) {
-    if (auto found = renamed.find(name); found != renamed.end())
-      name = found->second;
-  };
-  for (onnx::ValueInfoProto &info : *graph.mutable_value_info())
-    rename(*info.mutable_name());
-  // Of the nodes that came from one, the last keeps its name.
-  for (onnx::NodeProto &node : llvm::reverse(*graph.mutable_node())) {
-    node.set_name(nodes.claim(node.name()));
-    llvm::for_each(*node.mutable_input(), rename);
-    llvm::for_each(*node.mutable_output(), rename);
-    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
-      if (attribute.has_g())
-        finishNames(*attribute.mutable_g(), renamed, nodes);
   }
 }
 

@@ -51,8 +51,10 @@ static ArrayRef<Activation> getActivations() {
   return activations;
 }
 
+/// A reshape counts, as it keeps the elements in their order.
 static bool isArithmetic(Value value) {
-  return isa_and_present<AddOp, SubOp, MulOp>(value.getDefiningOp()) ||
+  return isa_and_present<AddOp, SubOp, MulOp, ReshapeOp>(
+             value.getDefiningOp()) ||
          matchScaled(value);
 }
 
@@ -66,6 +68,8 @@ static std::optional<Polynomial> expand(Value value, Value x, Value gate,
     return std::nullopt;
 
   Operation *op = value.getDefiningOp();
+  if (isa<ReshapeOp>(op))
+    return expand(op->getOperand(0), x, gate, depth);
   std::optional<Scaled> scaled = matchScaled(value);
   auto lhs =
       expand(scaled ? scaled->input : op->getOperand(0), x, gate, depth - 1);
@@ -99,7 +103,7 @@ static bool expandsTo(Value value, Value x, Value gate,
 /// Returns what `start` reaches in a few steps of `neighbours`, nearest first.
 template <typename Neighbours>
 static SetVector<Value> explore(Value start, Neighbours neighbours) {
-  constexpr size_t limit = 2 * deepestFormula;
+  constexpr size_t limit = 4 * deepestFormula;
   SetVector<Value> reached;
   reached.insert(start);
   for (size_t next = 0; next < std::min(reached.size(), limit); ++next)
@@ -110,13 +114,14 @@ static SetVector<Value> explore(Value start, Neighbours neighbours) {
 static SmallVector<Value> getArithmeticOperands(Value value) {
   if (!isArithmetic(value))
     return {};
-  return value.getDefiningOp()->getOperands();
+  Operation *op = value.getDefiningOp();
+  return op->getOperands().take_front(isa<ReshapeOp>(op) ? 1 : 2);
 }
 
 static SmallVector<Value> getArithmeticUsers(Value value) {
   SmallVector<Value> results;
   for (Operation *user : value.getUsers())
-    if (isa<ElementwiseOp>(user) && isArithmetic(user->getResult(0)))
+    if (isa<SizedOp>(user) && isArithmetic(user->getResult(0)))
       results.push_back(user->getResult(0));
   return results;
 }
@@ -133,7 +138,9 @@ static void fuseGate(GraphRewriter &rewriter, ElementwiseOp op,
       rewriter.moveBefore(result.getDefiningOp());
       remarkFused(result.getLoc(), "activation",
                   stringifyScalarKind(activation.kind));
-      return rewriter.replace(result, rewriter.b.map(activation.kind, x));
+      TensorBuilder &b = rewriter.b;
+      return rewriter.replace(
+          result, b.map(activation.kind, b.reshape(x, b.shape(result))));
     }
   }
 }
@@ -155,22 +162,6 @@ static void fuseSigmoid(GraphRewriter &rewriter, DivOp op) {
     return rewriter.replace(
         op, getSplat(op.getLhs()) == 1.0 ? gate : b.mul(op.getLhs(), gate));
   }
-}
-
-/// Matches `reduce(x)` over one axis, repeated along that axis again.
-static ReduceOp matchSpread(Value value, Combiner combiner, Value x) {
-  auto reduce = skipBroadcast(value).getDefiningOp<ReduceOp>();
-  bool fits = reduce && reduce.getCombiner() == combiner &&
-              reduce.getInput() == x && reduce.getAxes().size() == 1;
-  return fits ? reduce : nullptr;
-}
-
-/// Returns x for `x - max(x)` along `axis`.
-static Value matchShifted(Value value, int64_t axis) {
-  auto sub = value.getDefiningOp<SubOp>();
-  ReduceOp max =
-      sub ? matchSpread(sub.getRhs(), Combiner::Max, sub.getLhs()) : nullptr;
-  return max && max.getAxes()[0] == axis ? sub.getLhs() : Value();
 }
 
 static void fuseSoftmax(GraphRewriter &rewriter, ElementwiseOp op) {
@@ -213,13 +204,6 @@ struct FuseActivationPass
       for (const Activation &activation : getActivations())
         if (activation.gate == op.getScalarKind())
           return fuseGate(rewriter, op, activation);
-    });
-    // A softmax subtracts the maximum itself.
-    rewriter.forEach<SoftmaxOp>([&](SoftmaxOp op) {
-      if (Value x = matchShifted(skipWidening(op.getInput()), op.getAxis()))
-        rewriter.replace(op,
-                         rewriter.b.softmax(rewriter.b.cast(x, elementOf(op)),
-                                            op.getAxis()));
     });
     tidyUp(getOperation());
   }

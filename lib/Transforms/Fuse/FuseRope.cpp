@@ -346,7 +346,12 @@ static SmallVector<Candidate> getCandidates(Operation *op) {
   SmallVector<Candidate> candidates;
   auto concat = dyn_cast<ConcatOp>(op);
   if (!concat) {
-    candidates.push_back({root, 1, 0, shape.back()});
+    // Axes of size 1 may follow the lanes, as after transposing one position.
+    int64_t axis = last;
+    while (axis > 0 && shape[axis] == 1)
+      --axis;
+    if (shape[axis] > 0)
+      candidates.push_back({root, last - axis + 1, 0, shape[axis]});
   } else if (concat.getAxis() == last) {
     // Halves that were computed apart may be joined with other lanes at once.
     int64_t begin = 0;
@@ -386,20 +391,20 @@ static Value splice(TensorBuilder &b, const Candidate &candidate, Value rope) {
   return b.concat(parts, shape.size() - 1);
 }
 
-static void fuseRotation(GraphRewriter &rewriter, Operation *op) {
+/// Returns why `op` is left, if it came close to a rotation.
+static std::string fuseRotation(GraphRewriter &rewriter, Operation *op) {
   RopeMatcher matcher(rewriter.b);
   std::string reason;
   for (const Candidate &candidate : getCandidates(op)) {
     if (std::optional<Rotation> rotation = matcher.match(candidate)) {
       Value rope = buildRope(rewriter.b, matcher.tracer, candidate, *rotation);
-      return rewriter.replace(candidate.root,
-                              splice(rewriter.b, candidate, rope));
+      rewriter.replace(candidate.root, splice(rewriter.b, candidate, rope));
+      return "";
     }
     if (reason.empty())
       reason = matcher.reason;
   }
-  if (!reason.empty())
-    remarkMissed(op->getLoc(), "rope", reason);
+  return reason;
 }
 
 /// Takes in the casts around `op` and the lanes that pass it by, one at a time.
@@ -450,10 +455,15 @@ struct FuseRopePass : weft::impl::WeftFuseRopeBase<FuseRopePass> {
       return signalPassFailure();
     {
       GraphRewriter rewriter(getOperation());
+      llvm::MapVector<Operation *, std::string> reasons;
       rewriter.forEach<SizedOp>([&](SizedOp op) {
         if (isa<AddOp, SubOp, ConcatOp>(op))
-          fuseRotation(rewriter, op);
+          reasons[op] = fuseRotation(rewriter, op);
       });
+      // A half that was computed apart looks like a miss until it is joined.
+      for (const auto &[op, reason] : reasons)
+        if (!reason.empty() && !rewriter.isErased(op))
+          remarkMissed(op->getLoc(), "rope", reason);
     }
     normalize(getOperation());
     GraphRewriter rewriter(getOperation());

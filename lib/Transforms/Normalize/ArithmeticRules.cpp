@@ -74,6 +74,12 @@ static Value simplifySelect(TensorBuilder &b, SelectOp op) {
   return nullptr;
 }
 
+/// A softmax subtracts the maximum itself.
+static Value dropShift(TensorBuilder &b, SoftmaxOp op) {
+  Value x = matchShifted(skipWidening(op.getInput()), op.getAxis());
+  return x ? b.softmax(b.cast(x, elementOf(op)), op.getAxis()) : x;
+}
+
 /// Computes on the one value of operands that each hold only one.
 static Value foldSplats(TensorBuilder &b, ElementwiseOp op) {
   if (!llvm::all_of(op->getOperands(), [](Value operand) {
@@ -116,6 +122,7 @@ void weft::addArithmeticRules(RewritePatternSet &patterns,
   addRule(patterns, sizes, cancelPair<NotOp>);
   addRule(patterns, sizes, mergeCasts);
   addRule(patterns, sizes, simplifySelect);
+  addRule(patterns, sizes, dropShift);
   addRule(patterns, sizes, decideInequality<LtOp>);
   addRule(patterns, sizes, decideInequality<LeOp>);
 }

@@ -11,18 +11,6 @@ import numpy as np
 
 Option = TypeVar("Option")
 
-# Spellings that Weft should handle and does not yet, as "decision=option" or
-# "scope/decision=option". They are drawn only under --all-spellings.
-KNOWN_FAILURES: frozenset[str] = frozenset(
-    {
-        # Reshaping table[past : past + length] makes Weft refuse any past but 0.
-        "tables=sliced",
-        # x * (tanh / 2 + 0.5) is missed if the division is on a reshaped tensor.
-        "activation/reshapes around Div=True",
-        # With one position, a RoPE that pairs its lanes by reshapes can be missed.
-        "length=1",
-    }
-)
 
 
 @dataclass(frozen=True)
@@ -34,7 +22,6 @@ class Recipe:
     fault: str | None = None
     # If given, all other decisions take their first option, which is the plainest.
     only: frozenset[str] | None = None
-    left_out: frozenset[str] = KNOWN_FAILURES
 
 
 class Choices:
@@ -61,16 +48,15 @@ class Choices:
 
     def pick(self, name: str, *options: Option) -> Option:
         """One of the options. Repeat an option to make it likelier."""
-        allowed = [o for o in options if self._allows(name, o)]
         key = self._key(name)
-        option = allowed[int(self._draw(key) * len(allowed))]
-        if option != allowed[0]:
+        option = options[int(self._draw(key) * len(options))]
+        if option != options[0]:
             self.taken[key] = option
         return option
 
     def chance(self, name: str, probability: float = 0.5) -> bool:
         key = self._key(name)
-        if not self._allows(name, True) or self._draw(key) < 1 - probability:
+        if self._draw(key) < 1 - probability:
             return False
         self.taken[key] = True
         return True
@@ -83,11 +69,6 @@ class Choices:
 
     def generator(self, name: str) -> np.random.Generator:
         return np.random.default_rng([self.recipe.seed, *self._key(name).encode()])
-
-    def _allows(self, name: str, option: object) -> bool:
-        spelling = f"{name}={option}"
-        scoped = "/".join([*self._scope[-1:], spelling])
-        return self.recipe.left_out.isdisjoint({spelling, scoped})
 
     def _key(self, name: str) -> str:
         path = "/".join([*self._scope, name])

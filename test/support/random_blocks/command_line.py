@@ -18,7 +18,7 @@ import onnx
 
 from support.random_blocks.block import build
 from support.random_blocks.checks import Check, shrink
-from support.random_blocks.choices import KNOWN_FAILURES, Recipe
+from support.random_blocks.choices import Recipe
 
 BLOCKS_PER_GRAPH = 4
 
@@ -46,9 +46,6 @@ def _parse_arguments(check_names: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--shrink", action="store_true", help="simplify each block that fails"
     )
-    parser.add_argument(
-        "--all-spellings", action="store_true", help="draw KNOWN_FAILURES as well"
-    )
     return parser.parse_args()
 
 
@@ -72,7 +69,6 @@ def run_property(
 ) -> None:
     """Makes each named check on a block for each seed, by default on its own range."""
     arguments = _parse_arguments(list(checks))
-    left_out = frozenset() if arguments.all_spellings else KNOWN_FAILURES
     work = arguments.scratch / "work"
     failed = []
     for name in [arguments.only] if arguments.only else checks:
@@ -80,7 +76,7 @@ def run_property(
         seeds = arguments.seeds or seeds
         for start in range(0, len(seeds), BLOCKS_PER_GRAPH):
             recipes = [
-                prepare(Recipe(seed, left_out=left_out))
+                prepare(Recipe(seed))
                 for seed in seeds[start : start + BLOCKS_PER_GRAPH]
             ]
             if not check(recipes, work):
