@@ -96,6 +96,8 @@ inline float dot(const float *lhs, const float *rhs, int64_t count) {
     even += load(lhs + i) * load(rhs + i);
     odd += load(lhs + i + lanes) * load(rhs + i + lanes);
   }
+  for (; i + lanes <= count; i += lanes)
+    even += load(lhs + i) * load(rhs + i);
   float sum = sumLanes(even + odd);
 #pragma clang loop vectorize(disable) unroll(disable)
   for (; i < count; ++i)

@@ -158,8 +158,13 @@ void onnx_export::finishNames(onnx::GraphProto &graph,
     if (auto found = renamed.find(name); found != renamed.end())
       name = found->second;
   };
-  for (onnx::ValueInfoProto &info : *graph.mutable_value_info())
-    rename(*info.mutable_name());
+  // Only the graph's outputs are renamed, and they are described already.
+  auto &infos = *graph.mutable_value_info();
+  infos.erase(llvm::remove_if(infos,
+                              [&](const onnx::ValueInfoProto &info) {
+                                return renamed.contains(info.name());
+                              }),
+              infos.end());
   // Of the nodes that came from one, the main one keeps the name, or the last.
   auto isMain = [](const onnx::NodeProto &node) {
     return llvm::is_contained({"Attention", "Conv", "GroupQueryAttention",
