@@ -9,6 +9,7 @@ weft_library(WeftONNX
   ONNX/Export.cpp
   ONNX/GraphBuilder.cpp
   ONNX/Legalize.cpp
+  ONNX/Operators.cpp
   ONNX/Translator.cpp
   LINK WeftImport WeftTransforms
 )

@@ -56,18 +56,12 @@ LogicalResult Checker::prepare(ModuleOp reference, StringRef folder) {
 
   // A prompt, a padded batch, a piece after a cache, and a step of decoding.
   constexpr SampleSizes usual[] = {{1, 7, 0}, {3, 19, 0}, {3, 5, 6}, {2, 1, 9}};
-  // Images and audio may need more, or a multiple of their patches.
-  constexpr SampleSizes larger[] = {{1, 32, 0}, {1, 224, 0}, {1, 1024, 0}};
+
   func::FuncOp function = *findEntry(reference);
   std::string cause;
-  auto sample = [&](SampleSizes sizes) {
+  for (SampleSizes sizes : usual)
     if (Error error = tryInputs(makeSampleInputs(function, sizes)))
       cause = llvm::toString(std::move(error));
-  };
-  llvm::for_each(usual, sample);
-  for (SampleSizes sizes : larger)
-    if (trials.empty())
-      sample(sizes);
   if (trials.empty())
     return emitError(reference.getLoc(),
                      "cannot make up inputs that the model takes (")

@@ -10,6 +10,8 @@
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/TensorBuilder.h"
 
+#include "llvm/ADT/MapVector.h"
+
 #include <random>
 
 using namespace mlir;
@@ -69,6 +71,7 @@ public:
         // A 16-bit source rounds the scores of a row that is all masked.
         padsLeft(getCoarsestFloat(function).isF32()) {}
 
+  void solveAssumptions();
   Tensor make(BlockArgument input);
 
 private:
@@ -78,7 +81,9 @@ private:
   /// Returns the axes of inputs that are known or labelled to have this size.
   SmallVector<std::pair<BlockArgument, int64_t>> findAxes(const Atom &symbol);
   bool isCacheLength(const Atom &symbol);
-  int64_t choose(const Atom &symbol);
+  SizeExpr classify(const Atom &symbol);
+  int64_t evaluate(const SizeExpr &size);
+  bool holdsAll(ArrayRef<SizeExpr> zeros);
   double chooseMask(const Tensor &tensor, int64_t index);
 
   func::FuncOp function;
@@ -86,6 +91,9 @@ private:
   SizeAnalysis analysis;
   std::mt19937 random;
   bool padsLeft;
+  /// Each symbol's value, perhaps in terms of `length`.
+  DenseMap<unsigned, SizeExpr> chosen;
+  const SizeExpr length = SizeExpr::getSymbol(~0U, nullptr, 0);
 };
 } // namespace
 
@@ -114,7 +122,7 @@ bool Sampler::isCacheLength(const Atom &symbol) {
   return false;
 }
 
-int64_t Sampler::choose(const Atom &symbol) {
+SizeExpr Sampler::classify(const Atom &symbol) {
   if (isCacheLength(symbol))
     return sizes.cached;
   auto axes = findAxes(symbol);
@@ -134,7 +142,71 @@ int64_t Sampler::choose(const Atom &symbol) {
                  return size.isSymbol() && isCacheLength(*size.getAtom());
                });
       });
-  return sizes.length + (hasCache ? sizes.cached : 0);
+  return length + (hasCache ? sizes.cached : 0);
+}
+
+int64_t Sampler::evaluate(const SizeExpr &size) {
+  return size
+      .substitute([&](const Atom &atom) -> std::optional<SizeExpr> {
+        if (atom.kind != Atom::Symbol)
+          return std::nullopt;
+        if (atom == *length.getAtom())
+          return sizes.length;
+        if (!chosen.contains(atom.id))
+          chosen.insert({atom.id, classify(atom)});
+        return evaluate(SizeExpr(chosen.at(atom.id)));
+      })
+      .getConstantTerm();
+}
+
+bool Sampler::holdsAll(ArrayRef<SizeExpr> zeros) {
+  return llvm::all_of(
+      zeros, [&](const SizeExpr &zero) { return evaluate(zero) == 0; });
+}
+
+/// Searches for the sizes that labelled axes turn out to need, such as the
+/// channels of an image, and then for a length that fits, such as its side.
+void Sampler::solveAssumptions() {
+  constexpr int64_t largestSearched = 1 << 14;
+  Block *body = &function.front();
+  SmallVector<SizeExpr> zeros;
+  llvm::MapVector<unsigned, SmallVector<SizeExpr>> ofOneSymbol;
+  for (AssumeOp op : body->getOps<AssumeOp>()) {
+    // A clamp's own assumption would hide it from the simplified sizes.
+    SizeExpr zero =
+        (analysis.getRawSize(op.getLhs()) - analysis.getRawSize(op.getRhs()))
+            .substitute([&](const Atom &atom) -> std::optional<SizeExpr> {
+              if (atom.kind != Atom::Symbol)
+                return std::nullopt;
+              return analysis.simplify(
+                  SizeExpr::getSymbol(atom.id, atom.value, atom.axis), body);
+            });
+    if (zero == 0 || isDataDependent(zero))
+      continue;
+    zeros.push_back(zero);
+    SetVector<unsigned> symbols;
+    zero.anyAtom([&](const Atom &atom) {
+      if (atom.kind == Atom::Symbol)
+        symbols.insert(atom.id);
+      return false;
+    });
+    if (symbols.size() == 1)
+      ofOneSymbol[symbols.front()].push_back(zero);
+  }
+
+  auto search = [&](ArrayRef<SizeExpr> goals, function_ref<void(int64_t)> set) {
+    // A size of 1 often fits only by being broadcast, so it comes last.
+    for (int64_t value = 2; value <= largestSearched + 1; ++value) {
+      set(value > largestSearched ? 1 : value);
+      if (holdsAll(goals))
+        return;
+    }
+  };
+  for (const auto &entry : ofOneSymbol)
+    if (!holdsAll(entry.second))
+      search(entry.second, [&](int64_t value) { chosen[entry.first] = value; });
+  if (!holdsAll(zeros))
+    search(zeros, [&](int64_t value) { sizes.length = value; });
 }
 
 /// The first row is full, the second is padded at its end, the third at its
@@ -142,24 +214,19 @@ int64_t Sampler::choose(const Atom &symbol) {
 double Sampler::chooseMask(const Tensor &tensor, int64_t index) {
   if (tensor.shape.size() < 2)
     return 1;
-  int64_t length = tensor.shape.back(), column = index % length;
+  int64_t width = tensor.shape.back(), column = index % width;
   int64_t row =
       index / (ShapedType::getNumElements(tensor.shape) / tensor.shape[0]);
   if (row % 3 == 2 && padsLeft)
-    return column >= length / 3;
-  return row % 3 == 0 || column < length - length / 3;
+    return column >= width / 3;
+  return row % 3 == 0 || column < width - width / 3;
 }
 
 Tensor Sampler::make(BlockArgument input) {
   Type element = elementOf(input);
   Tensor tensor{getInputName(input), &getElementTypeInfo(element), {}, ""};
-  for (const SizeExpr &size : getShape(input)) {
-    SizeExpr chosen = size.substitute([&](const Atom &atom) {
-      return atom.kind == Atom::Symbol ? std::optional<SizeExpr>(choose(atom))
-                                       : std::nullopt;
-    });
-    tensor.shape.push_back(std::max<int64_t>(chosen.getConstantTerm(), 0));
-  }
+  for (const SizeExpr &size : getShape(input))
+    tensor.shape.push_back(std::max<int64_t>(evaluate(size), 0));
 
   std::optional<int64_t> limit = findIndexLimit(input);
   bool isMask = isNamed(input, "mask"), isPosition = isNamed(input, "pos");
@@ -190,6 +257,7 @@ Tensor Sampler::make(BlockArgument input) {
 std::vector<Tensor> weft::makeSampleInputs(func::FuncOp function,
                                            SampleSizes sizes) {
   Sampler sampler(function, sizes);
+  sampler.solveAssumptions();
   std::vector<Tensor> inputs;
   for (BlockArgument input : function.getArguments())
     inputs.push_back(sampler.make(input));

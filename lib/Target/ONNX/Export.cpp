@@ -259,7 +259,7 @@ FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
 
   onnx::ModelProto model;
   FailureOr<std::vector<Initializer>> initializers =
-      translate(*function, *opset, *model.mutable_graph());
+      Translator(*function, *opset, *model.mutable_graph()).run();
   if (failed(initializers))
     return failure();
   describeModel(source, *opset, model);

@@ -16,6 +16,8 @@ using namespace mlir;
 using namespace mlir::weft;
 using namespace mlir::weft::onnx_export;
 
+static constexpr llvm::StringLiteral provedMessage = "proved";
+
 /// Returns the one element type of the op's floats, or f32 if they have
 /// several.
 static Type getCommonType(Operation *op) {
@@ -179,15 +181,18 @@ static Value branchOnPrompt(TensorBuilder &b, AttentionOp op,
     scf::YieldOp::create(builder, b.getLoc(), b.conform(build(), op.getType()));
   }
   builder.setInsertionPoint(op);
+  // These hold by construction, so they need no check when the model runs.
   for (auto [size, known] :
        llvm::zip_equal(b.shape(branch.getResult(0)), b.shape(op)))
-    b.assumeEqual(size, known);
+    b.assumeEqual(size, known, provedMessage);
   return branch.getResult(0);
 }
 
 static Value legalizeAttention(TensorBuilder &b, AttentionOp op,
                                bool targetsOnnxRuntime) {
-  Type type = op.getFill() ? b.getBuilder().getF32Type() : getCommonType(op);
+  // A low mask must meet the scores in f32.
+  Type type = op.getFill() || op.getBias() ? b.getBuilder().getF32Type()
+                                           : getCommonType(op);
   bool isOnlyCausal =
       op.getCausal() && !op.getMask() && !op.getBias() && !op.getWindow() &&
       b.areEqual(b.size(op.getQuery(), 2), b.size(op.getKey(), 2));
@@ -278,8 +283,10 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
     });
   }
   foldShapeArithmetic(function);
-  // ONNX's operators check their own operands.
-  function.walk([](AssumeOp op) { op.erase(); });
+  function.walk([](AssumeOp op) {
+    if (op.getMessage() == provedMessage)
+      op.erase();
+  });
   tidyUp(function);
   return success();
 }

@@ -11,15 +11,107 @@
 #include "GraphBuilder.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "weft/Dialect/Ops.h"
+#include "weft/Support/ElementTypes.h"
 
 namespace mlir::weft::onnx_export {
 
-/// Fills the inputs, nodes and outputs of `graph`.
-FailureOr<std::vector<Initializer>>
-translate(func::FuncOp function, int64_t opset, onnx::GraphProto &graph);
+/// Translator.cpp has the graph's structure and its sizes, each an int64 tensor
+/// of shape [1]. Operators.cpp has the ops that compute.
+class Translator {
+public:
+  Translator(func::FuncOp function, int64_t opset, onnx::GraphProto &graph)
+      : function(function), opset(opset), main(graph), g(graph),
+        attrs(function) {}
 
-/// Returns the node that an opaque op stands for, or nothing if it is damaged.
-std::optional<onnx::NodeProto> decodePayload(StringRef payload);
+  /// Fills the inputs, nodes and outputs of the graph.
+  FailureOr<std::vector<Initializer>> run();
+
+private:
+  /// Returns the names of what the block gives.
+  SmallVector<Name> translate(Block &block);
+  void translate(Operation &op);
+  Name translateSize(Operation *op);
+  Name guard(Value tensor, ArrayRef<AssumeOp> assumptions);
+  void translate(scf::IfOp op);
+  void translate(OpaqueOp op);
+  Name translate(ElementwiseOp op);
+  Name translate(ConstantOp op) { return g.getInitializer(op.getValue()); }
+  Name translate(WeightOp op) {
+    return g.getInitializer(op.getValue(), op.getWeightName());
+  }
+  Name translate(FromSizeOp op) { return toScalar(get(op.getSize())); }
+  Name translate(ToSizeOp op) {
+    return reshape(get(op.getInput()), getInts(1));
+  }
+  Name translate(IotaOp op);
+  Name translate(ReshapeOp op);
+  Name translate(BroadcastOp op);
+  Name translate(TransposeOp op) {
+    return transpose(get(op.getInput()), op.getPermutation());
+  }
+  Name translate(SliceOp op);
+  Name translate(ConcatOp op) {
+    return g.add("Concat", get(op.getInputs())).set("axis", op.getAxis());
+  }
+  Name translate(GatherOp op);
+  Name translate(ScatterOp op);
+  Name translate(TopKOp op);
+  Name translate(ReduceOp op);
+  Name translate(ScanOp op);
+  Name translate(MatmulOp op) {
+    return g.add("MatMul", getBroadcastable(op->getOperands(), 2));
+  }
+  Name translate(LinearOp op);
+  Name translate(SoftmaxOp op) {
+    return g.add("Softmax", get(op.getInput())).set("axis", op.getAxis());
+  }
+  Name translate(ConvOp op);
+  Name translate(NormOp op);
+  Name translate(RopeOp op);
+  Name translate(AttentionOp op);
+  Name translateGroupQuery(AttentionOp op);
+  /// Convert to and from [batch, positions, heads * size].
+  Name mergeHeads(Value heads);
+  Name splitHeads(const Name &merged, RankedTensorType type);
+
+  Name get(Value value) { return value ? names.lookup(value) : ""; }
+  SmallVector<Name> get(ValueRange values) {
+    return llvm::map_to_vector(values, [&](Value value) { return get(value); });
+  }
+  SmallVector<Name> getBroadcastable(ValueRange operands, int64_t spared);
+  Name getInts(ArrayRef<int64_t> values) {
+    return g.getInitializer(attrs.getI64TensorAttr(values));
+  }
+  Name getScalar(int64_t value) {
+    return g.getInitializer(DenseElementsAttr::get(
+        RankedTensorType::get({}, attrs.getI64Type()), value));
+  }
+  Name getShape(ArrayRef<int64_t> declared, ValueRange sizes);
+  Name getDim(const Name &tensor, int64_t axis);
+  Name toScalar(const Name &size) {
+    return g.share("Squeeze", {size, getInts(0)});
+  }
+  Name reshape(const Name &input, const Name &shape);
+  Name transpose(const Name &input, ArrayRef<int64_t> order) {
+    return g.add("Transpose", input).set("perm", order);
+  }
+  Name castTo(const Name &input, Type element) {
+    return g.add("Cast", input).set("to", getElementTypeInfo(element).code);
+  }
+  Name stackIndices(ValueRange indices);
+  void requireOpset(Operation *op, int64_t needed);
+  void refuse(Operation *op, const Twine &cause);
+
+  func::FuncOp function;
+  int64_t opset;
+  onnx::GraphProto &main;
+  GraphBuilder g;
+  Builder attrs;
+  DenseMap<Value, Name> names;
+  bool hasFailed = false;
+};
 
 } // namespace mlir::weft::onnx_export
 

@@ -13,6 +13,8 @@ using namespace mlir::weft;
 /// Adding a score to anything this low leaves it unchanged in f32.
 static bool absorbsScores(double fill) { return fill <= -1e30; }
 
+static constexpr double lowestF16 = -65504;
+
 static std::string nameOf(Operation *op) {
   if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
     return "'" + name.getName().str() + "'";
@@ -51,6 +53,8 @@ private:
   bool applyScale(double factor);
   bool applySelect(const Mask &mask, double fill);
   void applyBias(Value bias);
+  bool isTheMask(Value condition, bool visibleIf, Value scores);
+  SelectOp matchClearing(Value probabilities);
   bool applyClamp(double lowest);
   bool turnMasksIntoBias();
   bool chooseShape();
@@ -119,6 +123,10 @@ bool AttentionMatcher::followProbabilities(Value probabilities) {
     if (SelectOp guard = matchNanGuard(probabilities)) {
       next = {guard, guard.getCondition().getDefiningOp()};
       attention.hasNanGuard = true;
+    } else if (SelectOp clearing = matchClearing(probabilities)) {
+      next = {clearing};
+      attention.hasNanGuard = true;
+      attention.fill = -HUGE_VAL;
     } else if (auto user = llvm::find_if(probabilities.getUsers(), continues);
                user != probabilities.user_end()) {
       next = {*user};
@@ -191,10 +199,39 @@ bool AttentionMatcher::applySelect(const Mask &mask, double fill) {
   return true;
 }
 
+/// Returns true if the one mask so far is this, met in the shape of `scores`.
+bool AttentionMatcher::isTheMask(Value condition, bool visibleIf,
+                                 Value scores) {
+  if (attention.masks.size() != 1)
+    return false;
+  const Mask &mask = attention.masks.front();
+  return skipBroadcast(mask.condition) == skipBroadcast(condition) &&
+         mask.visibleIf == visibleIf && mask.shape == b.shape(scores);
+}
+
+/// Matches a select that clears the probabilities of hidden keys. They are 0
+/// already, except in a row that is all hidden, so it acts as a NaN guard.
+SelectOp AttentionMatcher::matchClearing(Value probabilities) {
+  auto select = dyn_cast_if_present<SelectOp>(getSoleUser(probabilities));
+  if (!select || !absorbsScores(attention.fill) || attention.sinks ||
+      llvm::any_of(attention.biases,
+                   [](const Bias &bias) { return bias.masks.empty(); }))
+    return nullptr;
+  bool visibleIf = select.getIfTrue() == probabilities;
+  bool clears = getSplat(select->getOperand(visibleIf ? 2 : 1)) == 0.0 &&
+                isTheMask(select.getCondition(), visibleIf, probabilities);
+  return clears ? select : nullptr;
+}
+
 void AttentionMatcher::applyBias(Value bias) {
   std::optional<Choice> choice = matchChoice(bias);
   if (choice && (choice->ifTrue == 0 || choice->ifFalse == 0)) {
     double fill = choice->ifTrue + choice->ifFalse;
+    if (isTheMask(choice->condition, choice->ifTrue == 0, bias) &&
+        attention.biases.empty()) {
+      attention.fill += fill;
+      return;
+    }
     // Two finite masks add up to a third value, and so cannot be joined.
     if (attention.masks.empty() ? absorbsScores(fill)
                                 : fill == -HUGE_VAL && attention.fill == fill) {
@@ -238,8 +275,15 @@ bool AttentionMatcher::apply(const Step &step) {
   Value other =
       op->getNumOperands() == 2 ? getOtherOperand(op, step.scores) : Value();
   if (other && other != step.scores) {
-    if (isa<MaxOp>(op) && absorbsScores(getSplat(other).value_or(0)))
-      return applyClamp(*getSplat(other));
+    std::optional<Choice> choice = matchChoice(other);
+    if (isa<MulOp>(op) && choice && choice->ifTrue + choice->ifFalse == 1 &&
+        choice->ifTrue * choice->ifFalse == 0)
+      return applySelect(
+          {choice->condition, choice->ifTrue == 1, b.shape(result)}, 0);
+    double floor = getSplat(other).value_or(0);
+    if (isa<MaxOp>(op) && (absorbsScores(floor) ||
+                           (elementOf(other).isF16() && floor == lowestF16)))
+      return applyClamp(floor);
     if (isa<AddOp>(op)) {
       applyBias(other);
       return true;

@@ -34,7 +34,7 @@ struct Sum {
 struct Norm {
   NormKind kind = NormKind::RMS;
   Value input;
-  double epsilon = 0;
+  double epsilon = 0, uniformScale = 1;
   /// Row vectors, still broadcast to the input's shape.
   SmallVector<Value> scales;
   Value bias;
@@ -54,6 +54,8 @@ private:
   std::optional<Sum> matchRowSum(Value statistic);
   bool isMeanOf(Value statistic, Value input);
   Value matchCentered(Value value);
+  std::optional<Norm> matchProduct(Value product, Value centered);
+  std::optional<Norm> matchDistributed(Operation *root);
   std::optional<Norm> matchDivisor(Value divisor, double exponent,
                                    double &coefficient, Value &numerator);
 
@@ -71,6 +73,8 @@ static Power matchPower(Value value) {
   };
   while (Operation *op = power.base.getDefiningOp()) {
     std::optional<double> constant;
+    // The root of a square is a magnitude, and no power of the base.
+    bool isUnderRoot = power.exponent != std::floor(power.exponent);
     if (std::optional<Scaled> scaled = matchScaled(power.base)) {
       power.coefficient *= std::pow(scaled->factor, power.exponent);
       power.base = scaled->input;
@@ -78,9 +82,11 @@ static Power matchPower(Value value) {
       power.base = op->getOperand(0);
     } else if (isa<SqrtOp>(op)) {
       raise(op->getOperand(0), 0.5);
-    } else if (isa<MulOp>(op) && op->getOperand(0) == op->getOperand(1)) {
+    } else if (!isUnderRoot && isa<MulOp>(op) &&
+               op->getOperand(0) == op->getOperand(1)) {
       raise(op->getOperand(0), 2);
-    } else if (isa<PowOp>(op) && (constant = getSplat(op->getOperand(1)))) {
+    } else if (!isUnderRoot && isa<PowOp>(op) &&
+               (constant = getSplat(op->getOperand(1)))) {
       raise(op->getOperand(0), *constant);
     } else if (isa<DivOp>(op) && (constant = getSplat(op->getOperand(0)))) {
       power.coefficient *= std::pow(*constant, power.exponent);
@@ -142,12 +148,25 @@ Value NormMatcher::matchCentered(Value value) {
   return isMeanOf(skipBroadcast(sub.getRhs()), input) ? input : Value();
 }
 
+static bool isDeviationPlusEpsilon(Value value) {
+  auto add = value.getDefiningOp<AddOp>();
+  return add && llvm::any_of(add->getOperands(), [&](Value operand) {
+           auto root = operand.getDefiningOp<SqrtOp>();
+           std::optional<Sum> sum =
+               root ? matchSum(root.getInput()) : std::nullopt;
+           return sum && matchSquare(sum->op.getInput()) &&
+                  getSplat(getOtherOperand(add, operand));
+         });
+}
+
 /// Matches `divisor ^ exponent` as `coefficient / sqrt(variance + epsilon)`.
 /// `numerator` is set to the tensor whose mean square the variance is.
 std::optional<Norm> NormMatcher::matchDivisor(Value divisor, double exponent,
                                               double &coefficient,
                                               Value &numerator) {
   Power root = matchPower(skipBroadcast(divisor));
+  if (root.exponent * exponent == -1 && isDeviationPlusEpsilon(root.base))
+    reason = "its epsilon is added after the square root, not before";
   if (root.exponent * exponent != -0.5)
     return std::nullopt;
   coefficient *= std::pow(root.coefficient, exponent);
@@ -224,10 +243,8 @@ static void collectFactors(Value value, double exponent, int depth,
   }
 }
 
-std::optional<Norm> NormMatcher::match(Value root) {
-  shape = b.shape(root);
-  if (shape.empty() || !isa<FloatType>(elementOf(root)))
-    return std::nullopt;
+/// With `centered`, the product is yet to be multiplied by that minus its mean.
+std::optional<Norm> NormMatcher::matchProduct(Value root, Value centered) {
   SmallVector<Power> factors;
   collectFactors(root, 1, /*depth=*/3, factors);
 
@@ -246,14 +263,16 @@ std::optional<Norm> NormMatcher::match(Value root) {
   if (!norm)
     return std::nullopt;
 
-  bool hasNumerator = false;
+  if (centered && (norm->kind != NormKind::Layer || norm->input != centered))
+    return std::nullopt;
+  bool hasNumerator = centered != nullptr;
   for (const Power &factor : factors) {
     Value value = skipWidening(factor.base);
     bool isNumerator = norm->kind == NormKind::Layer
                            ? matchCentered(value) == norm->input
                            : value == numerator;
     if (std::optional<double> constant = getSplat(value))
-      coefficient *= std::pow(*constant, factor.exponent);
+      norm->uniformScale *= std::pow(*constant, factor.exponent);
     else if (factor.exponent == 1 && isNumerator && !hasNumerator)
       hasNumerator = true;
     else if (factor.exponent == 1 && isRowVector(b, factor.base))
@@ -261,12 +280,59 @@ std::optional<Norm> NormMatcher::match(Value root) {
     else
       return std::nullopt;
   }
-  // With another factor it scales rows to a length, which is no near miss.
-  if (!hasNumerator || !isClose(coefficient, 1, elementOf(root)) ||
-      !isLossless(elementOf(norm->input), elementOf(root)))
+  if (!hasNumerator || !isLossless(elementOf(norm->input), elementOf(root)))
     return std::nullopt;
+  if (isClose(coefficient * norm->uniformScale, 1, elementOf(root))) {
+    norm->uniformScale = 1;
+  } else if (!isClose(coefficient, 1, elementOf(root))) {
+    // Without a mean it scales rows to a length, which is no near miss.
+    if (norm->kind == NormKind::Layer)
+      reason = "its variance is not divided by the size of the axis";
+    return std::nullopt;
+  }
   norm->result = root;
   return norm;
+}
+
+/// Matches `x * g + (bias - mean(x) * g)` and `x * g - mean(x) * g`.
+std::optional<Norm> NormMatcher::matchDistributed(Operation *root) {
+  bool isFlipped =
+      isa<AddOp>(root) && root->getOperand(0).getDefiningOp<SubOp>();
+  auto scaled = root->getOperand(isFlipped).getDefiningOp<MulOp>();
+  Value subtracted = root->getOperand(!isFlipped), bias;
+  if (isa<AddOp>(root)) {
+    auto shift = subtracted.getDefiningOp<SubOp>();
+    if (!shift || !isRowVector(b, shift.getLhs()))
+      return std::nullopt;
+    bias = shift.getLhs();
+    subtracted = shift.getRhs();
+  }
+  auto scaledMean = subtracted.getDefiningOp<MulOp>();
+  if (!scaled || !scaledMean || !shape.back().getConstant())
+    return std::nullopt;
+  for (Value gain : scaled->getOperands()) {
+    Value x = skipWidening(getOtherOperand(scaled, gain));
+    Value mean = getOtherOperand(scaledMean, gain);
+    if (!llvm::is_contained(scaledMean->getOperands(), gain) ||
+        !isColumn(b, mean) || !isMeanOf(skipBroadcast(mean), x))
+      continue;
+    std::optional<Norm> norm = matchProduct(gain, x);
+    if (norm) {
+      norm->bias = bias;
+      norm->result = root->getResult(0);
+    }
+    return norm;
+  }
+  return std::nullopt;
+}
+
+std::optional<Norm> NormMatcher::match(Value root) {
+  shape = b.shape(root);
+  if (shape.empty() || !isa<FloatType>(elementOf(root)))
+    return std::nullopt;
+  if (isa<AddOp, SubOp>(root.getDefiningOp()))
+    return matchDistributed(root.getDefiningOp());
+  return matchProduct(root, nullptr);
 }
 
 /// Extends the norm over the scale, the bias and the cast back that follow it.
@@ -302,6 +368,10 @@ static void rewrite(GraphRewriter &rewriter, Norm norm, Location loc) {
     Value vector = toRowVector(b, factor);
     scale = scale ? b.mul(scale, vector) : vector;
   }
+  if (norm.uniformScale != 1)
+    scale = scale ? b.scale(scale, norm.uniformScale)
+                  : b.broadcast(b.scalarLike(norm.result, norm.uniformScale),
+                                b.shape(norm.result).back());
   Value bias = norm.bias ? toRowVector(b, norm.bias) : Value();
   Type type = elementOf(norm.result);
   rewriter.replace(norm.result,
@@ -319,7 +389,7 @@ struct FuseNormPass : weft::impl::WeftFuseNormBase<FuseNormPass> {
     GraphRewriter rewriter(getOperation());
     DenseSet<Operation *> explained;
     rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
-      if (!isa<MulOp, DivOp>(op))
+      if (!isa<MulOp, DivOp, AddOp, SubOp>(op))
         return;
       NormMatcher matcher(rewriter.b);
       if (std::optional<Norm> norm = matcher.match(op->getResult(0)))

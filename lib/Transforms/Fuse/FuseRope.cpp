@@ -65,7 +65,8 @@ public:
 
 private:
   bool collectProducts(Lane lane, SmallVectorImpl<Product> &products);
-  std::optional<Rotation> pairUp(ArrayRef<Term> terms);
+  std::optional<Rotation> pairUp(SmallVector<Term> terms);
+  void findStoredSign(MutableArrayRef<Term> first, ArrayRef<Term> second);
 };
 } // namespace
 
@@ -89,8 +90,29 @@ bool RopeMatcher::collectProducts(Lane lane,
   return true;
 }
 
+/// Given the terms of a pair that has no minus, looks for one in a constant
+/// table whose two lanes are opposite.
+void RopeMatcher::findStoredSign(MutableArrayRef<Term> first,
+                                 ArrayRef<Term> second) {
+  if (llvm::any_of(llvm::concat<const Term>(first, second),
+                   [](const Term &term) {
+                     return term.data.sign < 0 || term.flipsTable;
+                   }))
+    return;
+  for (Term &term : llvm::reverse(first)) {
+    Lane negated = term.table;
+    negated.sign = -1;
+    if (tracer.areEqual(
+            negated, second[second[0].data.index == term.data.index].table)) {
+      term.flipsTable = true;
+      term.data.sign = -1;
+      return;
+    }
+  }
+}
+
 /// `terms` holds the two terms of each lane in turn.
-std::optional<Rotation> RopeMatcher::pairUp(ArrayRef<Term> terms) {
+std::optional<Rotation> RopeMatcher::pairUp(SmallVector<Term> terms) {
   llvm::MapVector<std::pair<int64_t, int64_t>, SmallVector<int64_t, 2>> readers;
   for (size_t lane = 0; lane < terms.size() / 2; ++lane)
     readers[std::minmax(terms[2 * lane].data.index,
@@ -111,6 +133,8 @@ std::optional<Rotation> RopeMatcher::pairUp(ArrayRef<Term> terms) {
                              lanes[0], sources.first, sources.second);
       return std::nullopt;
     }
+    findStoredSign(MutableArrayRef(terms).slice(2 * lanes[0], 2),
+                   ArrayRef(terms).slice(2 * lanes[1], 2));
     SmallVector<int64_t> negative;
     for (int64_t lane : lanes)
       for (int64_t term : {2 * lane, 2 * lane + 1})
@@ -145,9 +169,11 @@ std::optional<Rotation> RopeMatcher::match(const Candidate &candidate) {
                          products))
       return std::nullopt;
 
+  Operation *user = candidate.root.getDefiningOp();
   SmallVector<std::array<SmallVector<Lane>, 2>> traces;
   for (const Product &factors : products)
-    traces.push_back({tracer.trace(factors[0]), tracer.trace(factors[1])});
+    traces.push_back({tracer.traceRows(factors[0], user),
+                      tracer.traceRows(factors[1], user)});
   auto separate = [&](Value source) {
     SmallVector<Term> terms;
     for (auto [factors, trace] : llvm::zip_equal(products, traces)) {

@@ -49,23 +49,31 @@ static std::optional<Lane> laneAt(Value value, ArrayRef<int64_t> position,
 
 static bool isSign(double value) { return std::abs(value) == 1; }
 
+std::optional<double> LaneTracer::readLane(const Lane &lane) {
+  Value row = skipBroadcast(lane.value);
+  if (!typeOf(row).hasStaticShape() ||
+      typeOf(row).getNumElements() > lane.width)
+    return std::nullopt;
+  const KnownTensor *known = evaluator.evaluate(row);
+  std::optional<Lane> place = lane;
+  while (known && place && place->value != row)
+    place = step(*place, /*anyRow=*/true);
+  if (!known || !known->isConstant() || !place ||
+      place->width != typeOf(row).getNumElements())
+    return std::nullopt;
+  return known->getNumber(place->index);
+}
+
 std::optional<Lane> LaneTracer::stepThroughSigns(const Lane &lane, MulOp op) {
   for (unsigned side : {0, 1}) {
-    Value factor = op->getOperand(side), signs = skipBroadcast(factor);
-    if (!typeOf(signs).hasStaticShape() ||
-        typeOf(signs).getNumElements() > lane.width)
-      continue;
-    const KnownTensor *known = evaluator.evaluate(signs);
-    if (!known || !llvm::all_of(known->elements, [](const Number &number) {
-          return isSign(number.real);
-        }))
-      continue;
-    std::optional<Lane> place = Lane{factor, lane.width, lane.index};
-    while (place && place->value != signs)
-      place = step(*place, /*anyRow=*/true);
-    if (place && place->width == typeOf(signs).getNumElements())
+    Value factor = op->getOperand(side);
+    std::optional<double> sign = readLane({factor, lane.width, lane.index});
+    // In a table, single entries may be 1 by chance.
+    if (sign &&
+        llvm::all_of(evaluator.evaluate(skipBroadcast(factor))->elements,
+                     [](const Number &number) { return isSign(number.real); }))
       return Lane{op->getOperand(1 - side), lane.width, lane.index,
-                  known->getNumber(place->index) < 0 ? -lane.sign : lane.sign};
+                  *sign < 0 ? -lane.sign : lane.sign};
   }
   return std::nullopt;
 }
@@ -106,6 +114,12 @@ std::optional<Lane> LaneTracer::step(const Lane &lane, bool anyRow) {
     return same;
   if (auto mul = dyn_cast<MulOp>(op))
     return stepThroughSigns(lane, mul);
+  if (auto select = dyn_cast<SelectOp>(op)) {
+    std::optional<double> holds =
+        readLane({select.getCondition(), lane.width, lane.index});
+    same.value = holds == 0.0 ? select.getIfFalse() : select.getIfTrue();
+    return holds ? std::optional(same) : std::nullopt;
+  }
   if (auto matmul = dyn_cast<MatmulOp>(op))
     return stepThroughMatrix(lane, matmul);
   if (!isa<BroadcastOp, TransposeOp, SliceOp, ConcatOp, GatherOp>(op))
@@ -190,6 +204,32 @@ SmallVector<Lane> LaneTracer::trace(Lane lane, bool mayRound) {
   return lanes;
 }
 
+SmallVector<Lane> LaneTracer::traceRows(Lane lane, Operation *user) {
+  SmallVector<Lane> lanes = trace(lane);
+  auto gather = lanes.back().value.getDefiningOp<GatherOp>();
+  std::optional<Lane> inner =
+      gather ? step(lanes.back(), /*anyRow=*/true) : std::nullopt;
+  if (!inner)
+    return lanes;
+  auto getRows = [&](GatherOp op) {
+    Shape shape = b.shape(op.getInput());
+    shape.truncate(op.getAxis() + op.getIndices().size());
+    return shape;
+  };
+  for (Lane earlier : llvm::drop_begin(traceRows(*inner, user))) {
+    for (Operation *other : earlier.value.getUsers()) {
+      auto twin = dyn_cast<GatherOp>(other);
+      if (twin && twin.getInput() == earlier.value &&
+          twin.getAxis() == gather.getAxis() &&
+          llvm::equal(twin.getIndices(), gather.getIndices()) &&
+          getRows(twin) == getRows(gather) &&
+          twin->getBlock() == user->getBlock() && twin->isBeforeInBlock(user))
+        lanes.push_back({twin, earlier.width, earlier.index, earlier.sign});
+    }
+  }
+  return lanes;
+}
+
 int LaneTracer::getSign(Lane lane) {
   while (std::optional<Lane> next = step(lane, /*anyRow=*/true))
     lane = *next;
@@ -206,12 +246,16 @@ static bool haveEqualColumns(Operation *op, const Lane &lhs, const Lane &rhs) {
   else
     return false;
   if (getSplat(lhs.value))
-    return true;
-  size_t size = getByteWidth(elementOf(lhs.value));
-  for (; !bytes.empty(); bytes = bytes.drop_front(lhs.width * size))
-    if (bytes.slice(lhs.index * size, size) !=
-        bytes.slice(rhs.index * size, size))
+    return lhs.sign == rhs.sign;
+  Type element = elementOf(lhs.value);
+  size_t size = getByteWidth(element);
+  for (; !bytes.empty(); bytes = bytes.drop_front(lhs.width * size)) {
+    Number left = readNumber(&bytes[lhs.index * size], element);
+    Number right = readNumber(&bytes[rhs.index * size], element);
+    if (left.real * lhs.sign != right.real * rhs.sign ||
+        left.integer * lhs.sign != right.integer * rhs.sign)
       return false;
+  }
   return true;
 }
 
@@ -227,14 +271,13 @@ bool LaneTracer::areEqual(const Lane &lhs, const Lane &rhs, int depth) {
   if (auto next = step(left, /*anyRow=*/true))
     if (auto otherNext = step(right, /*anyRow=*/true))
       return areEqual(*next, *otherNext, depth - 1);
-  if (left.sign != right.sign)
-    return false;
   if (!isa<ElementwiseOp>(op))
     return haveEqualColumns(op, left, right);
-  return llvm::all_of(op->getOperands(), [&](Value operand) {
-    return areEqual({operand, left.width, left.index},
-                    {operand, left.width, right.index}, depth - 1);
-  });
+  return left.sign == right.sign &&
+         llvm::all_of(op->getOperands(), [&](Value operand) {
+           return areEqual({operand, left.width, left.index},
+                           {operand, left.width, right.index}, depth - 1);
+         });
 }
 
 std::optional<SmallVector<Lane>>

@@ -30,6 +30,10 @@ public:
   /// Only with `mayRound` does it pass a cast to a narrower type.
   SmallVector<Lane> trace(Lane lane, bool mayRound = false);
 
+  /// Continues `trace` past a gather of whole rows, with the lanes of gathers
+  /// that pick the same rows from earlier tensors. Those must precede `user`.
+  SmallVector<Lane> traceRows(Lane lane, Operation *user);
+
   /// Returns the sign that has been applied to a lane of a table.
   int getSign(Lane lane);
 
@@ -47,6 +51,8 @@ private:
 
   /// With `anyRow`, the step may also repeat, drop or reorder whole rows.
   std::optional<Lane> step(const Lane &lane, bool anyRow);
+  /// Returns the number in a lane that is the same constant in every row.
+  std::optional<double> readLane(const Lane &lane);
   std::optional<Lane> stepThroughSigns(const Lane &lane, MulOp op);
   std::optional<Lane> stepThroughMatrix(const Lane &lane, MatmulOp op);
 

@@ -1,0 +1,278 @@
+//===- Operators.cpp - The ONNX operators for each op ---------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Translator.h"
+
+#include "Legalize.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::onnx_export;
+
+//===----------------------------------------------------------------------===//
+// Primitives
+//===----------------------------------------------------------------------===//
+
+static bool isNumberTest(EqOp op) {
+  return op.getLhs() == op.getRhs() && isa<FloatType>(elementOf(op.getLhs()));
+}
+
+Name Translator::translate(ElementwiseOp op) {
+  SmallVector<Name> inputs = getBroadcastable(op->getOperands(), 0);
+  Type element = elementOf(op->getResult(0));
+  ScalarKind kind = op.getScalarKind();
+  // Most operators are named as the op is, with a capital.
+  std::string type =
+      llvm::convertToCamelFromSnakeCase(stringifyScalarKind(kind), true);
+  if (isa<AddOp, SubOp, MulOp, DivOp>(op) && element.isInteger() &&
+      getByteWidth(element) < 4)
+    requireOpset(op, 14);
+  switch (kind) {
+  case ScalarKind::Cast:
+    return castTo(inputs[0], element);
+  case ScalarKind::GeluTanh:
+    return g.add("Gelu", inputs).setString("approximate", "tanh");
+  case ScalarKind::Rem:
+    return g.add("Mod", inputs).set("fmod", 1);
+  case ScalarKind::Select:
+    if (auto test = op->getOperand(0).getDefiningOp<EqOp>();
+        test && isNumberTest(test))
+      return g.add("Where",
+                   {g.add("IsNaN", get(test.getLhs())), inputs[2], inputs[1]});
+    return g.add("Where", inputs);
+  case ScalarKind::Lt:
+    return g.add("Less", inputs);
+  case ScalarKind::Le:
+    return g.add("LessOrEqual", inputs);
+  case ScalarKind::Eq:
+    if (isNumberTest(cast<EqOp>(*op)))
+      return g.add("Not", Name(g.add("IsNaN", inputs.back())));
+    return g.add("Equal", inputs);
+  case ScalarKind::Not:
+  case ScalarKind::And:
+  case ScalarKind::Or:
+  case ScalarKind::Xor:
+    if (element.isInteger(1))
+      return g.add(type, inputs);
+    requireOpset(op, bitwiseOpset);
+    return g.add("Bitwise" + type, inputs);
+  default:
+    return g.add(type, inputs);
+  }
+}
+
+Name Translator::translate(IotaOp op) {
+  Name length = toScalar(getShape(op.getType().getShape(), op.getSizes()));
+  return g.add("Range", {getScalar(0), length, getScalar(1)});
+}
+
+Name Translator::translate(ReshapeOp op) {
+  if (llvm::is_contained(op.getType().getShape(), 0))
+    requireOpset(op, allowZeroOpset);
+  return reshape(get(op.getInput()),
+                 getShape(op.getType().getShape(), op.getSizes()));
+}
+
+Name Translator::translate(BroadcastOp op) {
+  return g.add("Expand", {get(op.getInput()),
+                          getShape(op.getType().getShape(), op.getSizes())});
+}
+
+Name Translator::translate(SliceOp op) {
+  int64_t axis = op.getAxis(), step = op.getStep();
+  Name start = get(op.getStart()), end;
+  std::optional<int64_t> first = getConstantIntValue(op.getStart());
+  if (first && op.getSizes().empty()) {
+    end = getInts(*first + step * op.getType().getDimSize(axis));
+  } else {
+    Name span = getShape(op.getType().getDimSize(axis), op.getSizes());
+    end = g.share(
+        "Add",
+        {start, step == 1 ? span : g.share("Mul", {span, getInts(step)})});
+  }
+  if (step > 0)
+    return g.add("Slice", {get(op.getInput()), start, end, getInts(axis),
+                           getInts(step)});
+  // Slice would take an end of -1 for the last position.
+  Name places =
+      g.share("Range", {toScalar(start), toScalar(end), getScalar(step)});
+  return g.add("Gather", {get(op.getInput()), places}).set("axis", axis);
+}
+
+Name Translator::translate(GatherOp op) {
+  int64_t axis = op.getAxis(), count = op.getIndices().size();
+  if (count == 1)
+    return g.add("Gather", get(op->getOperands())).set("axis", axis);
+  // GatherND indexes the leading axes.
+  auto rotate = [&](const Name &input, int64_t rank, int64_t middle,
+                    int64_t end) {
+    auto order = llvm::to_vector(llvm::seq(rank));
+    std::rotate(order.begin(), order.begin() + middle, order.begin() + end);
+    return axis == 0 ? input : transpose(input, order);
+  };
+  Name input =
+      rotate(get(op.getInput()), rankOf(op.getInput()), axis, axis + count);
+  int64_t indexRank = rankOf(op.getIndices()[0]);
+  return rotate(g.add("GatherND", {input, stackIndices(op.getIndices())}),
+                rankOf(op), indexRank, indexRank + axis);
+}
+
+Name Translator::translate(ScatterOp op) {
+  NodeRef node =
+      g.add("ScatterND", {get(op.getInput()), stackIndices(op.getIndices()),
+                          get(op.getUpdates())});
+  if (!op.getCombiner())
+    return node;
+  requireOpset(op, *op.getCombiner() <= Combiner::Mul ? 16 : 18);
+  return node.setString("reduction", stringifyCombiner(*op.getCombiner()));
+}
+
+Name Translator::translate(TopKOp op) {
+  int64_t count = op.getType().getShape().back();
+  if (count == 1)
+    return g.add(op.getSmallest() ? "ArgMin" : "ArgMax", get(op.getInput()))
+        .set("axis", -1);
+  return g.add("TopK", {get(op.getInput()), getShape(count, op.getSizes())}, 2)
+      .set("largest", !op.getSmallest())
+      .proto.output(1);
+}
+
+Name Translator::translate(ReduceOp op) {
+  static constexpr llvm::StringLiteral types[] = {"ReduceSum", "ReduceProd",
+                                                  "ReduceMin", "ReduceMax"};
+  StringRef type = types[static_cast<int>(op.getCombiner())];
+  if (op.getAxes().empty())
+    return get(op.getInput());
+  if (opset >= 18 || op.getCombiner() == Combiner::Add)
+    return g.add(type, {get(op.getInput()), getInts(op.getAxes())});
+  return g.add(type, get(op.getInput())).set("axes", op.getAxes());
+}
+
+Name Translator::translate(ScanOp op) {
+  if (op.getCombiner() > Combiner::Mul)
+    refuse(op, "there is no running minimum or maximum");
+  if (op.getCombiner() == Combiner::Mul)
+    requireOpset(op, cumProdOpset);
+  return g.add(op.getCombiner() == Combiner::Add ? "CumSum" : "CumProd",
+               {get(op.getInput()), getScalar(-1)});
+}
+
+//===----------------------------------------------------------------------===//
+// Composite ops
+//===----------------------------------------------------------------------===//
+
+Name Translator::translate(LinearOp op) {
+  Name weight = get(op.getWeight());
+  if (op.getTransposed())
+    weight = g.share("Transpose", weight);
+  Name result = g.add("MatMul", {get(op.getInput()), weight});
+  return op.getBias() ? g.add("Add", {result, get(op.getBias())}) : result;
+}
+
+Name Translator::translate(ConvOp op) {
+  return g.add("Conv", get(op->getOperands()))
+      .set("strides", op.getStrides())
+      .set("dilations", op.getDilations())
+      .set("group", op.getGroups());
+}
+
+Name Translator::translate(NormOp op) {
+  return g
+      .add(op.getKind() == NormKind::RMS ? "RMSNormalization"
+                                         : "LayerNormalization",
+           get(op->getOperands()))
+      .setFloat("epsilon", op.getEpsilon().convertToFloat());
+}
+
+Name Translator::translate(RopeOp op) {
+  ArrayRef<int64_t> shape = op.getType().getShape();
+  bool headsComeFirst =
+      op.getCos().getType().getDimSize(1) == 1 &&
+      (op.getCos().getType().getDimSize(2) != 1 || shape[2] == 1);
+  auto getTable = [&](Value table) {
+    return g.share("Squeeze", {get(table), getInts(headsComeFirst ? 1 : 2)});
+  };
+  // In these two reshapes a 0 copies a size.
+  Name input = get(op.getInput());
+  if (!headsComeFirst)
+    input = g.share("Reshape", {input, getInts({0, 0, shape[2] * shape[3]})});
+  NodeRef node = g.add("RotaryEmbedding",
+                       {input, getTable(op.getCos()), getTable(op.getSin())});
+  node.set("interleaved", op.getLayout() == RopeLayout::Interleaved);
+  if (op.getWidth() != shape[3])
+    node.set("rotary_embedding_dim", op.getWidth());
+  if (int64_t heads = shape[headsComeFirst ? 1 : 2]; heads > 0)
+    node.set("num_heads", heads);
+  return headsComeFirst
+             ? node
+             : g.share("Reshape", {node, getInts({0, 0, shape[2], shape[3]})});
+}
+
+static constexpr int64_t headsFirst[] = {0, 2, 1, 3};
+
+/// Returns the [batch, positions, heads, size] tensor that `heads` comes from.
+static Value getUntransposedHeads(Value heads) {
+  auto op = heads.getDefiningOp<TransposeOp>();
+  bool fits = op && op.getPermutation() == ArrayRef(headsFirst) &&
+              op.getType().getDimSize(1) > 0 && op.getType().getDimSize(3) > 0;
+  return fits ? op.getInput() : Value();
+}
+
+Name Translator::mergeHeads(Value heads) {
+  ArrayRef<int64_t> shape = typeOf(heads).getShape();
+  Value source = getUntransposedHeads(heads);
+  return g.share("Reshape",
+                 {source ? get(source) : transpose(get(heads), headsFirst),
+                  getInts({0, 0, shape[1] * shape[3]})});
+}
+
+Name Translator::splitHeads(const Name &merged, RankedTensorType type) {
+  Name shape = getInts({0, 0, type.getDimSize(1), type.getDimSize(3)});
+  return transpose(g.share("Reshape", {merged, shape}), headsFirst);
+}
+
+Name Translator::translateGroupQuery(AttentionOp op) {
+  ArrayRef<int64_t> shape = op.getType().getShape();
+
+  Name query = mergeHeads(op.getQuery()), key = mergeHeads(op.getKey());
+  Name value = mergeHeads(op.getValue()), length = getDim(query, 1);
+  Name lastKeys = g.share(
+      "Expand", {g.share("Sub", {length, getInts(1)}), getDim(query, 0)});
+  lastKeys = castTo(lastKeys, attrs.getI32Type());
+  length = castTo(toScalar(length), attrs.getI32Type());
+  NodeRef node = g.add("GroupQueryAttention",
+                       {query, key, value, "", "", lastKeys, length, "", "", "",
+                        get(op.getBias())},
+                       3);
+  node.proto.set_domain("com.microsoft");
+  node.set("num_heads", shape[1])
+      .set("kv_num_heads", op.getKey().getType().getDimSize(1))
+      .setFloat("scale", op.getScale().convertToFloat());
+  return splitHeads(node, op.getType());
+}
+
+Name Translator::translate(AttentionOp op) {
+  if (op->hasAttr(groupQueryAttrName))
+    return translateGroupQuery(op);
+  // Given heads side by side, a runtime reads them where they lie.
+  SmallVector<Name> inputs = get(op->getOperands());
+  bool takesMergedHeads =
+      llvm::all_of(op->getOperands().take_front(3), getUntransposedHeads);
+  for (unsigned i = 0; takesMergedHeads && i < 3; ++i)
+    inputs[i] = mergeHeads(op->getOperand(i));
+  NodeRef node = g.add("Attention", inputs);
+  if (takesMergedHeads)
+    node.set("q_num_heads", op.getType().getDimSize(1))
+        .set("kv_num_heads", op.getKey().getType().getDimSize(1));
+  if (op.getCausal())
+    node.set("is_causal", 1);
+  if (op.getSoftcap())
+    node.setFloat("softcap", op.getSoftcap()->convertToFloat());
+  node.setFloat("scale", op.getScale().convertToFloat());
+  return takesMergedHeads ? splitHeads(node, op.getType()) : node;
+}
