@@ -58,6 +58,16 @@ bool Broadcaster::shouldAssumeEqual(const SizeExpr &lhs, const SizeExpr &rhs) {
          !(rhs.isSymbol() && lhs.getConstant());
 }
 
+SizeExpr Broadcaster::joinWithTwin(const SizeExpr &size,
+                                   const SizeExpr &partner) {
+  for (const auto &[from, to] : stretches)
+    if (size.isSymbol() && from.isSymbol() &&
+        haveOneLabel(*size.getAtom(), *from.getAtom()) &&
+        to == getJointSize(partner, from))
+      b.assumeEqual(size, from);
+  return b.simplify(size);
+}
+
 Shape Broadcaster::meet(ArrayRef<Shape> shapes) {
   size_t rank = 0;
   for (const Shape &shape : shapes)
@@ -74,8 +84,8 @@ Shape Broadcaster::meet(ArrayRef<Shape> shapes) {
     bool follows = countRealAxes(shape) < countRealAxes(ordered.front());
     for (auto [chosen, raw] :
          llvm::zip(llvm::reverse(common), llvm::reverse(shape))) {
-      SizeExpr size = b.simplify(raw);
       chosen = b.simplify(chosen);
+      SizeExpr size = joinWithTwin(b.simplify(raw), chosen);
       if (size == 1 || b.areEqual(size, chosen))
         continue;
       auto isAtMostOne = [](const SizeExpr &value) {

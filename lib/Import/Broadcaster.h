@@ -36,6 +36,8 @@ public:
 
 private:
   Shape meet(ArrayRef<Shape> shapes);
+  /// Takes `size` for an earlier one of its label that met the same `partner`.
+  SizeExpr joinWithTwin(const SizeExpr &size, const SizeExpr &partner);
 
   bool shouldAssumeEqual(const SizeExpr &lhs, const SizeExpr &rhs);
 

@@ -10,6 +10,7 @@
 #include "GraphImporter.h"
 #include "mlir/IR/Verifier.h"
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Support/ElementTypes.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -88,9 +89,34 @@ static DictionaryAttr describeSource(Builder &builder,
   return source.getDictionary(builder.getContext());
 }
 
+/// Sizes by the number of an input and an axis.
+using PinnedSizes = DenseMap<std::pair<unsigned, int64_t>, int64_t>;
+
+/// Finds the axes that are declared dynamic but can have only one size, as when
+/// an exporter labels the channels that a weight multiplies.
+static PinnedSizes findPinnedSizes(func::FuncOp function) {
+  SizeAnalysis sizes(function);
+  Block *body = &function.front();
+  PinnedSizes pinned;
+  for (AssumeOp op : body->getOps<AssumeOp>()) {
+    SizeExpr lhs = sizes.getSize(op.getLhs(), body),
+             rhs = sizes.getSize(op.getRhs(), body);
+    if (lhs.getConstant())
+      std::swap(lhs, rhs);
+    if (!lhs.isSymbol() || !(rhs.getConstant() > 1))
+      continue;
+    for (BlockArgument input : function.getArguments())
+      for (auto [axis, size] : llvm::enumerate(sizes.getShape(input, body)))
+        if (size == lhs)
+          pinned.try_emplace({input.getArgNumber(), axis}, *rhs.getConstant());
+  }
+  return pinned;
+}
+
 static LogicalResult addArguments(func::FuncOp function,
                                   const onnx::GraphProto &graph,
-                                  const ImportOptions &options) {
+                                  const ImportOptions &options,
+                                  const PinnedSizes &pinned) {
   Builder builder(function);
   llvm::StringSet<> taken, fixedLabels;
   // Old files list every weight as an input.
@@ -117,6 +143,10 @@ static LogicalResult addArguments(func::FuncOp function,
     if (!type)
       return emitError(function.getLoc(), "cannot take the input '")
              << info.name() << "': " << llvm::toString(type.takeError());
+    SmallVector<int64_t> dims(type->getShape());
+    for (auto [axis, size] : llvm::enumerate(dims))
+      size = pinned.lookup_or({function.getNumArguments(), axis}, size);
+    *type = type->clone(dims);
     if (failed(function.insertArgument(function.getNumArguments(), *type,
                                        describeValue(builder, info, *type),
                                        builder.getUnknownLoc())))
@@ -129,58 +159,72 @@ static LogicalResult addArguments(func::FuncOp function,
   return success();
 }
 
-OwningOpRef<ModuleOp> weft::importOnnx(StringRef path, MLIRContext &context,
-                                       const ImportOptions &options) {
-  context.loadDialect<WeftDialect>();
-  OpBuilder builder(&context);
-  Location loc = builder.getUnknownLoc();
-  Expected<std::unique_ptr<ModelFile>> file = ModelFile::open(path);
-  if (!file) {
-    emitError(loc, llvm::toString(file.takeError()));
-    return nullptr;
-  }
-  const onnx::GraphProto &graph = (*file)->getModel().graph();
-
-  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
-  module.get()->setAttr(versionAttrName,
-                        builder.getI64IntegerAttr(formatVersion));
-  module.get()->setAttr(sourceAttrName,
-                        describeSource(builder, (*file)->getModel()));
-  builder.setInsertionPointToEnd(module->getBody());
-  auto function = func::FuncOp::create(builder, loc, "main",
-                                       builder.getFunctionType({}, {}));
-  Block *body = function.addEntryBlock();
-  if (failed(addArguments(function, graph, options)))
-    return nullptr;
-
-  FailureOr<SmallVector<Value>> outputs =
-      GraphImporter(**file, function, options).importMainGraph();
-  if (failed(outputs))
-    return nullptr;
-  for (auto [value, info] : llvm::zip_equal(*outputs, graph.output())) {
-    int declared = info.type().tensor_type().elem_type();
-    Expected<Type> element = convertElementType(declared, &context);
-    if (!element) {
-      llvm::consumeError(element.takeError());
-    } else if (*element != elementOf(value)) {
-      emitError(loc, "the output '")
-          << info.name() << "' is declared as " << *element
-          << ", but is computed as " << elementOf(value);
-      return nullptr;
-    }
+static LogicalResult addResults(func::FuncOp function,
+                                const onnx::GraphProto &graph,
+                                ArrayRef<Value> outputs) {
+  auto builder = OpBuilder::atBlockEnd(&function.front());
+  for (auto [value, info] : llvm::zip_equal(outputs, graph.output())) {
+    const ElementTypeInfo *declared =
+        findElementType(info.type().tensor_type().elem_type());
+    const ElementTypeInfo &computed = getElementTypeInfo(elementOf(value));
+    if (declared && declared != &computed)
+      return emitError(function.getLoc(), "the output '")
+             << info.name() << "' is declared as " << declared->name
+             << ", but is computed as " << computed.name;
     if (failed(
             function.insertResult(function.getNumResults(), value.getType(),
                                   describeValue(builder, info, typeOf(value)))))
-      return nullptr;
+      return failure();
   }
-  builder.setInsertionPointToEnd(body);
-  func::ReturnOp::create(builder, loc, *outputs);
-  if (failed(verify(*module)))
+  func::ReturnOp::create(builder, function.getLoc(), outputs);
+  return success();
+}
+
+static OwningOpRef<func::FuncOp> importFunction(ModelFile &file,
+                                                MLIRContext &context,
+                                                const ImportOptions &options,
+                                                const PinnedSizes &pinned) {
+  const onnx::GraphProto &graph = file.getModel().graph();
+  OwningOpRef<func::FuncOp> function = func::FuncOp::create(
+      UnknownLoc::get(&context), "main", FunctionType::get(&context, {}, {}));
+  function->addEntryBlock();
+  if (failed(addArguments(*function, graph, options, pinned)))
+    return nullptr;
+  FailureOr<SmallVector<Value>> outputs =
+      GraphImporter(file, *function, options).importMainGraph();
+  if (failed(outputs) || failed(addResults(*function, graph, *outputs)) ||
+      failed(verify(*function)))
+    return nullptr;
+  return function;
+}
+
+OwningOpRef<ModuleOp> weft::importOnnx(StringRef path, MLIRContext &context,
+                                       const ImportOptions &options) {
+  context.loadDialect<WeftDialect>();
+  Builder builder(&context);
+  std::unique_ptr<ModelFile> file;
+  if (failed(emitIfError(builder.getUnknownLoc(),
+                         ModelFile::open(path).moveInto(file))))
+    return nullptr;
+  OwningOpRef<func::FuncOp> function =
+      importFunction(*file, context, options, PinnedSizes());
+  // Static sizes decide types and what fuses, so they are worth a second
+  // import.
+  if (PinnedSizes pinned =
+          function ? findPinnedSizes(*function) : PinnedSizes();
+      !pinned.empty())
+    function = importFunction(*file, context, options, pinned);
+  if (!function || (options.onGraph && failed(options.onGraph(*function))))
     return nullptr;
   if (options.onDataFile)
-    llvm::for_each((*file)->getDataFiles(), options.onDataFile);
-  if (options.onGraph && failed(options.onGraph(function)))
-    return nullptr;
-  foldShapeArithmetic(function);
+    llvm::for_each(file->getDataFiles(), options.onDataFile);
+  foldShapeArithmetic(*function);
+
+  OwningOpRef<ModuleOp> module = ModuleOp::create(builder.getUnknownLoc());
+  module.get()->setAttr(versionAttrName,
+                        builder.getI64IntegerAttr(formatVersion));
+  module.get()->setAttr(sourceAttrName,
+                        describeSource(builder, file->getModel()));
+  module->push_back(function.release());
   return module;
 }

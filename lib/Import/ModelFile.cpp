@@ -222,6 +222,10 @@ Expected<ElementsAttr> ModelFile::readTensor(const TensorProto &tensor,
   if (type.getNumElements() <=
       (isa<FloatType>(element) ? largestInlineFloats : largestInlineIntegers))
     return cast<ElementsAttr>(makeDenseAttr(type, bytes->data));
-  return cast<ElementsAttr>(
-      makeWeightAttr(type, name, bytes->data, bytes->owner));
+  // A weight that is read again keeps its name.
+  DenseResourceElementsAttr &weight = weights[name];
+  if (!weight || weight.getType() != type ||
+      StringRef(weight.getData().data(), *size) != bytes->data)
+    weight = makeWeightAttr(type, name, bytes->data, bytes->owner);
+  return cast<ElementsAttr>(weight);
 }

@@ -39,6 +39,7 @@ private:
   MappedFile file;
   onnx::ModelProto model;
   llvm::StringMap<MappedFile> dataFiles;
+  llvm::StringMap<DenseResourceElementsAttr> weights;
 };
 
 Expected<Type> convertElementType(int code, MLIRContext *context);

@@ -158,5 +158,6 @@ static LogicalResult importResize(Node &node) {
 }
 
 void weft::addResizeRules(ImportRules &rules) {
-  rules["Resize"] = {1, 1, importResize};
+  for (StringRef name : {"Resize", "Upsample"})
+    rules[name] = {1, 1, importResize};
 }

@@ -186,6 +186,8 @@ static void fuseSoftmax(GraphRewriter &rewriter, ElementwiseOp op) {
     return remarkMissed(op.getLoc(), "softmax",
                         "it does not subtract the maximum, so it can overflow "
                         "where a softmax does not");
+  while (Value unshifted = matchShifted(x, axis))
+    x = unshifted;
   remarkFused(op.getLoc(), "softmax", "over axis " + Twine(axis));
   rewriter.replace(op->getResult(0), b.softmax(x, axis));
 }

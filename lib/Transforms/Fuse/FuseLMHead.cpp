@@ -49,34 +49,38 @@ class Vocabularies {
 public:
   explicit Vocabularies(func::FuncOp function) {
     function.walk([&](EmbeddingOp op) {
-      if (BlockArgument input = findIdInput(op.getIds()))
-        tables.push_back({op.getTable(), input.getArgNumber()});
+      weights.try_emplace(skipViews(op.getTable()),
+                          op.getTable().getType().getDimSize(0));
+      BlockArgument input = findIdInput(op.getIds());
+      // Two rows are two segments.
+      if (int64_t rows = op.getTable().getType().getDimSize(0);
+          input && rows > 2)
+        tables.push_back({rows, input.getArgNumber()});
     });
   }
 
   bool isProjection(LinearOp op) const {
     int64_t width = op.getType().getShape().back();
-    auto getRows = [](const Table &table) {
-      return typeOf(table.value).getDimSize(0);
-    };
+    if (weights.lookup(skipViews(op.getWeight())) == width)
+      return true;
     return llvm::any_of(tables, [&](const Table &table) {
-      return getRows(table) == width &&
-             (skipViews(table.value) == skipViews(op.getWeight()) ||
-              llvm::all_of(
-                  tables,
-                  [&](const Table &t) { return getRows(t) <= width; }) ||
-              llvm::all_of(tables, [&](const Table &t) {
-                return t.input >= table.input;
-              }));
+      auto isNoLarger = [&](const Table &other) { return other.rows <= width; };
+      auto isNoEarlier = [&](const Table &other) {
+        return other.input >= table.input;
+      };
+      return table.rows == width && (llvm::all_of(tables, isNoLarger) ||
+                                     llvm::all_of(tables, isNoEarlier));
     });
   }
 
 private:
   struct Table {
-    Value value;
+    int64_t rows;
     unsigned input;
   };
   SmallVector<Table> tables;
+  /// The rows of every embedding, by the weight that holds it.
+  DenseMap<Value, int64_t> weights;
 };
 } // namespace
 
