@@ -186,8 +186,7 @@ static void fuseSoftmax(GraphRewriter &rewriter, ElementwiseOp op) {
     return remarkMissed(op.getLoc(), "softmax",
                         "it does not subtract the maximum, so it can overflow "
                         "where a softmax does not");
-  while (Value unshifted = matchShifted(x, axis))
-    x = unshifted;
+
   remarkFused(op.getLoc(), "softmax", "over axis " + Twine(axis));
   rewriter.replace(op->getResult(0), b.softmax(x, axis));
 }
@@ -198,16 +197,19 @@ struct FuseActivationPass
   void runOnOperation() override {
     if (failed(stateAssumptions(getOperation())))
       return signalPassFailure();
-    GraphRewriter rewriter(getOperation());
-    rewriter.forEach<DivOp>([&](DivOp op) { fuseSigmoid(rewriter, op); });
-    rewriter.forEach<ElementwiseOp>(
-        [&](ElementwiseOp op) { fuseSoftmax(rewriter, op); });
-    rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
-      for (const Activation &activation : getActivations())
-        if (activation.gate == op.getScalarKind())
-          return fuseGate(rewriter, op, activation);
-    });
-    tidyUp(getOperation());
+    {
+      GraphRewriter rewriter(getOperation());
+      rewriter.forEach<DivOp>([&](DivOp op) { fuseSigmoid(rewriter, op); });
+      rewriter.forEach<ElementwiseOp>(
+          [&](ElementwiseOp op) { fuseSoftmax(rewriter, op); });
+      rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
+        for (const Activation &activation : getActivations())
+          if (activation.gate == op.getScalarKind())
+            return fuseGate(rewriter, op, activation);
+      });
+    }
+    // There are rules for what surrounds a softmax.
+    normalize(getOperation());
   }
 };
 } // namespace

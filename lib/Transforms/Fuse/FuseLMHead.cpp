@@ -59,6 +59,10 @@ public:
     });
   }
 
+  bool hasRows(int64_t rows) const {
+    return llvm::is_contained(llvm::make_second_range(weights), rows);
+  }
+
   bool isProjection(LinearOp op) const {
     int64_t width = op.getType().getShape().back();
     if (weights.lookup(skipViews(op.getWeight())) == width)
@@ -142,8 +146,14 @@ struct FuseLMHeadPass : weft::impl::WeftFuseLMHeadBase<FuseLMHeadPass> {
     DenseSet<Operation *> inner = findInnerOps(getOperation());
     GraphRewriter rewriter(getOperation());
     rewriter.forEach<LinearOp>([&](LinearOp op) {
-      if (!inner.contains(op) && vocabularies.isProjection(op))
+      if (inner.contains(op))
+        return;
+      if (vocabularies.isProjection(op))
         rewrite(rewriter, op);
+      else if (vocabularies.hasRows(op.getType().getShape().back()))
+        remarkMissed(op.getLoc(), "lm_head",
+                     "it is as wide as an embedding has rows, but that does "
+                     "not seem to be one of tokens");
     });
     tidyUp(getOperation());
   }

@@ -33,10 +33,22 @@ static void fuseLinear(GraphRewriter &rewriter, MatmulOp op) {
   SizeExpr inputs = b.shape(op.getLhs()).back(), outputs = b.shape(op).back();
   Value weight = skipBroadcast(op.getRhs());
   // With one input it is an outer product, such as positions times frequencies.
-  if (!isa<FloatType>(elementOf(op)) || inputs == 1 || !isWeight(weight) ||
-      product(ArrayRef(matrix).drop_back(2)) != 1 ||
-      ArrayRef(matrix).take_back(2) != ArrayRef<SizeExpr>{inputs, outputs})
+  if (!isa<FloatType>(elementOf(op)) || inputs == 1)
     return;
+  if (!isWeight(weight)) {
+    if (isConstantData(skipBroadcast(op.getLhs())))
+      remarkMissed(
+          op.getLoc(), "linear",
+          "its constant matrix is the left operand, not the right one");
+    return;
+  }
+  if (product(ArrayRef(matrix).drop_back(2)) != 1)
+    return remarkMissed(op.getLoc(), "linear",
+                        "it has a constant matrix for each entry of a batch");
+  if (ArrayRef(matrix).take_back(2) != ArrayRef<SizeExpr>{inputs, outputs})
+    return remarkMissed(
+        op.getLoc(), "linear",
+        "the size of an axis that it multiplies along is not fixed");
 
   Value result = op, bias;
   while (Operation *user = getSoleUser(result)) {
