@@ -54,7 +54,7 @@ def encode(batch: int, length: int, _encoder: Path) -> Tensors:
 
 WORKLOADS = {
     "decode": Workload("SmolLM2", "decode, 128 cached", partial(decode, 128), 9, 12),
-    "prefill-512": Workload("SmolLM2", "prefill 512", partial(prefill, 512), 6, 1),
+    "prefill-512": Workload("SmolLM2", "prefill 512", partial(prefill, 512), 7, 1),
     "prefill-2048": Workload("SmolLM2", "prefill 2048", partial(prefill, 2048), 3, 1),
-    "minilm": Workload("MiniLM", "8 x 128", partial(encode, 8, 128), 9, 3),
+    "minilm": Workload("MiniLM", "8 x 128", partial(encode, 8, 128), 31, 1),
 }

@@ -305,6 +305,17 @@ void QueryPanel::finishAll(int64_t count) {
   }
 }
 
+/// A panel's queries and results lie far apart, so they are asked for at once.
+static void fetchRows(const Arguments &a, const Query *queries) {
+  constexpr int64_t lineFloats = 16;
+  for (int64_t lane = 0; lane < panelWidth; ++lane)
+    for (int64_t i = 0; i < a.query.sizes[3]; i += lineFloats)
+      __builtin_prefetch(queries[lane].data + i);
+  for (int64_t lane = 0; lane < panelWidth; ++lane)
+    for (int64_t i = 0; i < a.result.sizes[3]; i += lineFloats)
+      __builtin_prefetch(queries[lane].result + i, /*rw=*/1, /*locality=*/2);
+}
+
 extern "C" void weftAttention(const Arguments *arguments, Worker *worker) {
   const Arguments &a = *arguments;
   int64_t keyHeads = a.key.sizes[1];
@@ -330,6 +341,7 @@ extern "C" void weftAttention(const Arguments *arguments, Worker *worker) {
     for (int64_t lane = 0; lane < panelWidth; ++lane)
       queries[lane] =
           Query(a, batch, keyHead, std::min(first + lane, rows - 1));
+    fetchRows(a, queries);
     QueryPanel panel(a, head, queries, worker->scratch);
     panel.attend();
     panel.finishAll(std::min(panelWidth, rows - first));

@@ -12,6 +12,8 @@
 
 #include "Microkernel.h"
 
+#include <utility>
+
 using namespace mlir::weft::runtime;
 
 /// A tile's rows of the left matrix stay in L2, and its slice of a panel in L1.
@@ -42,11 +44,28 @@ struct LinearArguments {
 
 struct Tile {
   int64_t row, rows, column, columns;
+  /// What the epilogue will touch, to be fetched while the product is computed.
+  const EpilogueOperand *operands = nullptr;
+  int64_t operandCount = 0;
 };
 } // namespace
 
 static float *getSliceBuffer(const Worker &worker) {
   return worker.scratch + mostFusedProducts * tileFloats;
+}
+
+/// The rows of a tile are too short for the hardware to fetch them ahead.
+static void fetchOperands(const Tile &tile, int64_t row, int64_t column) {
+  for (int64_t i = 0; i < tile.operandCount; ++i) {
+    const auto &[view, bytes] = tile.operands[i];
+    if (view.strides[0] == 0 || view.strides[1] != 1)
+      continue;
+    const char *start =
+        view.at((tile.row + row) * bytes, (tile.column + column) * bytes);
+    for (int64_t r = 0; r < blockRows; ++r, start += view.strides[0] * bytes)
+      for (int64_t line = 0; line < F32Panel::rowBytes; line += 64)
+        __builtin_prefetch(start + line, /*rw=*/0, /*locality=*/2);
+  }
 }
 
 template <typename Panel>
@@ -86,14 +105,18 @@ static void multiplyPacked(const Product &product, const Tile &tile,
       const char *next = panel + 1 < panels     ? getSlice(panel + 1, start)
                          : start + step < depth ? getSlice(0, start + step)
                                                 : getSlice(panels, 0);
-      auto fetchNextSlice = [&] {
+      int64_t row = 0;
+      auto fetchAhead = [&] {
+        if (start + step >= depth)
+          fetchOperands(tile, std::exchange(row, row + blockRows),
+                        panel * panelWidth);
         for (int64_t line = 0; line < linesPerBlock; ++line, next += 64)
           __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
       };
       multiplyRows<F32Panel>({product.left.at(tile.row, start), rowStride, 1,
                               count, slice, result + panel * panelWidth,
                               tileColumns, start > 0},
-                             tile.rows, fetchNextSlice);
+                             tile.rows, fetchAhead);
     }
   }
 }
@@ -172,7 +195,9 @@ extern "C" void weftLinear(const LinearArguments *arguments, Worker *worker) {
   const auto *products = reinterpret_cast<const Product *>(arguments + 1);
   const auto *operands = reinterpret_cast<const EpilogueOperand *>(
       products + arguments->productCount);
-  auto compute = [&](int64_t, const Tile &tile) {
+  auto compute = [&](int64_t, Tile tile) {
+    tile.operands = operands;
+    tile.operandCount = arguments->operandCount;
     View<char, 2> views[mostFusedProducts + mostEpilogueOperands];
     View<char, 2> *view = views;
     for (int64_t i = 0; i < arguments->productCount; ++i) {

@@ -119,17 +119,19 @@ multiplyRows(PanelProduct p, int64_t rows, Callback betweenBlocks = [] {}) {
     p.left += blockRows * p.rowStride;
     p.result += blockRows * p.resultStride;
   }
+  // If the address of `p` were taken, its constant strides would be lost above.
+  const PanelProduct rest = p;
   switch (rows) {
   case 1:
-    return multiplyBlock<1, Panel, Streams>(p);
+    return multiplyBlock<1, Panel, Streams>(rest);
   case 2:
-    return multiplyBlock<2, Panel, Streams>(p);
+    return multiplyBlock<2, Panel, Streams>(rest);
   case 3:
-    return multiplyBlock<3, Panel, Streams>(p);
+    return multiplyBlock<3, Panel, Streams>(rest);
   case 4:
-    return multiplyBlock<4, Panel, Streams>(p);
+    return multiplyBlock<4, Panel, Streams>(rest);
   case 5:
-    return multiplyBlock<5, Panel, Streams>(p);
+    return multiplyBlock<5, Panel, Streams>(rest);
   }
 }
 
