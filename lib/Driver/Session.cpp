@@ -83,6 +83,10 @@ Expected<std::unique_ptr<llvm::MemoryBuffer>> weft::readText(StringRef path) {
     return makeError("the file cannot be read: " + text.getError().message());
   if (Error error = rejectImpostor((*text)->getBuffer()))
     return makeError("the file " + llvm::toString(std::move(error)));
+  // Windows editors add a byte order mark, which MLIR's parser does not take.
+  if (StringRef rest = (*text)->getBuffer(); rest.consume_front("\xEF\xBB\xBF"))
+    return llvm::MemoryBuffer::getMemBufferCopy(rest,
+                                                (*text)->getBufferIdentifier());
   return std::move(*text);
 }
 
