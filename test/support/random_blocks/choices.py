@@ -12,7 +12,6 @@ import numpy as np
 Option = TypeVar("Option")
 
 
-
 @dataclass(frozen=True)
 class Recipe:
     """Everything that a block depends on."""
