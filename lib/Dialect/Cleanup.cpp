@@ -8,6 +8,7 @@
 #include "weft/Dialect/Cleanup.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"
@@ -148,16 +149,29 @@ void weft::foldShapeArithmetic(func::FuncOp function) {
   tidyUp(function);
 }
 
+static void assumeSizesAreKept(TensorBuilder &b, scf::ForOp loop) {
+  if (!loop || !loop->hasAttr(keepsSizesAttrName))
+    return;
+  for (auto [next, initial] :
+       llvm::zip_equal(loop.getYieldedValues(), loop.getInits()))
+    if (isa<RankedTensorType>(next.getType()))
+      for (auto [size, kept] : llvm::zip_equal(b.shape(next), b.shape(initial)))
+        b.assumeEqual(size, kept, "what a loop carries must keep its sizes");
+}
+
 LogicalResult weft::stateAssumptions(func::FuncOp function) {
   SizeAnalysis sizes(function);
   OpBuilder builder(function);
   TensorBuilder b(builder, sizes, function.getLoc());
   bool hasAdded = false;
-  function.walk<WalkOrder::PreOrder>([&](SizedOp op) {
+  function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
     builder.setInsertionPoint(op);
-    b.setLoc(op.getLoc());
+    b.setLoc(op->getLoc());
     Operation *previous = op->getPrevNode();
-    (void)b.assumeDemandsOf(op);
+    if (auto sized = dyn_cast<SizedOp>(op))
+      (void)b.assumeDemandsOf(sized);
+    else if (isa<scf::YieldOp>(op))
+      assumeSizesAreKept(b, dyn_cast<scf::ForOp>(op->getParentOp()));
     hasAdded |= op->getPrevNode() != previous;
   });
   if (hasAdded)

@@ -70,6 +70,8 @@ Value weft::buildVisibility(TensorBuilder &b, AttentionOp op) {
     return visible;
   SizeExpr queries = b.size(op.getQuery(), 2), keys = b.size(op.getKey(), 2);
   Value key = b.iotaAlong(keys, 3, 4), position = b.iotaAlong(queries, 2, 4);
+  if (op.getLength())
+    keys = b.size(op.getLength());
   if (keys != queries)
     position = b.add(position, b.fromSize(keys - queries));
   if (op.getCausal())
@@ -79,12 +81,22 @@ Value weft::buildVisibility(TensorBuilder &b, AttentionOp op) {
   return visible;
 }
 
+Value weft::buildValidity(TensorBuilder &b, AttentionOp op, int64_t axis) {
+  if (!op.getLength())
+    return nullptr;
+  Value key = b.iotaAlong(b.size(op.getKey(), 2), axis, 4);
+  return b.lt(key, b.fromSize(b.size(op.getLength())));
+}
+
 Value AttentionOp::decompose(TensorBuilder &b) {
   SizeExpr heads = b.size(getQuery(), 1), keys = b.size(getKey(), 2);
   Value query = b.widen(getQuery());
   Value key = repeatHeads(b, b.widen(getKey()), heads);
-  Value value = repeatHeads(b, b.widen(getValue()), heads);
+  Value value = b.widen(getValue());
   Type wide = elementOf(query);
+  if (Value isValid = buildValidity(b, *this, 2))
+    value = b.select(isValid, value, b.scalar(wide, 0));
+  value = repeatHeads(b, value, heads);
 
   Value scores = b.matmul(query, b.swapAxes(key, 2, 3));
   scores = b.scale(scores, getScale().convertToDouble());
@@ -94,6 +106,8 @@ Value AttentionOp::decompose(TensorBuilder &b) {
     scores = b.select(visible, scores, b.scalar(wide, getFillValue()));
   if (getBias())
     scores = b.add(scores, b.cast(getBias(), wide));
+  if (Value isValid = buildValidity(b, *this, 3))
+    scores = b.select(isValid, scores, b.scalar(wide, -HUGE_VAL));
   if (getSinks()) {
     Shape column = b.shape(scores);
     column.back() = 1;
@@ -107,6 +121,10 @@ Value AttentionOp::decompose(TensorBuilder &b) {
     weights = b.select(isNumber, weights, b.scalar(wide, 0));
   }
   return b.cast(b.matmul(weights, value), getType().getElementType());
+}
+
+Value KVUpdateOp::decompose(TensorBuilder &b) {
+  return b.insert(getInput(), getPart(), getAxis(), b.size(getStart()));
 }
 
 Value NormOp::decompose(TensorBuilder &b) {

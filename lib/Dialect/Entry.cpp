@@ -34,6 +34,17 @@ FailureOr<func::FuncOp> weft::findEntry(ModuleOp module) {
     return emitError(function.getLoc(),
                      "a model's inputs and outputs must be "
                      "ranked tensors of numbers or booleans");
+  DenseSet<unsigned> tiedResults;
+  for (BlockArgument argument : function.getArguments()) {
+    if (!function.getArgAttr(argument.getArgNumber(), tiedAttrName))
+      continue;
+    std::optional<unsigned> result = getTiedResult(argument);
+    if (!result || !tiedResults.insert(*result).second ||
+        function.getResultTypes()[*result] != argument.getType())
+      return emitError(function.getLoc(), "the input '")
+             << getInputName(argument)
+             << "' must be tied to an output of its own, which has its type";
+  }
   return function;
 }
 
@@ -54,4 +65,69 @@ StringRef weft::getLabel(const SizeExpr::Atom &symbol) {
     return "";
   auto label = dyn_cast<StringAttr>(labels[*symbol.axis]);
   return label && label != "?" ? label.getValue() : "";
+}
+
+std::optional<unsigned> weft::getTiedResult(BlockArgument argument) {
+  auto function = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  auto tied = function ? function.getArgAttrOfType<IntegerAttr>(
+                             argument.getArgNumber(), tiedAttrName)
+                       : nullptr;
+  if (!tied || tied.getValue().uge(function.getNumResults()))
+    return std::nullopt;
+  return tied.getValue().getZExtValue();
+}
+
+void weft::tie(BlockArgument input, unsigned result) {
+  auto function = cast<func::FuncOp>(input.getOwner()->getParentOp());
+  function.setArgAttr(input.getArgNumber(), tiedAttrName,
+                      Builder(function).getI64IntegerAttr(result));
+  if (Attribute labels =
+          function.getArgAttr(input.getArgNumber(), labelsAttrName))
+    function.setResultAttr(result, labelsAttrName, labels);
+  else
+    function.removeResultAttr(
+        result, StringAttr::get(input.getContext(), labelsAttrName));
+}
+
+DictionaryAttr weft::describeTensor(MLIRContext *context, StringRef name,
+                                    ArrayRef<SizeExpr> shape) {
+  Builder builder(context);
+  NamedAttrList attributes;
+  attributes.set(nameAttrName, builder.getStringAttr(name));
+  auto labels =
+      llvm::map_to_vector(shape, [&](const SizeExpr &size) -> Attribute {
+        StringRef label = size.isSymbol() ? getLabel(*size.getAtom()) : "";
+        return builder.getStringAttr(!label.empty()       ? label.str()
+                                     : size.getConstant() ? ""
+                                                          : size.str());
+      });
+  if (ShapedType::isDynamicShape(getStaticShape(shape)))
+    attributes.set(labelsAttrName, builder.getArrayAttr(labels));
+  return attributes.getDictionary(context);
+}
+
+BlockArgument weft::addInput(func::FuncOp function, StringRef name,
+                             Type element, ArrayRef<SizeExpr> shape) {
+  MLIRContext *context = function.getContext();
+  (void)function.insertArgument(
+      function.getNumArguments(),
+      RankedTensorType::get(getStaticShape(shape), element),
+      describeTensor(context, name, shape), UnknownLoc::get(context));
+  return function.getArguments().back();
+}
+
+void weft::addOutput(func::FuncOp function, StringRef name, Value value,
+                     ArrayRef<SizeExpr> shape) {
+  unsigned index = function.getNumResults();
+  function.front().getTerminator()->insertOperands(index, value);
+  (void)function.insertResult(
+      index, value.getType(),
+      describeTensor(function.getContext(), name, shape));
+}
+
+void weft::updateType(func::FuncOp function) {
+  Block &body = function.front();
+  function.setType(FunctionType::get(function.getContext(),
+                                     body.getArgumentTypes(),
+                                     body.getTerminator()->getOperandTypes()));
 }

@@ -240,6 +240,28 @@ FailureOr<Shape> SliceOp::inferShape(ShapeQuery &query) {
   return shape;
 }
 
+template <typename OverwriteOp>
+static FailureOr<Shape> getOverwrittenShape(OverwriteOp op, ShapeQuery &query) {
+  int64_t axis = op.getAxis();
+  if (failed(checkAxis(op, axis, op.getInput())) ||
+      failed(checkRank(op, "part", op.getPart(), rankOf(op.getInput()))))
+    return failure();
+  Shape shape = query.getShape(op.getInput()),
+        part = query.getShape(op.getPart());
+  SizeExpr start = query.getSize(op.getStart());
+  if (start.getConstant().value_or(0) < 0 ||
+      (shape[axis] - start - part[axis]).getConstant().value_or(0) < 0)
+    return op.emitOpError("reaches outside an axis of size ")
+           << shape[axis].str();
+  part[axis] = shape[axis];
+  requireEqual(query, part, shape);
+  return shape;
+}
+
+FailureOr<Shape> InsertOp::inferShape(ShapeQuery &query) {
+  return getOverwrittenShape(*this, query);
+}
+
 FailureOr<Shape> ConcatOp::inferShape(ShapeQuery &query) {
   if (getInputs().empty())
     return emitOpError("needs inputs");
@@ -361,6 +383,10 @@ FailureOr<Shape> AttentionOp::inferShape(ShapeQuery &query) {
     return failure();
   q.back() = v.back();
   return q;
+}
+
+FailureOr<Shape> KVUpdateOp::inferShape(ShapeQuery &query) {
+  return getOverwrittenShape(*this, query);
 }
 
 FailureOr<Shape> NormOp::inferShape(ShapeQuery &query) {

@@ -8,6 +8,7 @@
 #include "weft/Dialect/SizeAnalysis.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -77,10 +78,27 @@ SizeAnalysis::infer(SizedOp op,
   return shape;
 }
 
+/// Returns a tensor that has the shape of `tensor` by the structure of the op
+/// that holds a region, if there is one.
+static Value findShapeSource(Value tensor) {
+  auto argument = dyn_cast<BlockArgument>(tensor);
+  auto loop = dyn_cast<scf::ForOp>(argument ? argument.getOwner()->getParentOp()
+                                            : tensor.getDefiningOp());
+  if (!loop || !loop->hasAttr(keepsSizesAttrName))
+    return nullptr;
+  return (argument ? loop.getTiedLoopInit(argument)
+                   : loop.getTiedLoopInit(cast<OpResult>(tensor)))
+      ->get();
+}
+
 Shape SizeAnalysis::getRawShape(Value tensor) {
   if (auto known = shapes.find(tensor); known != shapes.end())
     return known->second;
 
+  if (Value source = findShapeSource(tensor)) {
+    Shape shape = getRawShape(source);
+    return shapes[tensor] = shape;
+  }
   ArrayRef<int64_t> declared = typeOf(tensor).getShape();
   FailureOr<Shape> inferred = failure();
   auto op = tensor.getDefiningOp<SizedOp>();

@@ -370,7 +370,7 @@ static std::string describe(const Atom &atom) {
   }
   std::string name = "<a computed value>";
   if (auto argument = dyn_cast_if_present<BlockArgument>(atom.value))
-    name = getInputName(argument);
+    name = atom.isDataDependent() ? name : getInputName(argument);
   else if (auto node = atom.value.getLoc()->findInstanceOf<NameLoc>())
     name = "<" + node.getName().str() + ">";
   return atom.axis ? llvm::formatv("{0}.shape[{1}]", name, *atom.axis) : name;

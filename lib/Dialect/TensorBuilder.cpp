@@ -8,6 +8,7 @@
 #include "weft/Dialect/TensorBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -159,7 +160,8 @@ Value TensorBuilder::inferType(Operation *op) {
   FailureOr<Shape> shape = assumeDemandsOf(mlir::cast<SizedOp>(op));
   Value result = op->getResult(0);
   // These ops have one type for their first operand and their result.
-  if (isa<RopeOp, NormOp, SoftmaxOp, ScanOp, ScatterOp>(op))
+  if (isa<RopeOp, NormOp, SoftmaxOp, ScanOp, ScatterOp, InsertOp, KVUpdateOp>(
+          op))
     result.setType(op->getOperand(0).getType());
   else if (succeeded(shape))
     result.setType(RankedTensorType::get(getDims(*shape), elementOf(result)));
@@ -380,6 +382,12 @@ Value TensorBuilder::slice(Value input, int64_t axis, const SizeExpr &start,
       materializeDynamic(count, dims[axis]), axis, count == 1 ? 1 : step);
 }
 
+Value TensorBuilder::insert(Value input, Value part, int64_t axis,
+                            const SizeExpr &start) {
+  return create<InsertOp>(elementOf(input), input, part,
+                          materialize(simplify(start)), axis);
+}
+
 Value TensorBuilder::concat(ArrayRef<Value> inputs, int64_t axis) {
   SmallVector<Value> parts = llvm::filter_to_vector(
       inputs, [&](Value input) { return size(input, axis) != 0; });
@@ -459,6 +467,13 @@ Value TensorBuilder::softmax(Value input, int64_t axis) {
   return create<SoftmaxOp>(elementOf(input), input, axis);
 }
 
+Value TensorBuilder::logSoftmax(Value input, int64_t axis) {
+  Value x = widen(input);
+  x = sub(x, reduce(Combiner::Max, x, axis));
+  Value total = reduce(Combiner::Add, map(ScalarKind::Exp, x), axis);
+  return sub(x, map(ScalarKind::Log, total));
+}
+
 Value TensorBuilder::topK(Value input, const SizeExpr &count, bool smallest) {
   Shape target = shape(input);
   assumeNonNegative(target.back() - count,
@@ -468,4 +483,34 @@ Value TensorBuilder::topK(Value input, const SizeExpr &count, bool smallest) {
   return TopKOp::create(
       builder, loc, RankedTensorType::get(dims, builder.getI64Type()), input,
       materializeDynamic(count, dims.back()), smallest);
+}
+
+//===----------------------------------------------------------------------===//
+// Loops
+//===----------------------------------------------------------------------===//
+
+SmallVector<Value> TensorBuilder::forEachSlice(
+    const SizeExpr &length, int64_t step, ArrayRef<Value> state,
+    function_ref<SmallVector<Value>(const SizeExpr &, const SizeExpr &,
+                                    ValueRange)>
+        body) {
+  auto bounds = llvm::map_to_vector(
+      Shape{0, simplify(length), step},
+      [&](const SizeExpr &bound) { return materialize(bound); });
+  auto loop =
+      scf::ForOp::create(builder, loc, bounds[0], bounds[1], bounds[2], state);
+  loop->setAttr(keepsSizesAttrName, builder.getUnitAttr());
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(loop.getBody());
+
+  // The maximum changes nothing, but shows that no slice is empty.
+  SizeExpr start = size(loop.getInductionVar());
+  bool isEven = step == 1 || divideExactly(length, step);
+  SizeExpr count = isEven ? step : maxOf(minOf(length - start, step), 1);
+  SmallVector<Value> next = body(start, count, loop.getRegionIterArgs());
+  for (auto [value, initial] : llvm::zip_equal(next, state))
+    value = conform(reshape(value, shape(initial)), initial.getType());
+  if (!state.empty())
+    scf::YieldOp::create(builder, loc, next);
+  return loop.getResults();
 }

@@ -1,5 +1,8 @@
 weft_library(WeftDriver
   CompiledModel.cpp
+  Generate/Generator.cpp
+  Generate/Prompts.cpp
+  Generate/Sampler.cpp
   Job.cpp
   Npy.cpp
   OptTool.cpp
@@ -7,6 +10,7 @@ weft_library(WeftDriver
   Report.cpp
   Session.cpp
   Tensor.cpp
+  Verify/CacheAdapter.cpp
   Verify/Checker.cpp
   Verify/Comparison.cpp
   Verify/History.cpp

@@ -115,10 +115,28 @@ SmallVector<std::string> CompiledModel::getOutputNames() const {
   return getNames(ArrayRef(signature->outputs, signature->outputCount));
 }
 
-Error CompiledModel::run(ArrayRef<Tensor> inputs) {
+void CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
+  for (const WeftState &state : getStates()) {
+    const WeftTensor &declared = signature->inputs[state.input];
+    if (inputs[state.input].element)
+      continue;
+    SmallVector<int64_t> shape(declared.shape, declared.shape + declared.rank);
+    for (auto [size, source] :
+         llvm::zip(shape, ArrayRef(state.sizes, shape.size())))
+      if (size < 0 && source.input >= 0 &&
+          source.axis < llvm::size(inputs[source.input].shape))
+        size = inputs[source.input].shape[source.axis];
+    if (llvm::none_of(shape, [](int64_t size) { return size < 0; }))
+      inputs[state.input] = Tensor::getZeros(
+          declared.name, *findElementType(declared.type), shape);
+  }
+}
+
+Error CompiledModel::run(MutableArrayRef<Tensor> inputs) {
   if (llvm::size(inputs) != signature->inputCount)
     return makeError("the model takes " + Twine(signature->inputCount) +
                      " inputs");
+  fillMissingState(inputs);
   SmallVector<WeftTensor> views;
   for (auto [input, expected] :
        llvm::zip(inputs, ArrayRef(signature->inputs, inputs.size()))) {
@@ -133,8 +151,7 @@ Error CompiledModel::run(ArrayRef<Tensor> inputs) {
                          : "is missing; it has type " + type));
     }
     views.push_back({expected.name, expected.type, llvm::size(input.shape),
-                     input.shape.data(),
-                     const_cast<char *>(input.bytes.data())});
+                     input.shape.data(), input.bytes.data()});
   }
   if (const char *message = runSession(session, views.data(), outputs.data()))
     return makeError(message);

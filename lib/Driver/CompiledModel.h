@@ -29,12 +29,26 @@ public:
   SmallVector<std::string> getInputNames() const;
   SmallVector<std::string> getOutputNames() const;
 
-  /// Takes the inputs in the model's order.
-  Error run(ArrayRef<Tensor> inputs);
+  ArrayRef<WeftTensor> getInputs() const {
+    return ArrayRef(signature->inputs, signature->inputCount);
+  }
+  ArrayRef<WeftState> getStates() const {
+    return signature->version < 2
+               ? ArrayRef<WeftState>()
+               : ArrayRef(signature->states, signature->stateCount);
+  }
+
+  /// Takes the inputs in the model's order, and updates those that are state.
+  /// State that is missing starts as zeros.
+  Error run(MutableArrayRef<Tensor> inputs);
+  /// What the last run gave, which the next one overwrites.
+  ArrayRef<WeftTensor> viewOutputs() const { return outputs; }
   /// Copies what the last run gave.
   std::vector<Tensor> getOutputs() const;
 
 private:
+  void fillMissingState(MutableArrayRef<Tensor> inputs) const;
+
   void *library = nullptr;
   const WeftSignature *signature = nullptr;
   WeftSession *session = nullptr;

@@ -9,6 +9,7 @@
 
 #include "PassPlan.h"
 #include "Verify/Reproducer.h"
+#include "weft/Dialect/Entry.h"
 #include "weft/Import/Import.h"
 #include "weft/Target/ONNX/Export.h"
 #include "weft/Transforms/Extract.h"
@@ -168,6 +169,24 @@ LogicalResult Job::write(ModuleOp module) {
 // Checking
 //===----------------------------------------------------------------------===//
 
+/// Returns a copy that gives what --head and --logits ask for, changed no more
+/// than it takes to find the logits.
+OwningOpRef<ModuleOp> Job::withHead(ModuleOp module) {
+  OwningOpRef<ModuleOp> copy = module.clone();
+  if (options.logits == Logits::All && options.headOutput == Head::Logits)
+    return copy;
+  PassManager passes(module.getContext());
+  auto isWanted = [](const PipelineStep &step) {
+    return llvm::is_contained(
+        {"normalize", "fuse-linear", "fuse-lm-head", "set-head"}, step.name);
+  };
+  addDefaultPipeline(passes, isWanted, getPipelineOptions(options));
+  report.setListening(false);
+  LogicalResult result = passes.run(*copy);
+  report.setListening(true);
+  return succeeded(result) ? std::move(copy) : nullptr;
+}
+
 /// Loads the output as its next user would.
 std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module) {
   std::unique_ptr<CompiledModel> model;
@@ -194,11 +213,19 @@ std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module) {
   Session reader(path, options.output);
   OwningOpRef<ModuleOp> written =
       kind == OutputKind::ONNX ? reader.loadOnnx() : reader.loadMlir();
-  return written ? CompiledModel::compile(*written, {}) : nullptr;
+  if (!written)
+    return nullptr;
+  // ONNX cannot say which inputs are state.
+  if (kind == OutputKind::ONNX)
+    for (auto [input, read] : llvm::zip(findEntry(module)->getArguments(),
+                                        findEntry(*written)->getArguments()))
+      if (std::optional<unsigned> result = getTiedResult(input))
+        tie(read, *result);
+  return CompiledModel::compile(*written, {});
 }
 
 void Job::reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs) {
-  report.stopListening();
+  report.setListening(false);
   if (!options.reproducer.empty())
     (void)session.report(writeReproducer(culprit, inputs,
                                          checker ? checker->getTolerance() : 0,
@@ -219,8 +246,13 @@ LogicalResult Job::verify(ModuleOp module) {
                                           "outputs in '" +
                                           options.verifyInputs + "'"));
 
+  bool hasHead = false;
   for (const PassRun &run : history) {
-    std::unique_ptr<CompiledModel> model = compilePlain(*run.after);
+    hasHead |= run.name == "weft-set-head";
+    OwningOpRef<ModuleOp> after =
+        hasHead ? run.after.get().clone() : withHead(*run.after);
+    std::unique_ptr<CompiledModel> model =
+        after ? compilePlain(*after) : nullptr;
     const Trial *trial =
         model ? checker->findFailure(*model) : &checker->getTrials().front();
     if (!trial)
@@ -275,9 +307,13 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
                     options.verifyTolerance.getNumOccurrences()
                         ? options.verifyTolerance
                         : getDefaultTolerance(*module));
-  if (options.isVerifying() &&
-      failed(checker->prepare(*module, options.verifyInputs)))
-    return failure();
+  if (options.isVerifying()) {
+    OwningOpRef<ModuleOp> reference = withHead(*module);
+    if (!reference ||
+        failed(checker->prepare(*reference, options.verifyInputs,
+                                options.kvCache ? options.kvCache : INT64_MAX)))
+      return failure();
+  }
   if (failed(runPasses(module)) || failed(write(*module)))
     return failure();
   if (!isMlirPath(options.input) || !report.isEmpty())

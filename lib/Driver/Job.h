@@ -35,6 +35,7 @@ private:
   LogicalResult write(ModuleOp module);
   LogicalResult writeMlir(ModuleOp module);
   LogicalResult writeOnnx(ModuleOp module);
+  OwningOpRef<ModuleOp> withHead(ModuleOp module);
   std::unique_ptr<CompiledModel> readBack(ModuleOp module);
   LogicalResult verify(ModuleOp module);
   void reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs);

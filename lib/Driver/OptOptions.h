@@ -9,6 +9,7 @@
 #define WEFT_LIB_DRIVER_OPTOPTIONS_H
 
 #include "mlir/Pass/PassRegistry.h"
+#include "weft/Transforms/Passes.h"
 #include "llvm/Support/CommandLine.h"
 
 namespace mlir::weft {
@@ -21,7 +22,7 @@ enum class OnnxTarget { Standard, OnnxRuntime };
 
 struct OptOptions {
   cl::OptionCategory files{"Input and output"}, pipeline{"Pipeline"},
-      checking{"Explaining and checking"};
+      head{"LM head and cache"}, checking{"Explaining and checking"};
 
   cl::opt<std::string> input{
       cl::Positional, cl::init("-"), cl::cat(files),
@@ -67,7 +68,8 @@ struct OptOptions {
   cl::opt<bool> importOnly{"O0", cl::cat(pipeline), cl::desc("Only import")};
   cl::opt<std::string> stopAfter{
       "stop-after", cl::value_desc("phase"), cl::cat(pipeline),
-      cl::desc("Stop after import, normalize or fuse")};
+      cl::desc(
+          "Stop after import, normalize, fuse, interface, precision or place")};
   cl::list<std::string> skip{
       "skip", cl::value_desc("pass"), cl::CommaSeparated, cl::cat(pipeline),
       cl::desc("Leave these passes out of the default pipeline")};
@@ -75,6 +77,26 @@ struct OptOptions {
       "decompose", cl::value_desc("op"), cl::CommaSeparated, cl::cat(pipeline),
       cl::desc("Expand these ops into primitives, however they arrived")};
   PassPipelineCLParser passes{"", "Run only these passes:", "p"};
+
+  cl::opt<std::string> headChunk{
+      "lm-head-chunk", cl::value_desc("auto|off|N"), cl::init("auto"),
+      cl::cat(head),
+      cl::desc("How many tokens' logits are computed at a time")};
+  cl::opt<Logits> logits{
+      "logits", cl::cat(head), cl::desc("The positions that get logits"),
+      cl::values(clEnumValN(Logits::All, "all", "All of them (default)"),
+                 clEnumValN(Logits::Last, "last", "Only the last"))};
+  cl::opt<Head> headOutput{
+      "head", cl::cat(head), cl::desc("What the model gives for its logits"),
+      cl::values(clEnumValN(Head::Logits, "logits", "The logits (default)"),
+                 clEnumValN(Head::Argmax, "argmax", "The likeliest token"),
+                 clEnumValN(Head::Logprobs, "logprobs",
+                            "The log-probability of each of the 'labels'"),
+                 clEnumValN(Head::Loss, "loss",
+                            "The mean cross entropy of the 'labels'"))};
+  cl::opt<int64_t> kvCache{
+      "kv-cache", cl::value_desc("N"), cl::cat(head),
+      cl::desc("Keep caches of N positions, updated in place")};
 
   cl::opt<bool> remarks{"remarks", cl::cat(checking),
                         cl::desc("Print each rewrite and each near miss")};

@@ -47,6 +47,12 @@ static Error checkOptions(const OptOptions &options) {
   if (!options.report.empty() &&
       !StringRef(options.report).ends_with_insensitive(".json"))
     return makeError("--report needs a file name that ends in .json");
+  if (int64_t size = 0;
+      options.headChunk != "auto" && options.headChunk != "off" &&
+      (StringRef(options.headChunk).getAsInteger(10, size) || size <= 0))
+    return makeError("--lm-head-chunk needs 'auto', 'off' or a number above 0");
+  if (options.kvCache.getNumOccurrences() && options.kvCache <= 0)
+    return makeError("--kv-cache needs a number of positions above 0");
   if (!(options.verifyTolerance >= 0))
     return makeError("--verify-tolerance needs a number that is not negative");
   if (options.isVerifying() && options.emit == Emit::Linalg)

@@ -7,9 +7,11 @@
 
 #include "PassPlan.h"
 
+#include "Job.h"
 #include "Session.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Transforms/Passes.h"
+#include "weft/Target/CPU/Compile.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Transforms/Pipeline.h"
 
@@ -40,7 +42,7 @@ static Error checkNames(const OptOptions &options) {
     return makeError("there is no phase '" + options.stopAfter +
                      "'; the phases are " + llvm::join(phases, ", "));
   auto names = llvm::map_to_vector(
-      getPipeline(), [](const PipelineStep &step) { return step.name; });
+      getAllSteps(), [](const PipelineStep &step) { return step.name; });
   for (StringRef name : options.skip) {
     name.consume_front("weft-");
     if (!llvm::is_contained(names, name))
@@ -60,6 +62,19 @@ static Error addNamedPasses(OpPassManager &passes, const OptOptions &options) {
   return Error::success();
 }
 
+PipelineOptions weft::getPipelineOptions(const OptOptions &options) {
+  PipelineOptions pipeline;
+  OutputKind kind = getOutputKind(options.output);
+  pipeline.head = {options.logits, options.headOutput};
+  if (options.kvCache.getNumOccurrences())
+    pipeline.cache = {options.kvCache};
+  pipeline.chunk.size = options.headChunk;
+  pipeline.chunk.keepsNarrowProducts = kind == OutputKind::ONNX;
+  if (kind == OutputKind::Native)
+    pipeline.chunk.kernels = getKernelFamilyName(options.cpu);
+  return pipeline;
+}
+
 Error weft::planPasses(PassManager &passes, const OptOptions &options) {
   if (Error error = checkNames(options))
     return error;
@@ -75,27 +90,50 @@ Error weft::planPasses(PassManager &passes, const OptOptions &options) {
   };
 
   SmallVector<StringRef> phases = getPhases();
-  StringRef last = options.importOnly ? StringRef(importPhase)
-                                      : StringRef(options.stopAfter);
-  auto isWanted = [&](const PipelineStep &step) {
-    if (llvm::find(phases, step.phase) > llvm::find(phases, last) ||
-        llvm::is_contained(options.skip, step.name) ||
-        llvm::is_contained(options.skip, "weft-" + step.name.str()))
-      return false;
+  auto placeOf = [&](StringRef phase) { return llvm::find(phases, phase); };
+  PipelineOptions pipeline = getPipelineOptions(options);
+  bool namesLatePass =
+      llvm::any_of(getAllSteps(), [&](const PipelineStep &step) {
+        return placeOf(step.phase) > placeOf(fusePhase) && isNamed(step.name);
+      });
+  bool fusesAll = namesLatePass || llvm::any_of(getPipeline(pipeline),
+                                                [](const PipelineStep &step) {
+                                                  return step.isAsked;
+                                                });
+  auto isNeeded = [&](const PipelineStep &step) {
     return named.empty() || step.phase == normalizePhase ||
-           llvm::any_of(getPipeline(), [&](const PipelineStep &later) {
+           (fusesAll && step.phase == fusePhase) ||
+           llvm::any_of(getAllSteps(), [&](const PipelineStep &later) {
              return later.needs == step.name && isNamed(later.name) &&
                     !isNamed(step.name);
            });
   };
-  // `--pass-pipeline` replaces whatever a pass manager holds.
+  StringRef last = options.importOnly ? StringRef(importPhase)
+                                      : StringRef(options.stopAfter);
+  auto addSteps = [&](bool areLate) {
+    auto isWanted = [&](const PipelineStep &step) {
+      if ((placeOf(step.phase) > placeOf(fusePhase)) != areLate ||
+          placeOf(step.phase) > placeOf(last) ||
+          llvm::is_contained(options.skip, step.name) ||
+          llvm::is_contained(options.skip, "weft-" + step.name.str()))
+        return false;
+      return step.isAsked || (!isMlirPath(options.input) && isNeeded(step));
+    };
+    addDefaultPipeline(passes, isWanted, pipeline);
+  };
+
   passes.setNesting(OpPassManager::Nesting::Implicit);
-  if (!isMlirPath(options.input))
-    addDefaultPipeline(passes, isWanted);
+  addSteps(/*areLate=*/false);
+  // A late pass that is named finds that its flags have done its work.
+  if (namesLatePass)
+    addSteps(/*areLate=*/true);
+  // `--pass-pipeline` would replace whatever a pass manager holds.
   if (!named.empty() &&
       failed(parsePassPipeline(
           StringRef(namedText).split('(').second.drop_back(), passes)))
     return makeError("cannot run the named passes");
+  if (!namesLatePass)
+    addSteps(/*areLate=*/true);
 
   if (!options.decompose.empty())
     passes.addNestedPass<func::FuncOp>(createWeftDecompose(

@@ -12,14 +12,18 @@
 
 #include "mlir/Pass/PassManager.h"
 #include "weft/Support/Files.h"
+#include "weft/Transforms/Pipeline.h"
 
 namespace mlir::weft {
 
 /// Registers Weft's passes, `weft-pipeline`, and upstream's general passes.
 void registerToolPasses();
 
+PipelineOptions getPipelineOptions(const OptOptions &options);
+
 /// An ONNX input gets the default pipeline, or what the named passes need and
-/// then those. An MLIR input gets only the named ones.
+/// then those. An MLIR input gets the named ones. Both get those that flags ask
+/// for.
 Error planPasses(PassManager &passes, const OptOptions &options);
 
 } // namespace mlir::weft

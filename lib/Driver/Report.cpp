@@ -42,7 +42,10 @@ public:
   void streamOptimizationRemark(const remark::detail::Remark &remark) override {
     if (!report.isListening)
       return;
-    Entry entry{remark.getRemarkType() == llvm::remarks::Type::Passed,
+    llvm::remarks::Type type = remark.getRemarkType();
+    Entry entry{type == llvm::remarks::Type::Passed   ? "fused"
+                : type == llvm::remarks::Type::Missed ? "missed"
+                                                      : "note",
                 remark.getRemarkName().str(),
                 getNodeName(remark.getLocation()).str(), ""};
     for (const remark::detail::Remark::Arg &argument : remark.getArgs())
@@ -53,7 +56,8 @@ public:
                                         entry.node.empty()
                                             ? ""
                                             : "node '" + entry.node + "': ",
-                                        entry.isFused ? "fused" : "missed",
+                                        entry.kind == "note" ? "note on"
+                                                             : entry.kind,
                                         entry.what, entry.text)
                               .str())
                    << "\n";
@@ -96,7 +100,8 @@ private:
 Report::Report(MLIRContext &context, StringRef input, bool echoes)
     : input(input) {
   remark::RemarkCategories categories;
-  categories.all = categories.passed = categories.missed = "weft";
+  categories.all = categories.passed = categories.missed = categories.analysis =
+      "weft";
   (void)remark::enableOptimizationRemarks(
       context, std::make_unique<Streamer>(*this, echoes),
       std::make_unique<remark::RemarkEmittingPolicyAll>(), categories);
@@ -107,21 +112,21 @@ void Report::watch(PassManager &manager) {
 }
 
 void Report::printSummary(raw_ostream &stream) const {
-  constexpr size_t mostExamples = 5;
-  for (bool isFused : {true, false}) {
+  constexpr size_t mostExamples = 5, mostNotes = 16;
+  for (StringRef kind : {"fused", "missed"}) {
     llvm::MapVector<StringRef, int> counts;
     for (const Entry &entry : remarks)
-      if (entry.isFused == isFused)
+      if (entry.kind == kind)
         ++counts[entry.what];
     auto parts = llvm::map_to_vector(counts, [](auto count) {
       return (Twine(count.second) + " " + count.first).str();
     });
-    stream << (isFused ? "fused: " : "missed: ")
+    stream << kind << ": "
            << (parts.empty() ? "nothing" : llvm::join(parts, ", ")) << "\n";
   }
   size_t misses = 0;
   for (const Entry &entry : remarks)
-    if (!entry.isFused && misses++ < mostExamples)
+    if (entry.kind == "missed" && misses++ < mostExamples)
       stream << "  " << entry.what
              << makePrintable(
                     (entry.node.empty() ? "" : " at '" + entry.node + "'") +
@@ -130,12 +135,22 @@ void Report::printSummary(raw_ostream &stream) const {
   if (misses > mostExamples)
     stream << "  and " << misses - mostExamples
            << " more; --remarks or --report lists all\n";
+
+  llvm::StringMap<size_t> notes;
+  for (const Entry &entry : remarks) {
+    if (entry.kind != "note")
+      continue;
+    if (size_t count = ++notes[entry.what]; count <= mostNotes)
+      stream << entry.what << ": " << makePrintable(entry.text) << "\n";
+    else if (count == mostNotes + 1)
+      stream << entry.what << ": and more; --remarks or --report lists all\n";
+  }
 }
 
 json::Value Report::toJSON(Operation *result) const {
   json::Array entries;
   for (const Entry &entry : remarks)
-    entries.push_back(json::Object{{"kind", entry.isFused ? "fused" : "missed"},
+    entries.push_back(json::Object{{"kind", entry.kind},
                                    {"what", entry.what},
                                    {"node", toUTF8(entry.node)},
                                    {"message", toUTF8(entry.text)}});

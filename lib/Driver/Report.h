@@ -21,8 +21,8 @@ public:
 
   void watch(PassManager &passes);
 
-  /// Ignores later remarks, such as those of passes that run again.
-  void stopListening() { isListening = false; }
+  /// The remarks of passes that only serve a check are ignored.
+  void setListening(bool listens) { isListening = listens; }
 
   bool isEmpty() const { return remarks.empty(); }
   void printSummary(raw_ostream &stream) const;
@@ -32,7 +32,8 @@ private:
   class Streamer;
   class Watcher;
   struct Entry {
-    bool isFused;
+    /// "fused", "missed" or "note".
+    StringRef kind;
     std::string what, node, text;
   };
 

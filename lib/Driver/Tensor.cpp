@@ -7,12 +7,34 @@
 
 #include "Tensor.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "onnx/onnx_pb.h"
 #include "weft/Import/Import.h"
 
 using namespace mlir;
 using namespace mlir::weft;
 namespace fs = llvm::sys::fs;
+
+Tensor Tensor::getZeros(StringRef name, const ElementTypeInfo &element,
+                        ArrayRef<int64_t> shape) {
+  return {name.str(), &element, SmallVector<int64_t>(shape),
+          std::string(ShapedType::getNumElements(shape) * element.bytes, 0)};
+}
+
+Tensor Tensor::resize(ArrayRef<int64_t> sizes) const {
+  Tensor result = getZeros(name, *element, sizes);
+  if (result.bytes.empty())
+    return result;
+  SmallVector<int64_t> from = computeSuffixProduct(shape),
+                       to = computeSuffixProduct(sizes);
+  for (int64_t i = 0; i < getCount(); ++i) {
+    SmallVector<int64_t> position = delinearize(i, from);
+    if (llvm::equal(position, sizes, std::less<>()))
+      bytes.copy(&result.bytes[linearize(position, to) * element->bytes],
+                 element->bytes, i * element->bytes);
+  }
+  return result;
+}
 
 std::string weft::describeTensorType(const ElementTypeInfo &element,
                                      ArrayRef<int64_t> shape) {

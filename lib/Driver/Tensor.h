@@ -21,6 +21,11 @@ struct Tensor {
   std::string bytes;
 
   int64_t getCount() const { return bytes.size() / element->bytes; }
+
+  static Tensor getZeros(StringRef name, const ElementTypeInfo &element,
+                         ArrayRef<int64_t> shape);
+  /// Cuts each axis off at its end, or fills it up with zeros.
+  Tensor resize(ArrayRef<int64_t> sizes) const;
 };
 
 /// Returns text such as "float32[2, ?]", where negative sizes are dynamic.

@@ -14,36 +14,23 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 
+#include "Generate/Prompts.h"
+#include "RunOptions.h"
 #include <chrono>
 
 using namespace mlir;
 using namespace mlir::weft;
-namespace cl = llvm::cl;
-
-namespace {
-struct RunOptions {
-  cl::OptionCategory category{"weft-run options"};
-  cl::opt<std::string> model{cl::Positional, cl::Required, cl::cat(category),
-                             cl::desc("<model.onnx, out.mlir or model.so>")};
-  cl::opt<std::string> inputs{
-      "inputs", cl::value_desc("folder"), cl::init("."), cl::cat(category),
-      cl::desc("Where input_N.pb or NAME.npy are read")};
-  cl::opt<std::string> outputs{
-      "outputs", cl::value_desc("folder"), cl::cat(category),
-      cl::desc("Where the outputs are written, in the inputs' form")};
-  cl::opt<unsigned> threads{
-      "threads", cl::value_desc("N"), cl::cat(category),
-      cl::desc("How many threads to use; by default one for each CPU")};
-  cl::opt<unsigned> repeat{
-      "repeat", cl::value_desc("N"), cl::cat(category),
-      cl::desc("Time N more runs, and print the result as JSON")};
-  cl::opt<bool> plain{
-      "plain", cl::cat(category),
-      cl::desc("Compile without fusion or tuned kernels, as a reference")};
-};
-} // namespace
-
 static constexpr unsigned mostThreads = 1024;
+
+static Error checkOptions(const RunOptions &options) {
+  if (options.threads > mostThreads)
+    return makeError("--threads takes at most " + Twine(mostThreads));
+  if (options.isGenerating() == options.prompt.empty())
+    return makeError("--generate and --prompt need each other");
+  if (!(options.temperature >= 0))
+    return makeError("--temperature needs a number that is not negative");
+  return Error::success();
+}
 
 static std::unique_ptr<CompiledModel> loadModel(const RunOptions &options) {
   StringRef path = options.model;
@@ -59,14 +46,20 @@ static std::unique_ptr<CompiledModel> loadModel(const RunOptions &options) {
   if (!module)
     return nullptr;
   PassManager passes(&session.getContext());
-  if (!isMlirPath(path) && !options.plain)
-    addDefaultPipeline(passes);
+  PipelineOptions pipeline;
+  pipeline.chunk.kernels = getKernelFamilyName("");
+  if (options.isGenerating()) {
+    pipeline.head.logits = Logits::Last;
+    pipeline.cache = {options.kvCache};
+  }
+  if (!isMlirPath(path) && (!options.plain || options.isGenerating()))
+    addDefaultPipeline(passes, nullptr, pipeline);
   if (failed(passes.run(*module)))
     return nullptr;
   return CompiledModel::compile(*module, {"", !options.plain}, options.threads);
 }
 
-static Error printTimes(CompiledModel &model, ArrayRef<Tensor> inputs,
+static Error printTimes(CompiledModel &model, MutableArrayRef<Tensor> inputs,
                         unsigned repeat) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> times;
@@ -92,6 +85,9 @@ static Error run(CompiledModel &model, const RunOptions &options) {
       readTensors(options.inputs, "input", model.getInputNames());
   if (!inputs)
     return inputs.takeError();
+  if (options.isGenerating())
+    return answerPrompts(model, std::move(inputs->tensors), options);
+
   if (Error error = model.run(inputs->tensors))
     return error;
   if (options.repeat > 0)
@@ -117,11 +113,8 @@ int weft::runWeftRun(int argc, char **argv) {
   hideLLVMFlags("threads");
   RunOptions options;
   cl::ParseCommandLineOptions(argc, argv, "Runs a model on the CPU\n");
-  if (options.threads > mostThreads) {
-    (void)reportError(
-        "weft-run", makeError("--threads takes at most " + Twine(mostThreads)));
+  if (failed(reportError("weft-run", checkOptions(options))))
     return 1;
-  }
   std::unique_ptr<CompiledModel> model = loadModel(options);
   return !model || failed(reportError(options.model, run(*model, options)));
 }

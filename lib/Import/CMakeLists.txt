@@ -1,5 +1,6 @@
 weft_library(WeftImport
   Broadcaster.cpp
+  ControlFlow.cpp
   GraphImporter.cpp
   Import.cpp
   ModelFile.cpp

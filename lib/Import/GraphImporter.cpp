@@ -1,4 +1,4 @@
-//===- GraphImporter.cpp - Names, scopes, functions and branches ----------===//
+//===- GraphImporter.cpp - Names, scopes and functions --------------------===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -299,6 +299,8 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
       return node.fail("the model imports no opset for it");
     if (proto.op_type() == "If")
       return importIf(node, scope);
+    if (proto.op_type() == "Loop")
+      return importLoop(node, scope);
   }
   if (auto found = getRules().find(getOperatorName(proto));
       hasTypes && found != getRules().end() &&
@@ -405,75 +407,4 @@ LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
   return node.give(llvm::map_to_vector(proto.output(), [&](StringRef name) {
     return name.empty() ? Value() : *next++;
   }));
-}
-
-//===----------------------------------------------------------------------===//
-// Branches
-//===----------------------------------------------------------------------===//
-
-LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
-  const onnx::AttributeProto *branches[] = {node.findAttribute("then_branch"),
-                                            node.findAttribute("else_branch")};
-  if (!node.input(0) || !elementOf(node.input(0)).isInteger(1) ||
-      !branches[0] || !branches[1])
-    return node.fail("it needs a boolean condition and two branches");
-  auto importBranch = [&](int side) {
-    Scope inner{scope.frame, &scope};
-    return importGraph(branches[side]->g(), inner);
-  };
-
-  Shape condition = node.toSizes(node.toScalar(node.input(0)));
-  if (node.hasFailed())
-    return failure();
-  if (std::optional<int64_t> taken = condition[0].getConstant()) {
-    FailureOr<SmallVector<Value>> results = importBranch(*taken ? 0 : 1);
-    return failed(results) ? failure() : node.give(*results);
-  }
-
-  Location loc = b.getLoc();
-  Value flag = b.materialize(condition[0]);
-  Value isSet = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::ne,
-                                      flag, b.materialize(0));
-  // The result types are known only once both branches are.
-  auto draft = scf::IfOp::create(builder, loc, TypeRange(), isSet,
-                                 /*addThenBlock=*/true, /*addElseBlock=*/true);
-  SmallVector<Value> yielded[2];
-  for (int side : {0, 1}) {
-    builder.setInsertionPointToEnd(&draft->getRegion(side).front());
-    FailureOr<SmallVector<Value>> results = importBranch(side);
-    if (failed(results))
-      return failure();
-    yielded[side] = *results;
-    // What was evaluated there may rest on the branch's assumptions.
-    evaluator.emplace(b, longestSizeList);
-  }
-  if (yielded[0].size() != yielded[1].size())
-    return node.fail("its branches have different numbers of outputs");
-
-  SmallVector<Type> types;
-  for (auto [first, second] : llvm::zip_equal(yielded[0], yielded[1])) {
-    if (rankOf(first) != rankOf(second) ||
-        elementOf(first) != elementOf(second))
-      return node.fail("its branches give different ranks or element types");
-    SmallVector<int64_t> dims;
-    for (auto [lhs, rhs] :
-         llvm::zip_equal(typeOf(first).getShape(), typeOf(second).getShape()))
-      dims.push_back(lhs == rhs ? lhs : ShapedType::kDynamic);
-    types.push_back(typeOf(first).clone(dims));
-  }
-  for (int side : {0, 1}) {
-    builder.setInsertionPointToEnd(&draft->getRegion(side).front());
-    for (auto [value, type] : llvm::zip_equal(yielded[side], types))
-      value = b.conform(value, type);
-    scf::YieldOp::create(builder, loc, yielded[side]);
-  }
-  builder.setInsertionPointAfter(draft);
-  auto branch =
-      scf::IfOp::create(builder, loc, types, isSet,
-                        /*addThenBlock=*/false, /*addElseBlock=*/false);
-  for (int side : {0, 1})
-    branch->getRegion(side).takeBody(draft->getRegion(side));
-  draft.erase();
-  builder.setInsertionPointToEnd(branch->getBlock());
-  return node.give(llvm::to_vector_of<Value>(branch.getResults()));
 }

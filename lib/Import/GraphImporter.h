@@ -63,6 +63,7 @@ private:
   LogicalResult importNode(const onnx::NodeProto &proto, Scope &scope);
   LogicalResult expandNode(Node &node, Scope &scope);
   LogicalResult importIf(Node &node, Scope &scope);
+  LogicalResult importLoop(Node &node, Scope &scope);
   LogicalResult importCall(Node &node, const onnx::FunctionProto &function,
                            const Frame &caller, bool isLocal);
   LogicalResult importOpaque(Node &node, Scope &scope);

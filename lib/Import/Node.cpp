@@ -150,10 +150,8 @@ Shape Node::toSizes(Value tensor) {
       return b.simplify(number.integer);
     });
 
-  if (type.getNumElements() == 1) {
-    Value scalar = toScalar(toIndices(tensor));
-    return {b.size(ToSizeOp::create(b.getBuilder(), b.getLoc(), scalar))};
-  }
+  if (type.getNumElements() == 1)
+    return {b.toSize(toScalar(toIndices(tensor)))};
   // Other parts stay known where only one depends on data.
   SmallVector<Value> parts;
   auto concat = tensor.getDefiningOp<ConcatOp>();

@@ -9,7 +9,8 @@ endfunction()
 
 function(weft_kernels family lanes registers)
   weft_runtime_library(WeftKernels${family}
-    Kernels/Attention.cpp Kernels/Linear.cpp Kernels/Rows.cpp
+    Kernels/Attention.cpp Kernels/Embedding.cpp Kernels/Linear.cpp
+    Kernels/Reductions.cpp Kernels/Rows.cpp
     OPTIONS -DWEFT_LANES=${lanes} -DWEFT_REGISTERS=${registers} ${ARGN})
 endfunction()
 

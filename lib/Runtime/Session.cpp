@@ -145,6 +145,10 @@ const char *weftRun(WeftSession *session, const WeftTensor *inputs,
     outputs[i].shape = session->outputs[i].shape;
     outputs[i].data = session->outputs[i].data;
   }
+  for (int64_t i = 0; i < weftSignature.stateCount; ++i) {
+    const WeftState &state = weftSignature.states[i];
+    outputs[state.output].data = inputs[state.input].data;
+  }
   return nullptr;
 }
 

@@ -25,8 +25,11 @@ weft_library(WeftCPU
   CPU/Packing.cpp
   CPU/Prepare.cpp
   CPU/Scheduler.cpp
+  CPU/Signature.cpp
+  CPU/State.cpp
   CPU/TunedKernels.cpp
   CPU/View.cpp
+  CPU/WeightSource.cpp
   LINK WeftLinalg WeftWeights ${CMAKE_DL_LIBS}
 )
 add_dependencies(WeftCPU ${WEFT_RUNTIME_LIBRARIES})

@@ -1,4 +1,5 @@
 weft_library(WeftTransforms
+  Axes.cpp
   Decompose.cpp
   Extract.cpp
   Fuse/AttentionMatcher.cpp
@@ -10,6 +11,11 @@ weft_library(WeftTransforms
   Fuse/FuseRope.cpp
   Fuse/Lanes.cpp
   GraphRewriter.cpp
+  IdentityGathers.cpp
+  Interface/CrossCache.cpp
+  Interface/KVCache.cpp
+  Interface/PadToCapacity.cpp
+  Interface/SetHead.cpp
   Matchers.cpp
   Normalize/ArithmeticRules.cpp
   Normalize/ChoiceRules.cpp
@@ -17,5 +23,9 @@ weft_library(WeftTransforms
   Normalize/Normalize.cpp
   Normalize/ShareWeights.cpp
   Pipeline.cpp
+  Place/ChunkLMHead.cpp
+  Place/HeadLoops.cpp
+  Place/LogitUses.cpp
+  Place/RowSelection.cpp
   LINK WeftDialect
 )

@@ -16,19 +16,8 @@ using namespace mlir;
 using namespace mlir::weft;
 
 static DictionaryAttr describe(TensorBuilder &b, const NamedTensor &tensor) {
-  OpBuilder &builder = b.getBuilder();
-  NamedAttrList attributes;
-  attributes.set(nameAttrName, builder.getStringAttr(tensor.name));
-  auto labels = llvm::map_to_vector(
-      b.shape(tensor.value), [&](const SizeExpr &size) -> Attribute {
-        StringRef label = size.isSymbol() ? getLabel(*size.getAtom()) : "";
-        return builder.getStringAttr(!label.empty()       ? label.str()
-                                     : size.getConstant() ? ""
-                                                          : size.str());
-      });
-  if (!typeOf(tensor.value).hasStaticShape())
-    attributes.set(labelsAttrName, builder.getArrayAttr(labels));
-  return attributes.getDictionary(builder.getContext());
+  return describeTensor(tensor.value.getContext(), tensor.name,
+                        b.shape(tensor.value));
 }
 
 LogicalResult weft::extractSubgraph(func::FuncOp function,

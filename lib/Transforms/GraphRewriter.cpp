@@ -51,3 +51,7 @@ void weft::remarkFused(Location loc, StringRef what, const Twine &details) {
 void weft::remarkMissed(Location loc, StringRef what, const Twine &reason) {
   remark::missed(loc, describe(what)) << StringRef(reason.str());
 }
+
+void weft::remarkNote(Location loc, StringRef what, const Twine &text) {
+  remark::analysis(loc, describe(what)) << StringRef(text.str());
+}

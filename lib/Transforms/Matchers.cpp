@@ -8,6 +8,7 @@
 #include "weft/Transforms/Matchers.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -21,6 +22,42 @@ Operation *weft::getSoleUser(Value value) {
 
 Value weft::getOtherOperand(Operation *op, Value known) {
   return op->getOperand(op->getOperand(0) == known);
+}
+
+std::string weft::describeNode(Operation *op) {
+  if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
+    return "'" + name.getName().str() + "'";
+  return op->getName().getStringRef().str();
+}
+
+/// Returns the ops from `first` on, in its block, that `value` needs.
+static SmallVector<Operation *> findNeededFrom(Value value, Operation *first) {
+  SetVector<Value> reached;
+  reached.insert(value);
+  SetVector<Operation *> ops;
+  for (size_t next = 0; next < reached.size(); ++next) {
+    Operation *op = reached[next].getDefiningOp();
+    if (!op || op->getBlock() != first->getBlock() ||
+        op->isBeforeInBlock(first))
+      continue;
+    ops.insert(op);
+    reached.insert_range(op->getOperands());
+    getUsedValuesDefinedAbove(op->getRegions(), reached);
+  }
+  SmallVector<Operation *> sorted(ops.getArrayRef());
+  llvm::sort(sorted, [](Operation *lhs, Operation *rhs) {
+    return lhs->isBeforeInBlock(rhs);
+  });
+  return sorted;
+}
+
+bool weft::canMoveBefore(Value value, Operation *op) {
+  return !llvm::is_contained(findNeededFrom(value, op), op);
+}
+
+void weft::moveBefore(Value value, Operation *op) {
+  for (Operation *needed : findNeededFrom(value, op))
+    needed->moveBefore(op);
 }
 
 bool weft::isLossless(Type from, Type to) {

@@ -14,31 +14,64 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-ArrayRef<PipelineStep> weft::getPipeline() {
-  static constexpr PipelineStep steps[] = {
-      {normalizePhase, "share-weights", createWeftShareWeights},
-      {normalizePhase, "normalize", createWeftNormalize},
-      // A rotation may be spelt as a product, so it is found before linears.
-      {"fuse", "fuse-rope", createWeftFuseRope},
-      {"fuse", "fuse-norm", createWeftFuseNorm},
-      {"fuse", "fuse-activation", createWeftFuseActivation},
-      {"fuse", "fuse-attention", createWeftFuseAttention},
-      {"fuse", "fuse-linear", createWeftFuseLinear},
-      {"fuse", "fuse-lm-head", createWeftFuseLMHead, "fuse-linear"},
+static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
+                                           bool listsAll) {
+  std::vector<PipelineStep> steps;
+  StringRef phase;
+  auto always = [&](StringRef name, auto create) -> PipelineStep & {
+    return steps.emplace_back(PipelineStep{phase, name, create});
   };
+  auto onlyIf = [&](bool isAsked, StringRef name, auto create) {
+    if (isAsked || listsAll)
+      always(name, create).isAsked = isAsked;
+  };
+
+  phase = normalizePhase;
+  always("share-weights", createWeftShareWeights);
+  always("normalize", createWeftNormalize);
+
+  phase = fusePhase;
+  // A rotation may be spelt as a product, so it is found before linears.
+  always("fuse-rope", createWeftFuseRope);
+  always("fuse-norm", createWeftFuseNorm);
+  always("fuse-activation", createWeftFuseActivation);
+  always("fuse-attention", createWeftFuseAttention);
+  always("fuse-linear", createWeftFuseLinear);
+  always("fuse-lm-head", createWeftFuseLMHead).needs = "fuse-linear";
+
+  phase = "interface";
+  onlyIf(options.head.logits != Logits::All ||
+             options.head.head != Head::Logits,
+         "set-head", [=] { return createWeftSetHead(options.head); });
+  onlyIf(options.cache.has_value(), "kv-cache",
+         [=] { return createWeftKVCache(*options.cache); });
+
+  phase = "place";
+  always("chunk-lm-head", [=] {
+    return createWeftChunkLMHead(options.chunk);
+  }).isAsked = options.chunk.size != "auto";
   return steps;
 }
 
-void weft::addDefaultPipeline(
-    OpPassManager &passes, function_ref<bool(const PipelineStep &)> isWanted) {
-  for (const PipelineStep &step : getPipeline())
+std::vector<PipelineStep> weft::getPipeline(const PipelineOptions &options) {
+  return listSteps(options, /*listsAll=*/false);
+}
+
+std::vector<PipelineStep> weft::getAllSteps() {
+  return listSteps({}, /*listsAll=*/true);
+}
+
+void weft::addDefaultPipeline(OpPassManager &passes,
+                              function_ref<bool(const PipelineStep &)> isWanted,
+                              const PipelineOptions &options) {
+  for (const PipelineStep &step : getPipeline(options))
     if (!isWanted || isWanted(step))
       passes.addNestedPass<func::FuncOp>(step.create());
 }
 
 SmallVector<StringRef> weft::getPhases() {
   SmallVector<StringRef> phases = {importPhase};
-  for (const PipelineStep &step : getPipeline())
+  for (const PipelineStep &step : getAllSteps())
     if (step.phase != phases.back())
       phases.push_back(step.phase);
   return phases;

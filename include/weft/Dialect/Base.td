@@ -114,4 +114,18 @@ class Weft_TensorOp<string mnemonic, list<Trait> traits = []>
 class Weft_KeepsElementType<list<string> operands = ["input"]>
     : AllElementTypesMatch<operands # ["result"]>;
 
+// An op whose result is `input`, with `part` in place of the positions from
+// `start` on along `axis`.
+class Weft_OverwriteOp<string mnemonic, list<Trait> traits = []>
+    : Weft_TensorOp<mnemonic, traits # [AllTypesMatch<["input", "result"]>,
+                                        Weft_KeepsElementType<["part"]>]> {
+  let arguments = (ins Weft_Tensor:$input, Weft_Tensor:$part, Index:$start,
+                       SI64Attr:$axis);
+  let results = (outs Weft_Tensor:$result);
+  let assemblyFormat = [{
+    $input `,` $part `axis` $axis `from` $start attr-dict `:`
+    type($input) `,` type($part)
+  }];
+}
+
 #endif // WEFT_DIALECT_BASE_TD

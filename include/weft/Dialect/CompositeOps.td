@@ -72,7 +72,9 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
        as one more score. Under `nan_guard`, a NaN probability becomes 0.
     6. The probabilities weigh the values.
 
-    `mask` and `bias` have rank 4 and broadcast against the scores.
+    `mask` and `bias` have rank 4 and broadcast against the scores. With
+    `length`, T is that number, and whatever lies past it in the keys, the
+    values, the mask and the bias has no effect.
 
     ```mlir
     %o = weft.attention %q, %k, %v mask(%padding : tensor<?x1x1x?xi1>)
@@ -86,11 +88,22 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
                        OptionalAttr<F32Attr>:$softcap,
                        OptionalAttr<F32Attr>:$fill, UnitAttr:$causal,
                        OptionalAttr<Weft_PositiveAttr>:$window,
-                       UnitAttr:$nan_guard);
+                       UnitAttr:$nan_guard, Optional<Index>:$length);
+  let builders = [
+    OpBuilder<(ins "Type":$type, "Value":$query, "Value":$key, "Value":$value,
+                   "Value":$mask, "Value":$bias, "Value":$sinks,
+                   "FloatAttr":$scale, "FloatAttr":$softcap, "FloatAttr":$fill,
+                   "UnitAttr":$causal, "IntegerAttr":$window,
+                   "UnitAttr":$nanGuard), [{
+      build($_builder, $_state, type, query, key, value, mask, bias, sinks,
+            scale, softcap, fill, causal, window, nanGuard, Value());
+    }]>
+  ];
   let assemblyFormat = [{
     $query `,` $key `,` $value (`mask` `(` $mask^ `:` type($mask) `)`)?
     (`bias` `(` $bias^ `:` type($bias) `)`)?
-    (`sinks` `(` $sinks^ `:` type($sinks) `)`)? attr-dict `:`
+    (`sinks` `(` $sinks^ `:` type($sinks) `)`)?
+    (`length` $length^)? attr-dict `:`
     type($query) `,` type($key) `,` type($value) `to` type($result)
   }];
   let extraClassDeclaration = [{
@@ -98,6 +111,20 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
     float getFillValue() {
       return getFill() ? getFill()->convertToFloat() : -HUGE_VALF;
     }
+  }];
+}
+
+def Weft_KVUpdateOp : Weft_OverwriteOp<"kv_update",
+    [DeclareOpInterfaceMethods<Weft_CompositeOp>]> {
+  let summary = "Writes new keys or values into a cache of a fixed size";
+  let description = [{
+    A `weft.insert` into a cache. The cache is an argument that `weft.tied` ties
+    to a result, so that it is updated in place.
+
+    ```mlir
+    %keys = weft.kv_update %cache, %new axis 2 from %past_length
+        : tensor<1x3x512x64xf32>, tensor<1x3x?x64xf32>
+    ```
   }];
 }
 

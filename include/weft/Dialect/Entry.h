@@ -24,6 +24,26 @@ StringRef getLabel(const SizeExpr::Atom &symbol);
 /// Returns the name of a function's result, or a made-up one.
 std::string getOutputName(func::FuncOp function, unsigned index);
 
+/// Returns the number of the result that `argument` is tied to, if it is state.
+std::optional<unsigned> getTiedResult(BlockArgument argument);
+
+/// Makes `input` state, which the result numbered `result` replaces.
+void tie(BlockArgument input, unsigned result);
+
+/// Returns the attributes of an argument or a result with this name, whose axes
+/// are labelled as the inputs' axes of the same sizes are.
+DictionaryAttr describeTensor(MLIRContext *context, StringRef name,
+                              ArrayRef<SizeExpr> shape);
+
+/// Appends an argument, or a result, to a function.
+BlockArgument addInput(func::FuncOp function, StringRef name, Type element,
+                       ArrayRef<SizeExpr> shape);
+void addOutput(func::FuncOp function, StringRef name, Value value,
+               ArrayRef<SizeExpr> shape);
+
+/// Gives a function the types that its block now takes and returns.
+void updateType(func::FuncOp function);
+
 } // namespace mlir::weft
 
 #endif // WEFT_DIALECT_ENTRY_H

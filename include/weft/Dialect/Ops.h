@@ -43,6 +43,12 @@ inline constexpr llvm::StringLiteral nameAttrName = "weft.name";
 /// The attribute that holds a label, perhaps empty, for each of its axes.
 inline constexpr llvm::StringLiteral labelsAttrName = "weft.labels";
 
+/// The attribute that makes an argument state: it holds the number of the
+/// result that takes the argument's place in memory.
+inline constexpr llvm::StringLiteral tiedAttrName = "weft.tied";
+/// Marks an `scf.for` whose carried tensors keep their dynamic sizes.
+inline constexpr llvm::StringLiteral keepsSizesAttrName = "weft.keeps_sizes";
+
 inline RankedTensorType typeOf(Value tensor) {
   return cast<RankedTensorType>(tensor.getType());
 }

@@ -155,6 +155,15 @@ def Weft_SliceOp : Weft_TensorOp<"slice", [Weft_KeepsElementType<>]> {
   }];
 }
 
+def Weft_InsertOp : Weft_OverwriteOp<"insert"> {
+  let summary = "A copy of `input` in which `part` replaces a slice";
+  let description = [{
+    The slice starts at `start` along `axis`, and must exist. Where nothing else
+    reads an input that is the state of a loop or of the function, native code
+    writes in place.
+  }];
+}
+
 def Weft_ConcatOp : Weft_TensorOp<"concat", [
     SameOperandsAndResultElementType]> {
   let summary = "Tensors joined along one axis";

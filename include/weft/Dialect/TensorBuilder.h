@@ -69,6 +69,10 @@ public:
   }
   /// Returns `size` as an i64 tensor of rank 0.
   Value fromSize(const SizeExpr &size);
+  /// Returns the number in an i64 tensor of rank 0, as a size.
+  SizeExpr toSize(Value scalar) {
+    return size(ToSizeOp::create(builder, loc, scalar));
+  }
   Value indices(ArrayRef<int64_t> values);
   Value iota(const SizeExpr &length);
   /// Returns an iota that lies along `axis`, in a tensor of rank `rank`.
@@ -124,6 +128,7 @@ public:
   Value moveAxis(Value input, int64_t from, int64_t to);
   Value slice(Value input, int64_t axis, const SizeExpr &start,
               const SizeExpr &count, int64_t step = 1);
+  Value insert(Value input, Value part, int64_t axis, const SizeExpr &start);
   Value concat(ArrayRef<Value> inputs, int64_t axis);
   Value gather(Value input, ArrayRef<Value> indices, int64_t axis);
   /// Takes the given positions along `axis`, by a slice where one will do.
@@ -141,7 +146,18 @@ public:
   /// Multiplies tensors of rank 2 or more, broadcasting the leading axes.
   Value matmul(Value lhs, Value rhs);
   Value softmax(Value input, int64_t axis);
+  /// The result is f32 or wider.
+  Value logSoftmax(Value input, int64_t axis);
   Value topK(Value input, const SizeExpr &count, bool smallest);
+
+  /// Builds a loop over consecutive slices of `length` positions, of which the
+  /// last may be shorter than `step`. `body` returns the next `state`, whose
+  /// shapes stay as they are.
+  SmallVector<Value> forEachSlice(
+      const SizeExpr &length, int64_t step, ArrayRef<Value> state,
+      function_ref<SmallVector<Value>(const SizeExpr &start,
+                                      const SizeExpr &count, ValueRange state)>
+          body);
 
   /// Creates any op whose shape follows from its operands.
   template <typename OpType, typename... Arguments>
@@ -180,6 +196,10 @@ Value repeatHeads(TensorBuilder &b, Value input, const SizeExpr &heads);
 /// Builds the condition under which a query of `op` sees a key, or returns null
 /// if it always does.
 Value buildVisibility(TensorBuilder &b, AttentionOp op);
+
+/// Builds the condition that a key, counted along `axis` of four, is within the
+/// length of `op`. Returns null if it has none.
+Value buildValidity(TensorBuilder &b, AttentionOp op, int64_t axis);
 
 /// Returns `value`, rounded to the type `element`.
 TypedAttr getNumberAttr(Type element, double value);

@@ -36,7 +36,7 @@ struct Worker {
 using Kernel = void (*)(const int64_t *arguments, Worker *worker);
 
 /// The limits that each worker's scratch memory sets.
-inline constexpr int64_t scratchFloats = 1 << 18;
+inline constexpr int64_t scratchFloats = 1 << 19;
 inline constexpr int64_t largestHeadSize = 1024;
 inline constexpr int64_t mostFusedProducts = 3;
 inline constexpr int64_t mostEpilogueOperands = 16;

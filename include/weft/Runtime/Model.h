@@ -21,7 +21,7 @@ extern "C" {
 
 // NOLINTBEGIN(modernize-use-using): this header is C too.
 
-#define WEFT_MODEL_VERSION 1
+#define WEFT_MODEL_VERSION 2
 #define WEFT_MODEL_API __attribute__((visibility("default")))
 
 /// A dense row-major tensor, with a byte for each boolean.
@@ -34,6 +34,22 @@ typedef struct WeftTensor {
   void *data;
 } WeftTensor;
 
+/// An axis of one of the inputs.
+typedef struct WeftAxis {
+  int64_t input, axis;
+} WeftAxis;
+
+/// An input that each run updates in place, such as a cache. Its memory is the
+/// caller's, and `output` points to it.
+typedef struct WeftState {
+  int64_t input, output;
+  /// The axis of a cache's positions, or -1.
+  int64_t positionAxis;
+  /// For each axis, one of the same size in an input that is no state. Where
+  /// there is none, its `input` is -1.
+  const WeftAxis *sizes;
+} WeftState;
+
 /// What a model takes and gives. A dynamic size is -1, and there is no data.
 typedef struct WeftSignature {
   /// The `WEFT_MODEL_VERSION` that the model was compiled with.
@@ -44,6 +60,9 @@ typedef struct WeftSignature {
   const WeftTensor *outputs;
   /// The CPU features that the code may use, as in "+avx2,+fma".
   const char *features;
+  /// These exist from version 2 on.
+  int64_t stateCount;
+  const WeftState *states;
 } WeftSignature;
 
 /// Threads and memory for running the model, one call at a time.

@@ -56,6 +56,8 @@ public:
 void remarkFused(Location loc, StringRef what, const Twine &details);
 /// Says that something looked like `what`, and why it was left.
 void remarkMissed(Location loc, StringRef what, const Twine &reason);
+/// Says what was decided about `what`, and why.
+void remarkNote(Location loc, StringRef what, const Twine &text);
 
 /// Decomposes the ops that `shouldDecompose` picks, also among those that
 /// decompositions bring.

@@ -18,6 +18,14 @@ Operation *getSoleUser(Value value);
 /// Returns the operand of a binary op that is not `known`.
 Value getOtherOperand(Operation *op, Value known);
 
+/// Returns the quoted name of the op's node, or else the op's own name.
+std::string describeNode(Operation *op);
+
+/// Returns true if `value` can be computed before `op`.
+bool canMoveBefore(Value value, Operation *op);
+/// Moves there whatever that takes.
+void moveBefore(Value value, Operation *op);
+
 /// Returns true if every value of type `from` is one of type `to`.
 bool isLossless(Type from, Type to);
 /// Looks through casts from one float type to a wider one.

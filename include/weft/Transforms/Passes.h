@@ -12,6 +12,16 @@
 
 namespace mlir::weft {
 
+/// The positions that the LM head is computed for.
+enum class Logits { All, Last };
+/// What a model gives in place of its logits.
+enum class Head { Logits, Argmax, Logprobs, Loss };
+
+/// The label of a position that does not count.
+inline constexpr int64_t ignoredLabel = -100;
+/// The input that says how many positions of the caches are in use.
+inline constexpr llvm::StringLiteral pastLengthName = "past_length";
+
 #define GEN_PASS_DECL
 #include "weft/Transforms/Passes.h.inc"
 

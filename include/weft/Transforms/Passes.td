@@ -133,6 +133,85 @@ def WeftFuseLMHead : Weft_FunctionPass<"weft-fuse-lm-head"> {
 }
 
 //===----------------------------------------------------------------------===//
+// Interface
+//===----------------------------------------------------------------------===//
+
+def WeftSetHead : Weft_FunctionPass<"weft-set-head"> {
+  let summary = "Replace the logits by what is wanted of them";
+  let description = [{
+    Changes the output that is called `logits`, or else the first that comes
+    from a `weft.lm_head`. `logprobs` and `loss` add the input `labels`, in
+    which -100 is ignored.
+
+    ```mlir
+    %logits = weft.lm_head %x, %w : ...
+    return %logits    // becomes return (weft.top_k %logits), with head=argmax
+    ```
+  }];
+  let options = [
+    Option<"logits", "logits", "::mlir::weft::Logits", "Logits::All",
+           "The positions to keep", [{::llvm::cl::values(
+             clEnumValN(Logits::All, "all", "All of them"),
+             clEnumValN(Logits::Last, "last", "Only the last"))}]>,
+    Option<"head", "head", "::mlir::weft::Head", "Head::Logits",
+           "The output", [{::llvm::cl::values(
+             clEnumValN(Head::Logits, "logits", "The logits"),
+             clEnumValN(Head::Argmax, "argmax", "The likeliest token"),
+             clEnumValN(Head::Logprobs, "logprobs", "Each label's score"),
+             clEnumValN(Head::Loss, "loss", "The mean cross entropy"))}]>
+  ];
+}
+
+def WeftKVCache : Weft_FunctionPass<"weft-kv-cache"> {
+  let summary = "Keep keys and values in buffers that are written in place";
+  let description = [{
+    An input that new positions are appended to, for an attention or an output,
+    gets a fixed length and is tied to that output. So do the masks that cover
+    it, and the new input `past_length` says how much is in use. Keys and values
+    that no step changes are computed only when that is 0.
+
+    ```mlir
+    %keys = weft.concat %past, %new axis 2 : ...
+    // becomes weft.kv_update %past, %new axis 2 from %past_length
+    ```
+  }];
+  let options = [
+    Option<"positions", "positions", "int64_t", "0", "The length of a cache">
+  ];
+}
+
+//===----------------------------------------------------------------------===//
+// Place
+//===----------------------------------------------------------------------===//
+
+def WeftChunkLMHead : Weft_FunctionPass<"weft-chunk-lm-head"> {
+  let summary = "Compute the logits in slices";
+  let description = [{
+    Puts each `weft.lm_head` in a loop over slices of the vocabulary, which are
+    widened to f32 one at a time. If the logits only go into maxima, top-k,
+    softmax and gathers, those join the loop and the logits never exist whole;
+    then many positions are sliced too. A selection of positions moves in front
+    of the head in any case. A head that is in a loop already is left alone.
+
+    ```mlir
+    %logits = weft.lm_head %x, %w : ...
+    %best = weft.top_k %logits : ...
+    // becomes scf.for ... { weft.lm_head %x, %slice ... weft.top_k ... }
+    ```
+  }];
+  let options = [
+    Option<"size", "size", "std::string", [{"auto"}],
+           "How many tokens a slice has, or 'auto' or 'off'">,
+    Option<"budget", "budget", "uint64_t", "8 << 20",
+           "The bytes of logits, or of widened weights, to hold at a time">,
+    Option<"kernels", "kernels", "std::string", "",
+           "For native code, the name of the kernels' family of CPUs">,
+    Option<"keepsNarrowProducts", "keeps-narrow-products", "bool", "false",
+           "The target multiplies 16-bit weights as they are">
+  ];
+}
+
+//===----------------------------------------------------------------------===//
 // Lower
 //===----------------------------------------------------------------------===//
 

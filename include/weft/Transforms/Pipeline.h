@@ -9,14 +9,23 @@
 #define WEFT_TRANSFORMS_PIPELINE_H
 
 #include "mlir/Pass/Pass.h"
+#include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {
+
+struct PipelineOptions {
+  WeftSetHeadOptions head;
+  std::optional<WeftKVCacheOptions> cache;
+  WeftChunkLMHeadOptions chunk;
+};
 
 struct PipelineStep {
   StringRef phase;
   /// The pass's flag, without "weft-".
   StringRef name;
-  std::unique_ptr<Pass> (*create)();
+  std::function<std::unique_ptr<Pass>()> create;
+  /// The options ask for it, so it runs on any input.
+  bool isAsked = false;
   /// A step of the same phase without which this one finds nothing.
   StringRef needs = "";
 };
@@ -26,13 +35,20 @@ inline constexpr llvm::StringLiteral importPhase = "import";
 /// The phase whose spellings the later ones expect.
 inline constexpr llvm::StringLiteral normalizePhase = "normalize";
 
-/// Returns the default pipeline. Each step runs on a function.
-ArrayRef<PipelineStep> getPipeline();
+/// Later phases need all of this one.
+inline constexpr llvm::StringLiteral fusePhase = "fuse";
+
+/// Returns the steps that `options` call for. Each runs on a function.
+std::vector<PipelineStep> getPipeline(const PipelineOptions &options = {});
 
 /// Adds the steps, or those that `isWanted` picks, to a module's passes.
 void addDefaultPipeline(
     OpPassManager &passes,
-    function_ref<bool(const PipelineStep &)> isWanted = nullptr);
+    function_ref<bool(const PipelineStep &)> isWanted = nullptr,
+    const PipelineOptions &options = {});
+
+/// Returns all steps that some options call for.
+std::vector<PipelineStep> getAllSteps();
 
 /// Returns the phases in order, from `importPhase` on.
 SmallVector<StringRef> getPhases();

@@ -8,6 +8,7 @@
 #include "Checker.h"
 
 #include "../Session.h"
+#include "CacheAdapter.h"
 #include "SampleInputs.h"
 #include "weft/Dialect/Entry.h"
 
@@ -29,12 +30,15 @@ double weft::getDefaultTolerance(ModuleOp module) {
   return tolerance;
 }
 
-LogicalResult Checker::prepare(ModuleOp reference, StringRef folder) {
+LogicalResult Checker::prepare(ModuleOp reference, StringRef folder,
+                               int64_t longest) {
   std::unique_ptr<CompiledModel> model = compilePlain(reference);
   if (!model)
     return failure();
   auto tryInputs = [&](std::vector<Tensor> inputs) {
-    Error error = model->run(inputs);
+    // A run changes the inputs that are state.
+    std::vector<Tensor> updated = inputs;
+    Error error = model->run(updated);
     if (!error)
       trials.push_back({std::move(inputs), model->getOutputs()});
     return error;
@@ -59,9 +63,12 @@ LogicalResult Checker::prepare(ModuleOp reference, StringRef folder) {
 
   func::FuncOp function = *findEntry(reference);
   std::string cause;
-  for (SampleSizes sizes : usual)
+  for (SampleSizes sizes : usual) {
+    sizes.length = std::min(sizes.length, longest);
+    sizes.cached = std::min(sizes.cached, longest - sizes.length);
     if (Error error = tryInputs(makeSampleInputs(function, sizes)))
       cause = llvm::toString(std::move(error));
+  }
   if (trials.empty())
     return emitError(reference.getLoc(),
                      "cannot make up inputs that the model takes (")
@@ -75,16 +82,15 @@ const Trial *Checker::findFailure(CompiledModel &model, ArrayRef<Trial> cases,
   std::vector<std::optional<Difference>> worst(names.size());
   const Trial *failing = nullptr;
   for (const Trial &trial : cases) {
-    Error error = names.size() == trial.expected.size()
-                      ? model.run(trial.inputs)
-                      : makeError("it has another number of outputs");
+    std::vector<Tensor> outputs;
+    Error error = runAsSource(model, trial).moveInto(outputs);
     if (error) {
       log << "  the run fails: "
           << makePrintable(llvm::toString(std::move(error))) << "\n";
       return &trial;
     }
     for (auto [actual, expected, total] :
-         llvm::zip_equal(model.getOutputs(), trial.expected, worst)) {
+         llvm::zip(outputs, trial.expected, worst)) {
       if (!expected.element)
         continue;
       Difference difference = compare(actual, expected, context);

@@ -30,8 +30,8 @@ public:
       : context(context), tolerance(tolerance) {}
 
   /// Runs `reference` on the inputs in `folder`, or without one on made-up
-  /// ones.
-  LogicalResult prepare(ModuleOp reference, StringRef folder);
+  /// ones of at most `longest` positions.
+  LogicalResult prepare(ModuleOp reference, StringRef folder, int64_t longest);
   void addTrial(Trial trial) { trials.push_back(std::move(trial)); }
   ArrayRef<Trial> getTrials() const { return trials; }
   double getTolerance() const { return tolerance; }

@@ -113,8 +113,8 @@ bool Reducer::stillFails(const Case &candidate) {
     return false;
   std::unique_ptr<CompiledModel> reference = compilePlain(*candidate.module);
   std::unique_ptr<CompiledModel> result = compilePlain(*after);
-  if (!reference || !result ||
-      llvm::errorToBool(reference->run(candidate.inputs)))
+  std::vector<Tensor> updated = candidate.inputs;
+  if (!reference || !result || llvm::errorToBool(reference->run(updated)))
     return false;
   Checker checker(*context, tolerance);
   checker.addTrial({candidate.inputs, reference->getOutputs()});
@@ -145,7 +145,10 @@ bool Reducer::attempt(const Cut &cut) {
     OwningOpRef<ModuleOp> front = extract({{}, cut.inputs});
     std::unique_ptr<CompiledModel> model =
         front ? compilePlain(*front) : nullptr;
-    if (!model || llvm::errorToBool(model->run(pickInputs(*front, pool))))
+    if (!model)
+      return false;
+    std::vector<Tensor> inputs = pickInputs(*front, pool);
+    if (llvm::errorToBool(model->run(inputs)))
       return false;
     for (auto [tensor, place] :
          llvm::zip_equal(model->getOutputs(), cut.inputs)) {

@@ -12,6 +12,7 @@
 
 #include "llvm/ADT/MapVector.h"
 
+#include "weft/Transforms/Passes.h"
 #include <random>
 
 using namespace mlir;
@@ -34,7 +35,8 @@ static SetVector<Value> getCopies(Value input) {
   copies.insert(input);
   for (size_t next = 0; next < copies.size(); ++next)
     for (Operation *user : copies[next].getUsers())
-      if (isa<CastOp, ReshapeOp, BroadcastOp, TransposeOp, SliceOp>(user))
+      if (isa<CastOp, ReshapeOp, BroadcastOp, TransposeOp, SliceOp>(user) ||
+          (isa<SelectOp>(user) && user->getOperand(0) != copies[next]))
         copies.insert(user->getResult(0));
   return copies;
 }
@@ -237,6 +239,10 @@ Tensor Sampler::make(BlockArgument input) {
       value = chooseMask(tensor, i);
     else if (isa<FloatType>(element))
       value = std::normal_distribution<double>()(random);
+    else if (tensor.name == "labels" && i % 5 == 4)
+      value = ignoredLabel;
+    else if (tensor.name == pastLengthName)
+      value = sizes.cached;
     else if (element.isInteger(1) && count == 1)
       value = sizes.cached > 0;
     else if (isPosition && !element.isInteger(1) && !tensor.shape.empty())

@@ -91,6 +91,36 @@ static LogicalResult importScatterElements(Node &node) {
   return giveScatter(node, indexAllAxes(node, node.input(1), axis));
 }
 
+static LogicalResult importTensorScatter(Node &node) {
+  TensorBuilder &b = node.b;
+  Value cache = node.input(0), update = node.input(1);
+  int64_t axis = node.getAxis(-2), rank = rankOf(cache);
+  StringRef mode = node.getString("mode", "linear");
+  node.require(mode == "linear" || mode == "circular",
+               "the mode '" + mode + "' is unknown");
+  node.require(
+      axis > 0 && rankOf(update) == rank,
+      "it needs an update of the cache's rank, along an axis after the batch");
+  if (node.hasFailed())
+    return failure();
+  Shape shape = b.shape(update);
+  shape.truncate(axis + 1);
+  SmallVector<Value> indices;
+  for (auto [i, size] : llvm::enumerate(shape))
+    indices.push_back(b.iotaAlong(size, i, axis + 1));
+  if (node.input(2))
+    indices.back() =
+        b.add(indices.back(), b.reshape(node.toIndices(node.input(2)),
+                                        joinShapes(shape[0], Shape(axis, 1))));
+  if (mode == "circular")
+    indices.back() = b.map(ScalarKind::Rem,
+                           {indices.back(), b.fromSize(b.size(cache, axis))});
+  for (Value &index : indices)
+    index = b.broadcast(index, shape);
+  return node.give(b.create<ScatterOp>(elementOf(cache), cache, indices, update,
+                                       CombinerAttr()));
+}
+
 /// Returns the flat positions of the true elements of `flags`, in order.
 static Value findTrue(Node &node, Value flags) {
   TensorBuilder &b = node.b;
@@ -140,6 +170,7 @@ void weft::addIndexingRules(ImportRules &rules) {
   rules["NonZero"] = {1, 1, importNonZero};
   rules["Scatter"] = {3, 1, importScatterElements};
   rules["ScatterElements"] = {3, 1, importScatterElements};
+  rules["TensorScatter"] = {2, 2, importTensorScatter};
   rules["ScatterND"] = {3, 1, [](Node &node) {
                           return giveScatter(node, splitCoordinates(node, 0));
                         }};

@@ -138,12 +138,6 @@ importAlongAxis(Node &node, Value (*apply)(TensorBuilder &, Value, int64_t)) {
   return node.give(b.reshape(b.cast(apply(b, x, axis), elementOf(x)), shape));
 }
 
-static Value logSoftmax(TensorBuilder &b, Value x, int64_t axis) {
-  x = b.widen(x);
-  x = b.sub(x, b.reduce(Combiner::Max, x, axis));
-  return b.sub(x, b.map(Kind::Log, sum(b, b.map(Kind::Exp, x), axis)));
-}
-
 static Value hardmax(TensorBuilder &b, Value x, int64_t axis) {
   Value place =
       findExtreme(b, x, axis, /*smallest=*/false, /*preferLast=*/false);
@@ -187,8 +181,12 @@ void weft::addReductionRules(ImportRules &rules) {
                      [](Node &n) { return importScan(n, Combiner::Add); }};
   rules["Hardmax"] = {1, 1,
                       [](Node &n) { return importAlongAxis(n, hardmax); }};
-  rules["LogSoftmax"] = {
-      1, 1, [](Node &n) { return importAlongAxis(n, logSoftmax); }};
+  rules["LogSoftmax"] = {1, 1, [](Node &n) {
+                           return importAlongAxis(
+                               n, [](TensorBuilder &b, Value x, int64_t axis) {
+                                 return b.logSoftmax(x, axis);
+                               });
+                         }};
   rules["Softmax"] = {1, 1, [](Node &node) {
                         return importAlongAxis(
                             node, [](TensorBuilder &b, Value x, int64_t axis) {

@@ -19,14 +19,18 @@
 using namespace mlir::weft::runtime;
 
 static constexpr int64_t keyBlock = 16 * blockRows;
-static_assert((2 * largestHeadSize + keyBlock) * panelWidth + largestHeadSize <=
-              scratchFloats);
+/// Scratch memory holds a panel's matrices, and then a block of widened rows.
+static constexpr int64_t panelFloats =
+    (2 * largestHeadSize + keyBlock) * panelWidth + largestHeadSize;
+static_assert(panelFloats + keyBlock * largestHeadSize <= scratchFloats);
 static_assert(keyBlock % lanes == 0);
 
 namespace {
 /// The last axis of the query, key, value and result is dense.
 struct Arguments {
   View<const float, 4> query, key, value;
+  /// What the keys and values really hold.
+  WeightFormat format;
   View<const bool, 4> mask;
   View<const float, 4> bias;
   View<const float, 1> sinks;
@@ -67,9 +71,29 @@ struct Query {
   int64_t begin, end;
 };
 
+struct Rows {
+  const float *data;
+  int64_t stride;
+};
+
 /// The keys and values of one head.
 struct Head {
-  const float *keys, *values;
+  /// Returns a block of either in f32. It is valid until the next call.
+  Rows read(const View<const float, 4> &view, int64_t first,
+            int64_t count) const {
+    const float *start = view.at(batch, index, first);
+    if (format == WeightFormat::F32)
+      return {start, view.strides[2]};
+    const auto *source =
+        reinterpret_cast<const uint16_t *>(view.data) + (start - view.data);
+    for (int64_t row = 0, size = view.sizes[3]; row < count; ++row)
+      widen(format, source + row * view.strides[2], widened + row * size, size);
+    return {widened, view.sizes[3]};
+  }
+
+  int64_t batch, index;
+  WeightFormat format;
+  float *widened;
 };
 } // namespace
 
@@ -113,9 +137,9 @@ static void attendOne(const Arguments &a, const Head &head, const Query &query,
        first += keyBlock) {
     int64_t count = std::min(keyBlock, end - first);
     float scores[keyBlock] = {};
+    Rows keys = head.read(a.key, first, count);
     for (int64_t j = 0; j < count; ++j)
-      scores[j] = dot(query.data, head.keys + (first + j) * a.key.strides[2],
-                      a.key.sizes[3]) *
+      scores[j] = dot(query.data, keys.data + j * keys.stride, a.key.sizes[3]) *
                   static_cast<float>(a.scale);
     for (int64_t j = 0; a.softcap > 0 && j < count; j += lanes)
       store(scores + j, cap(load(scores + j), a.softcap));
@@ -136,14 +160,13 @@ static void attendOne(const Arguments &a, const Head &head, const Query &query,
     total *= decay;
     for (int64_t j = 0; j < count; ++j)
       total += scores[j];
-    const float *values = head.values + first * a.value.strides[2];
+    auto [values, stride] = head.read(a.value, first, count);
     int64_t i = 0;
     for (; i + panelWidth <= size; i += panelWidth) {
       Floats parts[panelVectors] = {};
       for (int64_t j = 0; j < count; ++j)
         for (int v = 0; v < panelVectors; ++v)
-          parts[v] +=
-              scores[j] * load(values + j * a.value.strides[2] + i + v * lanes);
+          parts[v] += scores[j] * load(values + j * stride + i + v * lanes);
       for (int v = 0; v < panelVectors; ++v)
         store(sums + i + v * lanes,
               load(sums + i + v * lanes) * decay + parts[v]);
@@ -152,7 +175,7 @@ static void attendOne(const Arguments &a, const Head &head, const Query &query,
       sums[rest] *= decay;
     for (int64_t j = 0; i < size && j < count; ++j)
       for (int64_t rest = i; rest < size; ++rest)
-        sums[rest] += scores[j] * values[j * a.value.strides[2] + rest];
+        sums[rest] += scores[j] * values[j * stride + rest];
     hasKeys = true;
   }
   if (skips && !a.outweighsHidden(peak))
@@ -268,10 +291,10 @@ void QueryPanel::accumulate(int64_t first, int64_t count) {
     peaks[v] = peak;
     totals[v] = total;
   }
-  multiplyRows<F32Panel>({head.values + first * a.value.strides[2], 1,
-                          a.value.strides[2], count, scores, sums, panelWidth,
-                          true},
-                         size);
+  Rows values = head.read(a.value, first, count);
+  multiplyRows<F32Panel>(
+      {values.data, 1, values.stride, count, scores, sums, panelWidth, true},
+      size);
   hasKeys = true;
 }
 
@@ -283,9 +306,9 @@ void QueryPanel::attend() {
     int64_t count = std::min(keyBlock, end - first);
     if (skips && !seesAny(first, count))
       continue;
-    multiplyRows<F32Panel>({head.keys + first * a.key.strides[2],
-                            a.key.strides[2], 1, a.key.sizes[3], transposed,
-                            scores, panelWidth, false},
+    Rows keys = head.read(a.key, first, count);
+    multiplyRows<F32Panel>({keys.data, keys.stride, 1, a.key.sizes[3],
+                            transposed, scores, panelWidth, false},
                            count);
     for (int64_t i = 0; a.softcap > 0 && i < count * panelWidth; i += lanes)
       store(scores + i, cap(load(scores + i), a.softcap));
@@ -331,7 +354,7 @@ extern "C" void weftAttention(const Arguments *arguments, Worker *worker) {
             keyHead = task / blocks % keyHeads;
     // Later queries see more keys, so they go first.
     int64_t first = (blocks - 1 - task % blocks) * step;
-    Head head = {a.key.at(batch, keyHead), a.value.at(batch, keyHead)};
+    Head head = {batch, keyHead, a.format, worker->scratch + panelFloats};
     if (step == 1) {
       attendOne(a, head, Query(a, batch, keyHead, first), a.maySkip(),
                 worker->scratch);

@@ -19,16 +19,16 @@ using namespace mlir::weft::runtime;
 /// A tile's rows of the left matrix stay in L2, and its slice of a panel in L1.
 static constexpr int64_t tileRows = 32 * blockRows, tileColumns = 128;
 static constexpr int64_t sliceDepth = panelWidth <= 16 ? 256 : 128;
-static constexpr int64_t tileFloats = tileRows * tileColumns;
+/// A tile that starts within a panel gets the columns before it too.
+static constexpr int64_t tileStride = tileColumns + panelWidth,
+                         tileFloats = tileRows * tileStride;
 static_assert(mostFusedProducts * tileFloats + sliceDepth * panelWidth <=
               scratchFloats);
 
 namespace {
 struct Product {
   View<const float, 2> left;
-  WeightFormat format;
-  /// Only a strided matrix has meaningful strides.
-  View<const float, 2> right;
+  Weight right;
 };
 
 struct EpilogueOperand {
@@ -74,7 +74,7 @@ static void multiplyPacked(const Product &product, const Tile &tile,
   int64_t depth = product.left.sizes[1], rowStride = product.left.strides[0];
   int64_t panels = divideUp(tile.columns, panelWidth);
   auto getSlice = [&](int64_t panel, int64_t start) {
-    return reinterpret_cast<const char *>(product.right.data) +
+    return reinterpret_cast<const char *>(product.right.matrix.data) +
            ((tile.column / panelWidth + panel) * depth + start) *
                Panel::rowBytes;
   };
@@ -84,7 +84,7 @@ static void multiplyPacked(const Product &product, const Tile &tile,
     for (int64_t panel = 0; panel < panels; ++panel)
       multiplyRows<Panel, /*Streams=*/true>(
           {product.left.at(tile.row), rowStride, 1, depth, getSlice(panel, 0),
-           result + panel * panelWidth, tileColumns, false},
+           result + panel * panelWidth, tileStride, false},
           tile.rows);
     return;
   }
@@ -115,7 +115,7 @@ static void multiplyPacked(const Product &product, const Tile &tile,
       };
       multiplyRows<F32Panel>({product.left.at(tile.row, start), rowStride, 1,
                               count, slice, result + panel * panelWidth,
-                              tileColumns, start > 0},
+                              tileStride, start > 0},
                              tile.rows, fetchAhead);
     }
   }
@@ -123,7 +123,8 @@ static void multiplyPacked(const Product &product, const Tile &tile,
 
 static void multiplyStrided(const Product &product, const Tile &tile,
                             float *result, float *packed) {
-  const auto &[left, format, right] = product;
+  const View<const float, 2> &left = product.left,
+                             &right = product.right.matrix;
   int64_t depth = left.sizes[1];
   for (int64_t start = 0; start == 0 || start < depth; start += sliceDepth) {
     int64_t count = std::min(sliceDepth, depth - start);
@@ -140,7 +141,7 @@ static void multiplyStrided(const Product &product, const Tile &tile,
       }
       multiplyRows<F32Panel>({left.at(tile.row, start), left.strides[0],
                               left.strides[1], count, packed, result + column,
-                              tileColumns, start > 0},
+                              tileStride, start > 0},
                              tile.rows);
     }
   }
@@ -148,7 +149,7 @@ static void multiplyStrided(const Product &product, const Tile &tile,
 
 static void multiplyTile(const Product &product, const Tile &tile,
                          float *result, float *buffer) {
-  switch (product.format) {
+  switch (product.right.format) {
   case WeightFormat::F32:
     return multiplyPacked<F32Panel>(product, tile, result, buffer);
   case WeightFormat::F16:
@@ -202,10 +203,19 @@ extern "C" void weftLinear(const LinearArguments *arguments, Worker *worker) {
     View<char, 2> *view = views;
     for (int64_t i = 0; i < arguments->productCount; ++i) {
       float *result = worker->scratch + i * tileFloats;
-      multiplyTile(products[i], tile, result, getSliceBuffer(*worker));
-      *view++ = {reinterpret_cast<char *>(result),
+      Tile aligned = tile;
+      aligned.column += products[i].right.firstColumn;
+      int64_t lead = products[i].right.format == WeightFormat::Strided
+                         ? 0
+                         : aligned.column % panelWidth;
+      aligned.column -= lead;
+      aligned.columns += lead;
+      if (aligned.column != tile.column)
+        aligned.operandCount = 0;
+      multiplyTile(products[i], aligned, result, getSliceBuffer(*worker));
+      *view++ = {reinterpret_cast<char *>(result + lead),
                  {tile.rows, tile.columns},
-                 {tileColumns, 1}};
+                 {tileStride, 1}};
     }
     for (int64_t i = 0; i < arguments->operandCount; ++i) {
       const auto &[whole, bytes] = operands[i];
@@ -216,8 +226,8 @@ extern "C" void weftLinear(const LinearArguments *arguments, Worker *worker) {
     Worker alone = {0, 1, nullptr, nullptr, nullptr};
     arguments->epilogue(reinterpret_cast<const int64_t *>(views), &alone);
   };
-  forEachTile(1, products->left.sizes[0], products->right.sizes[1], *worker,
-              compute);
+  const View<char, 2> &result = operands[arguments->operandCount - 1].view;
+  forEachTile(1, result.sizes[0], result.sizes[1], *worker, compute);
 }
 
 namespace {
@@ -236,12 +246,12 @@ extern "C" void weftMatmul(const MatmulArguments *arguments, Worker *worker) {
                                   {view.sizes[2], view.sizes[3]},
                                   {view.strides[2], view.strides[3]}};
     };
-    multiplyStrided({getMatrix(arguments->left), WeightFormat::Strided,
-                     getMatrix(arguments->right)},
+    multiplyStrided({getMatrix(arguments->left),
+                     {WeightFormat::Strided, getMatrix(arguments->right), 0}},
                     tile, worker->scratch, getSliceBuffer(*worker));
     for (int64_t row = 0; row < tile.rows; ++row)
       std::memcpy(result.at(outer, inner, tile.row + row, tile.column),
-                  worker->scratch + row * tileColumns,
+                  worker->scratch + row * tileStride,
                   tile.columns * sizeof(float));
   };
   forEachTile(result.sizes[0] * result.sizes[1], result.sizes[2],

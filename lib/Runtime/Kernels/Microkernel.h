@@ -15,6 +15,14 @@ namespace mlir::weft::runtime {
 /// With a panel's width this fills the registers: 12 of 16, or 24 of 32.
 inline constexpr int64_t blockRows = 6;
 
+/// The columns of a [depth, columns] matrix from `firstColumn` on.
+struct Weight {
+  WeightFormat format;
+  /// Only a strided matrix has meaningful strides.
+  View<const float, 2> matrix;
+  int64_t firstColumn;
+};
+
 /// Readers of one row of a panel, as f32 vectors.
 struct F32Panel {
   static constexpr int64_t rowBytes = panelWidth * 4;

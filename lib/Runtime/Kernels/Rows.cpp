@@ -26,14 +26,6 @@ struct RopeArguments {
 };
 } // namespace
 
-static float sum(const float *row, int64_t size) {
-#pragma clang fp reassociate(on)
-  float total = 0;
-  for (int64_t i = 0; i < size; ++i)
-    total += row[i];
-  return total;
-}
-
 extern "C" void weftNorm(const NormArguments *arguments, Worker *worker) {
   const NormArguments a = *arguments;
   int64_t size = a.input.sizes[1];

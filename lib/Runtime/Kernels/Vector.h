@@ -55,6 +55,17 @@ inline void store(float *address, Floats vector) {
   std::memcpy(address, &vector, sizeof(vector));
 }
 
+/// Converts 16-bit floats to f32.
+inline void widen(WeightFormat format, const uint16_t *source,
+                  float *__restrict target, int64_t count) {
+  if (format == WeightFormat::F16)
+    for (int64_t i = 0; i < count; ++i)
+      target[i] = __builtin_bit_cast(_Float16, source[i]);
+  else
+    for (int64_t i = 0; i < count; ++i)
+      target[i] = __builtin_bit_cast(float, uint32_t(source[i]) << 16);
+}
+
 inline int64_t divideUp(int64_t count, int64_t step) {
   return (count + step - 1) / step;
 }
@@ -87,6 +98,14 @@ inline float sumLanes(Floats vector) {
   for (int lane = 1; lane < lanes; ++lane)
     sum += vector[lane];
   return sum;
+}
+
+inline float sum(const float *row, int64_t size) {
+#pragma clang fp reassociate(on)
+  float total = 0;
+  for (int64_t i = 0; i < size; ++i)
+    total += row[i];
+  return total;
 }
 
 inline float dot(const float *lhs, const float *rhs, int64_t count) {

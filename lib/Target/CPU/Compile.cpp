@@ -11,6 +11,7 @@
 #include "Linker.h"
 #include "Prepare.h"
 #include "Scheduler.h"
+#include "Signature.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -50,6 +51,19 @@ createMachine(StringRef cpu) {
   return std::unique_ptr<llvm::TargetMachine>(
       target->createTargetMachine(triple, cpu, llvm::join(features, ","),
                                   llvm::TargetOptions(), llvm::Reloc::PIC_));
+}
+
+static const KernelFamily &chooseKernels(const llvm::TargetMachine &machine) {
+  return *llvm::find_if(getKernelFamilies(), [&](const KernelFamily &each) {
+    return machine.getMCSubtargetInfo()->checkFeatures(each.features);
+  });
+}
+
+std::string weft::getKernelFamilyName(StringRef cpu) {
+  std::unique_ptr<llvm::TargetMachine> machine;
+  if (llvm::errorToBool(createMachine(cpu).moveInto(machine)))
+    return "";
+  return chooseKernels(*machine).name.str();
 }
 
 /// Lists the machine's features that a host can be asked about.
@@ -126,10 +140,7 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
       createMachine(options.cpu);
   if (!machine)
     return report(machine.takeError());
-  const KernelFamily &family =
-      *llvm::find_if(getKernelFamilies(), [&](const KernelFamily &each) {
-        return (*machine)->getMCSubtargetInfo()->checkFeatures(each.features);
-      });
+  const KernelFamily &family = chooseKernels(**machine);
 
   KernelLibrary library(context);
   FailureOr<Schedule> schedule =
@@ -140,7 +151,8 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
   std::unique_ptr<llvm::Module> code = library.translate(llvmContext);
   if (!code)
     return failure();
-  emitHostCode(*function, *schedule, listFeatures(**machine), *code);
+  emitHostCode(*schedule, *code);
+  emitSignature(*findEntry(source), listFeatures(**machine), *code);
   return report(
       writeLibrary(emitObject(*code, **machine), family, *schedule, path));
 }

@@ -13,6 +13,7 @@
 #include "weft/Support/ElementTypes.h"
 #include "llvm/IR/IRBuilder.h"
 
+#include "Signature.h"
 #include <map>
 
 using namespace mlir;
@@ -30,7 +31,6 @@ public:
       : schedule(schedule), module(module), b(module.getContext()) {}
 
   void emitMain();
-  void emitSignature(func::FuncOp function, StringRef features);
 
 private:
   struct SizeOrder {
@@ -41,6 +41,10 @@ private:
   struct Branch {
     BasicBlock *otherwise, *after;
   };
+  struct Loop {
+    BasicBlock *test, *after;
+    llvm::Value *counter, *step;
+  };
 
   void emit(const Allocate &step);
   void emit(const Launch &step);
@@ -50,6 +54,8 @@ private:
   void emit(const If &step);
   void emit(const Else &step);
   void emit(const EndIf &step);
+  void emit(const For &step);
+  void emit(const EndFor &step);
   void reserveArena();
 
   llvm::Value *evaluate(const SizeExpr &size);
@@ -62,8 +68,7 @@ private:
   llvm::Value *call(StringRef name, llvm::Type *result,
                     SmallVector<llvm::Value *> arguments);
   llvm::Value *getKernel(StringRef name);
-  llvm::Constant *addGlobal(llvm::Constant *value, StringRef name = "");
-  llvm::Constant *getText(StringRef text);
+  llvm::Constant *getText(StringRef text) { return addText(module, text); }
   void failIfZero(llvm::Value *value);
   BasicBlock *addBlock() {
     return BasicBlock::Create(b.getContext(), "", main);
@@ -77,9 +82,10 @@ private:
   llvm::Value *arguments = nullptr;
   SmallVector<llvm::Value *> arenaSlots;
   DenseMap<int64_t, llvm::Value *> symbols, starts;
-  /// The sizes that are at hand, for each enclosing branch.
+  /// The sizes that are at hand, for each enclosing branch or loop.
   SmallVector<std::map<SizeExpr, llvm::Value *, SizeOrder>> known{1};
   SmallVector<Branch> branches;
+  SmallVector<Loop> loops;
 };
 } // namespace
 
@@ -176,21 +182,6 @@ llvm::Value *HostEmitter::evaluate(const Word &word) {
     return getKernel(word.kernel);
   llvm::Value *value = evaluate(word.value);
   return word.buffer ? b.CreatePtrAdd(getStart(*word.buffer), value) : value;
-}
-
-llvm::Constant *HostEmitter::addGlobal(llvm::Constant *value, StringRef name) {
-  auto *global = new llvm::GlobalVariable(
-      module, value->getType(), /*isConstant=*/true,
-      name.empty() ? llvm::GlobalValue::PrivateLinkage
-                   : llvm::GlobalValue::ExternalLinkage,
-      value, name);
-  if (!name.empty())
-    global->setVisibility(llvm::GlobalValue::HiddenVisibility);
-  return global;
-}
-
-llvm::Constant *HostEmitter::getText(StringRef text) {
-  return addGlobal(llvm::ConstantDataArray::getString(b.getContext(), text));
 }
 
 //===----------------------------------------------------------------------===//
@@ -291,6 +282,33 @@ void HostEmitter::emit(const EndIf &) {
   known.pop_back();
 }
 
+void HostEmitter::emit(const For &step) {
+  Loop loop{addBlock(), addBlock(), getVariable(symbols, step.symbol),
+            evaluate(maxOf(step.step, 1))};
+  llvm::Value *end = evaluate(step.end);
+  b.CreateStore(evaluate(step.begin), loop.counter);
+  b.CreateBr(loop.test);
+  b.SetInsertPoint(loop.test);
+  BasicBlock *body = addBlock();
+  b.CreateCondBr(
+      b.CreateICmpSLT(b.CreateLoad(b.getInt64Ty(), loop.counter), end), body,
+      loop.after);
+  b.SetInsertPoint(body);
+  loops.push_back(loop);
+  known.emplace_back();
+}
+
+void HostEmitter::emit(const EndFor &) {
+  Loop loop = loops.pop_back_val();
+  b.CreateStore(b.CreateBinaryIntrinsic(
+                    llvm::Intrinsic::sadd_sat,
+                    b.CreateLoad(b.getInt64Ty(), loop.counter), loop.step),
+                loop.counter);
+  b.CreateBr(loop.test);
+  b.SetInsertPoint(loop.after);
+  known.pop_back();
+}
+
 void HostEmitter::emitMain() {
   llvm::Type *pointer = b.getPtrTy();
   main = llvm::Function::Create(
@@ -325,42 +343,10 @@ void HostEmitter::emitMain() {
       call("weftSetOutputSize", b.getVoidTy(),
            {b.getInt64(output), b.getInt64(axis), evaluate(size)});
   b.CreateRet(b.getTrue());
-  addGlobal(b.getInt64(firstLateSlot + schedule.lateSlots), "weftSlotCount");
+  addGlobal(module, b.getInt64(firstLateSlot + schedule.lateSlots),
+            "weftSlotCount");
 }
 
-void HostEmitter::emitSignature(func::FuncOp function, StringRef features) {
-  SmallVector<llvm::Constant *> fields = {b.getInt64(WEFT_MODEL_VERSION)};
-  auto addTensors = [&](TypeRange types,
-                        function_ref<std::string(unsigned)> getName) {
-    SmallVector<llvm::Constant *> tensors;
-    for (auto [index, type] : llvm::enumerate(types)) {
-      auto tensor = cast<RankedTensorType>(type);
-      auto shape =
-          llvm::map_to_vector(tensor.getShape(), [](int64_t size) -> uint64_t {
-            return std::max<int64_t>(size, -1);
-          });
-      tensors.append(
-          {getText(getName(index)),
-           b.getInt64(getElementTypeInfo(tensor.getElementType()).code),
-           b.getInt64(tensor.getRank()),
-           addGlobal(llvm::ConstantDataArray::get(b.getContext(), shape)),
-           llvm::ConstantPointerNull::get(b.getPtrTy())});
-    }
-    fields.append(
-        {b.getInt64(types.size()),
-         addGlobal(llvm::ConstantStruct::getAnon(b.getContext(), tensors))});
-  };
-  addTensors(function.getArgumentTypes(),
-             [&](unsigned i) { return getInputName(function.getArgument(i)); });
-  addTensors(function.getResultTypes(),
-             [&](unsigned i) { return getOutputName(function, i); });
-  fields.push_back(getText(features));
-  addGlobal(llvm::ConstantStruct::getAnon(fields), "weftSignature");
-}
-
-void cpu::emitHostCode(func::FuncOp function, const Schedule &schedule,
-                       StringRef features, llvm::Module &module) {
-  HostEmitter emitter(schedule, module);
-  emitter.emitMain();
-  emitter.emitSignature(function, features);
+void cpu::emitHostCode(const Schedule &schedule, llvm::Module &module) {
+  HostEmitter(schedule, module).emitMain();
 }

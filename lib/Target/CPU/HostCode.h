@@ -14,10 +14,8 @@
 
 namespace mlir::weft::cpu {
 
-/// Adds what weft/Runtime/ABI.h expects of the compiler to a module that holds
-/// the schedule's generated kernels.
-void emitHostCode(func::FuncOp function, const Schedule &schedule,
-                  StringRef features, llvm::Module &module);
+/// Adds `weftMain` to a module that holds the schedule's generated kernels.
+void emitHostCode(const Schedule &schedule, llvm::Module &module);
 
 } // namespace mlir::weft::cpu
 

@@ -41,13 +41,17 @@ WEFT_EMBED(KernelsAVX512)
 ArrayRef<KernelFamily> cpu::getKernelFamilies() {
   static const KernelFamily families[] = {
 #ifdef __x86_64__
-      {"+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl",
+      {"AVX-512",
+       "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl",
        {16, 32},
        getKernelsAVX512()},
-      {"+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe", {8, 16}, getKernelsAVX2()},
-      {"", {4, 16}, getKernelsBaseline()},
+      {"AVX2",
+       "+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe",
+       {8, 16},
+       getKernelsAVX2()},
+      {"SSE2", "", {4, 16}, getKernelsBaseline()},
 #else
-      {"", {4, 32}, getKernelsBaseline()},
+      {"portable", "", {4, 32}, getKernelsBaseline()},
 #endif
   };
   return families;

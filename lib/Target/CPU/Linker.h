@@ -16,6 +16,7 @@ namespace mlir::weft::cpu {
 
 /// The runtime's kernels, as compiled for one family of CPUs.
 struct KernelFamily {
+  StringRef name;
   /// The CPU features that they need, as LLVM spells them.
   StringRef features;
   VectorUnit unit;

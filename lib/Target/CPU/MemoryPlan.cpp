@@ -30,6 +30,8 @@ static SmallVector<BufferId> getTouchedBuffers(const Step &step) {
   ArrayRef<Word> words;
   if (const auto *allocate = std::get_if<Allocate>(&step))
     return {allocate->buffer};
+  if (const auto *end = std::get_if<EndFor>(&step))
+    return end->carried;
   if (const auto *launch = std::get_if<Launch>(&step))
     words = launch->arguments;
   else if (const auto *check = std::get_if<CheckIndices>(&step))
@@ -46,7 +48,8 @@ static SmallVector<BufferId> getTouchedBuffers(const Step &step) {
 static void dropUnusedWork(Schedule &schedule) {
   std::vector<bool> isNeeded;
   for (const Buffer &buffer : schedule.buffers)
-    isNeeded.push_back(buffer.kind == Buffer::Output);
+    isNeeded.push_back(buffer.kind == Buffer::Output ||
+                       buffer.kind == Buffer::Input);
   std::vector<Step> kept;
   for (Step &step : llvm::reverse(schedule.steps)) {
     const auto *launch = std::get_if<Launch>(&step);
@@ -60,6 +63,28 @@ static void dropUnusedWork(Schedule &schedule) {
   }
   std::reverse(kept.begin(), kept.end());
   schedule.steps = std::move(kept);
+}
+
+/// What a loop reads from before it must last through all its rounds.
+static void extendAcrossLoops(Schedule &schedule) {
+  struct Loop {
+    size_t start;
+    SetVector<BufferId> earlier;
+  };
+  SmallVector<Loop> open;
+  DenseMap<BufferId, size_t> firstUse;
+  for (auto [index, step] : llvm::enumerate(schedule.steps)) {
+    if (std::holds_alternative<For>(step))
+      open.push_back({index, {}});
+    for (BufferId buffer : getTouchedBuffers(step))
+      for (size_t first = firstUse.try_emplace(buffer, index).first->second,
+                  i = 0;
+           i < open.size(); ++i)
+        if (first < open[i].start)
+          open[i].earlier.insert(buffer);
+    if (auto *end = std::get_if<EndFor>(&step))
+      end->carried = llvm::to_vector(open.pop_back_val().earlier);
+  }
 }
 
 /// Takes the free slot that was used last, as it may still be in the cache. One
@@ -82,6 +107,7 @@ static int64_t takeArenaSlot(Schedule &schedule, SmallVectorImpl<int64_t> &free,
 
 void cpu::planMemory(Schedule &schedule) {
   dropUnusedWork(schedule);
+  extendAcrossLoops(schedule);
   std::vector<const Step *> lastUse(schedule.buffers.size());
   for (const Step &step : schedule.steps)
     for (BufferId buffer : getTouchedBuffers(step))

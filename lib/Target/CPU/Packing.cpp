@@ -22,6 +22,12 @@ struct Matrix {
 };
 } // namespace
 
+WeightFormat cpu::getFormat(Type element) {
+  return element.isF16()    ? WeightFormat::F16
+         : element.isBF16() ? WeightFormat::BF16
+                            : WeightFormat::F32;
+}
+
 static bool isExactInBF16(StringRef data) {
   for (size_t low = 0; low < data.size(); low += sizeof(float))
     if (data[low] != 0 || data[low + 1] != 0)
@@ -56,9 +62,7 @@ PackedWeight cpu::packWeight(StringRef data, const View &view,
                    *view.sizes[0].getConstant(), *view.sizes[1].getConstant(),
                    *view.strides[0].getConstant() * bytes,
                    *view.strides[1].getConstant() * bytes};
-  WeightFormat format = view.element.isF16()    ? WeightFormat::F16
-                        : view.element.isBF16() ? WeightFormat::BF16
-                                                : WeightFormat::F32;
+  WeightFormat format = getFormat(view.element);
   if (format == WeightFormat::F32 && isExactInBF16(data)) {
     format = WeightFormat::BF16;
     bytes = 2;

@@ -18,6 +18,8 @@ struct VectorUnit {
   int64_t lanes, registers;
 };
 
+runtime::WeightFormat getFormat(Type element);
+
 struct PackedWeight {
   Buffer buffer;
   runtime::WeightFormat format;

@@ -7,6 +7,7 @@
 
 #include "Prepare.h"
 
+#include "WeightSource.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Runtime/ABI.h"
 #include "weft/Target/Linalg/Lowering.h"
@@ -14,6 +15,7 @@
 
 using namespace mlir;
 using namespace mlir::weft;
+using namespace mlir::weft::cpu;
 
 static bool hasKernel(CompositeOp op) {
   if (llvm::any_of(op->getOperandTypes(), [](Type type) {
@@ -27,7 +29,7 @@ static bool hasKernel(CompositeOp op) {
     });
   if (isa<RopeOp>(op))
     return rankOf(op->getResult(0)) <= 4;
-  return isa<LinearOp, NormOp>(op);
+  return isa<LinearOp, NormOp, EmbeddingOp>(op);
 }
 
 /// Rebuilds `op` in f32, with what its kernel does not do moved out of it.
@@ -41,7 +43,8 @@ static Value adaptToKernel(TensorBuilder &b, CompositeOp op) {
     rope.getPositionsMutable().clear();
   }
   for (OpOperand &operand : wide->getOpOperands())
-    operand.set(b.widen(operand.get()));
+    if (!operand.get().getType().isIndex())
+      operand.set(b.widen(operand.get()));
   if (auto linear = dyn_cast<LinearOp>(wide);
       linear && (bias = linear.getBias()))
     linear.getBiasMutable().clear();
@@ -50,6 +53,23 @@ static Value adaptToKernel(TensorBuilder &b, CompositeOp op) {
   Value value = wide->getResult(0);
   value.setType(typeOf(result).clone(b.getBuilder().getF32Type()));
   return b.cast(bias ? b.add(value, bias) : value, elementOf(result));
+}
+
+/// A table that a linear packs anyway is read there, and so is stored once.
+static void decomposeUntiedEmbeddings(func::FuncOp function) {
+  DenseSet<std::pair<Value, int>> packed;
+  function.walk([&](LinearOp op) {
+    WeightSource source = findWeightSource(op);
+    packed.insert({source.matrix, source.isTransposed});
+  });
+  decomposeOps(function, [&](CompositeOp op) {
+    auto embedding = dyn_cast<EmbeddingOp>(*op);
+    if (!embedding)
+      return false;
+    WeightSource source = findWeightSource(embedding);
+    return !isStored(source.matrix) ||
+           !packed.contains({source.matrix, source.isTransposed});
+  });
 }
 
 LogicalResult cpu::prepare(func::FuncOp function, bool tuned) {
@@ -61,6 +81,7 @@ LogicalResult cpu::prepare(func::FuncOp function, bool tuned) {
     return failure();
   decomposeOps(function,
                [&](CompositeOp op) { return !tuned || !hasKernel(op); });
+  decomposeUntiedEmbeddings(function);
   widenSums(function);
   {
     GraphRewriter rewriter(function);

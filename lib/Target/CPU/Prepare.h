@@ -13,7 +13,8 @@
 namespace mlir::weft::cpu {
 
 /// Leaves only primitives and, if `tuned`, the composite ops that have kernels:
-/// f32 linears without a bias, norms, attentions, and ropes without positions.
+/// f32 linears without a bias, norms, attentions, ropes without positions,
+/// and embeddings whose table is a linear's weight.
 LogicalResult prepare(func::FuncOp function, bool tuned);
 
 } // namespace mlir::weft::cpu

@@ -79,8 +79,16 @@ struct If {
 };
 struct Else {};
 struct EndIf {};
+struct For {
+  unsigned symbol;
+  SizeExpr begin, end, step;
+};
+struct EndFor {
+  /// The buffers that one round leaves for the next.
+  SmallVector<BufferId> carried;
+};
 using Step = std::variant<Allocate, Launch, CheckEqual, CheckIndices, Define,
-                          If, Else, EndIf>;
+                          If, Else, EndIf, For, EndFor>;
 
 struct Schedule {
   std::vector<Buffer> buffers;

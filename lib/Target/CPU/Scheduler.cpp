@@ -147,7 +147,7 @@ static std::string describeIndex(Value indexed, Value indices) {
   return "the index";
 }
 
-void Scheduler::visitPrimitive(SizedOp op) {
+void Scheduler::checkIndices(Operation *op) {
   for (auto [operand, axis] : getIndexedAxes(op)) {
     View all = getView(op->getOperand(operand)),
          distinct = asDense(all.withoutRepeats());
@@ -158,7 +158,10 @@ void Scheduler::visitPrimitive(SizedOp op) {
         getNodePrefix(op) +
             describeIndex(op->getOperand(0), op->getOperand(operand))});
   }
+}
 
+void Scheduler::visitPrimitive(SizedOp op) {
+  checkIndices(op);
   SmallVector<View, 4> operands;
   std::vector<Word> indices;
   for (Value operand : op->getOperands()) {
@@ -184,51 +187,12 @@ void Scheduler::visitPrimitive(SizedOp op) {
 }
 
 //===----------------------------------------------------------------------===//
-// Control flow
+// Blocks
 //===----------------------------------------------------------------------===//
 
 static LogicalResult refuse(Operation *op) {
   return emitError(op->getLoc(), "'")
          << op->getName() << "' is not supported in native code";
-}
-
-LogicalResult Scheduler::visitIf(scf::IfOp op) {
-  auto test = op.getCondition().getDefiningOp<arith::CmpIOp>();
-  if (!test || !test.getLhs().getType().isIndex() ||
-      test.getPredicate() > arith::CmpIPredicate::ne ||
-      !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
-    return emitError(op.getLoc(),
-                     "in native code a branch must give tensors, and "
-                     "depend on whether two sizes are equal");
-  SizeExpr equal = isEqual(getSize(test.getLhs()), getSize(test.getRhs()));
-  schedule.steps.emplace_back(
-      If{test.getPredicate() == arith::CmpIPredicate::eq ? equal : 1 - equal});
-
-  // Both branches define the results' sizes, and copy into the same buffers.
-  for (Value result : op.getResults())
-    views.insert({result, addBuffer({Buffer::Late, 0}, elementOf(result),
-                                    sizes.getRawShape(result))});
-  for (Region &region : op->getRegions()) {
-    if (&region == &op.getElseRegion())
-      schedule.steps.emplace_back(Else{});
-    if (region.empty())
-      continue;
-    llvm::SaveAndRestore inner(scope, &region.front());
-    if (failed(visit(*scope)))
-      return failure();
-    for (auto [result, yielded] : llvm::zip_equal(
-             op.getResults(), scope->getTerminator()->getOperands())) {
-      View source = getView(yielded), target = views.at(result);
-      for (auto [symbol, size] : llvm::zip_equal(target.sizes, source.sizes))
-        if (symbol.isSymbol())
-          schedule.steps.emplace_back(Define{symbol.getAtom()->id, size});
-      schedule.steps.emplace_back(Allocate{target.buffer});
-      launch({}, {source,
-                  View::getDense(target.buffer, target.element, source.sizes)});
-    }
-  }
-  schedule.steps.emplace_back(EndIf{});
-  return success();
 }
 
 LogicalResult Scheduler::visit(Operation *op) {
@@ -239,6 +203,9 @@ LogicalResult Scheduler::visit(Operation *op) {
   auto generate = [&] {
     visitPrimitive(cast<SizedOp>(op));
     return success();
+  };
+  auto bindOrGenerate = [&](std::optional<View> view) {
+    return view ? bind(*view) : generate();
   };
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
       .Case<ConstantOp, WeightOp>([&](auto) { return bind(viewConstant(op)); })
@@ -260,6 +227,10 @@ LogicalResult Scheduler::visit(Operation *op) {
                                getShape(op)[op.getAxis()], op.getStep()));
       })
       .Case([&](ConcatOp op) { return bind(concatenate(op)); })
+      .Case([&](InsertOp op) { return bind(insert(op)); })
+      .Case([&](EmbeddingOp op) { return bind(lookUp(op)); })
+      .Case([&](TopKOp op) { return bindOrGenerate(rank(op)); })
+      .Case([&](ReduceOp op) { return bindOrGenerate(reduceRows(op)); })
       .Case([&](MatmulOp op) {
         return tuned && elementOf(op).isF32() ? bind(multiply(op)) : generate();
       })
@@ -268,6 +239,7 @@ LogicalResult Scheduler::visit(Operation *op) {
       .Case([&](RopeOp op) { return bind(rotate(op)); })
       .Case([&](SizedOp) { return generate(); })
       .Case([&](scf::IfOp op) { return visitIf(op); })
+      .Case([&](scf::ForOp op) { return visitFor(op); })
       .Case([&](AssumeOp op) {
         schedule.steps.emplace_back(CheckEqual{
             sizes.getRawSize(op.getLhs()), sizes.getRawSize(op.getRhs()),
@@ -305,21 +277,6 @@ LogicalResult Scheduler::visit(Block &block) {
     }
   }
   return success();
-}
-
-void Scheduler::bindOutputs(ValueRange results) {
-  for (auto [index, result] : llvm::enumerate(results)) {
-    View view = getView(result);
-    const Buffer &buffer = schedule.buffers[view.buffer];
-    bool fillsBuffer =
-        (buffer.kind == Buffer::Planned || buffer.kind == Buffer::Late) &&
-        view.isDense() && view.offset == 0;
-    Buffer &output =
-        schedule.buffers[fillsBuffer ? view.buffer : copy(view).buffer];
-    output.kind = Buffer::Output;
-    output.index = index;
-    schedule.outputShapes.push_back(view.sizes);
-  }
 }
 
 FailureOr<Schedule> Scheduler::run() {

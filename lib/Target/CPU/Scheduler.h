@@ -14,12 +14,14 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "weft/Dialect/SizeAnalysis.h"
 
+#include "WeightSource.h"
 #include <map>
 
 namespace mlir::weft::cpu {
 
 /// Gives each tensor a view, and each op that computes a launch. Scheduler.cpp
-/// has the primitives, and TunedKernels.cpp the calls of the runtime's kernels.
+/// has the primitives, State.cpp control flow and what is written in place, and
+/// TunedKernels.cpp the calls of the runtime's kernels.
 class Scheduler {
 public:
   Scheduler(func::FuncOp function, KernelLibrary &library, VectorUnit unit,
@@ -32,16 +34,30 @@ public:
 private:
   LogicalResult visit(Block &block);
   LogicalResult visit(Operation *op);
-  LogicalResult visitIf(scf::IfOp op);
+
   void visitFormula(const Formula &formula, Value result);
   void visitPrimitive(SizedOp op);
-  void bindOutputs(ValueRange results);
+
   View viewConstant(Operation *op);
   View concatenate(ConcatOp op);
   void checkSliceBounds(SliceOp op);
+  void checkIndices(Operation *op);
+
+  LogicalResult visitIf(scf::IfOp op);
+  LogicalResult visitFor(scf::ForOp op);
+  View insert(InsertOp op);
+  /// Copies each source to its target, as if all at once.
+  void assign(SmallVector<View, 4> sources, ArrayRef<View> targets);
+  void bindOutputs(ValueRange results);
 
   void visitProducts(const Cluster &cluster, Value result);
   void appendWeight(std::vector<Word> &words, LinearOp op);
+  /// Returns false, and appends nothing, unless the matrix is a constant.
+  bool appendPacked(std::vector<Word> &words, const WeightSource &source);
+  View lookUp(EmbeddingOp op);
+  /// These return nothing for what their kernels do not cover.
+  std::optional<View> rank(TopKOp op);
+  std::optional<View> reduceRows(ReduceOp op);
   View multiply(MatmulOp op);
   View attend(AttentionOp op);
   View normalize(NormOp op);

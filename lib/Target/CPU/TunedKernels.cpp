@@ -26,21 +26,18 @@ static void appendAbsentView(std::vector<Word> &words, int64_t rank) {
   words.insert(words.end(), 1 + 2 * rank, 0);
 }
 
-void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
-  auto getMatrix = [&](Value weight) {
-    View view = getView(weight);
-    return op.getTransposed() ? view.transpose({1, 0}) : view;
-  };
-  // A narrow weight is widened as it is read.
-  Value stored = skipWidening(op.getWeight());
-  View matrix = getMatrix(views.contains(stored) ? stored : op.getWeight());
+bool Scheduler::appendPacked(std::vector<Word> &words,
+                             const WeightSource &source) {
+  if (!views.contains(source.matrix))
+    return false;
+  View matrix = getView(source.matrix);
+  if (source.isTransposed)
+    matrix = matrix.transpose({1, 0});
   SmallVector<int64_t> key = getStaticShape(
       joinShapes({matrix.buffer, matrix.offset}, matrix.sizes, matrix.strides));
   if (schedule.buffers[matrix.buffer].kind != Buffer::Constant ||
-      ShapedType::isDynamicShape(key)) {
-    words.emplace_back(llvm::to_underlying(WeightFormat::Strided));
-    return appendView(words, getMatrix(op.getWeight()));
-  }
+      ShapedType::isDynamicShape(key))
+    return false;
 
   auto [entry, isNew] = packedWeights.try_emplace(key);
   if (isNew) {
@@ -52,6 +49,59 @@ void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
   words.emplace_back(llvm::to_underlying(entry->second.second));
   appendView(words,
              View::getDense(entry->second.first, matrix.element, matrix.sizes));
+  words.emplace_back(source.firstColumn ? getSize(source.firstColumn) : 0);
+  return true;
+}
+
+void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
+  if (appendPacked(words, findWeightSource(op)))
+    return;
+  View matrix = getView(op.getWeight());
+  words.emplace_back(llvm::to_underlying(WeightFormat::Strided));
+  appendView(words, op.getTransposed() ? matrix.transpose({1, 0}) : matrix);
+  words.emplace_back(0);
+}
+
+View Scheduler::lookUp(EmbeddingOp op) {
+  checkIndices(op);
+  std::vector<Word> words;
+  appendPacked(words, findWeightSource(op));
+  words.push_back(Word::getAddress(asDense(getView(op.getIds()))));
+  View result = allocate(elementOf(op), getShape(op));
+  appendView(words, asMatrix(result));
+  schedule.steps.emplace_back(Launch{
+      "weftEmbedding", words, product(result.sizes) * 16, result.buffer});
+  return result;
+}
+
+std::optional<View> Scheduler::rank(TopKOp op) {
+  if (!tuned || !elementOf(op.getInput()).isF32() || op.getSmallest())
+    return std::nullopt;
+  std::vector<Word> words;
+  View input = withDenseRows(asMatrix(getView(op.getInput())));
+  appendView(words, input);
+  View result = allocate(elementOf(op), getShape(op));
+  appendView(words, asMatrix(result));
+  schedule.steps.emplace_back(
+      Launch{"weftTopK", words, product(input.sizes), result.buffer});
+  return result;
+}
+
+std::optional<View> Scheduler::reduceRows(ReduceOp op) {
+  bool sums = op.getCombiner() == Combiner::Add;
+  if (!tuned || !elementOf(op).isF32() ||
+      op.getAxes() != ArrayRef(rankOf(op) - 1) ||
+      (!sums && op.getCombiner() != Combiner::Max) ||
+      !getView(op.getInput()).hasDenseRows())
+    return std::nullopt;
+  std::vector<Word> words;
+  View input = asMatrix(getView(op.getInput()));
+  appendView(words, input);
+  View result = allocate(elementOf(op), getShape(op));
+  words.insert(words.end(), {Word::getAddress(result), sums});
+  schedule.steps.emplace_back(
+      Launch{"weftReduceRows", words, product(input.sizes), result.buffer});
+  return result;
 }
 
 void Scheduler::visitProducts(const Cluster &cluster, Value result) {
@@ -110,16 +160,28 @@ View Scheduler::multiply(MatmulOp op) {
 
 View Scheduler::attend(AttentionOp op) {
   std::vector<Word> words;
-  for (Value operand : op->getOperands().take_front(3))
-    appendView(words, withDenseRows(getView(operand)));
+  appendView(words, withDenseRows(getView(op.getQuery())));
   Shape scores = getShape(op), shape = scores;
   scores.back() = getShape(op.getKey())[2];
+  SizeExpr keys = op.getLength()
+                      ? minOf(maxOf(getSize(op.getLength()), 0), scores.back())
+                      : scores.back();
+
+  // Narrow keys and values are widened as they are read.
+  Value key = skipWidening(op.getKey()), value = skipWidening(op.getValue());
+  if (elementOf(key) != elementOf(value) || !views.contains(key) ||
+      !views.contains(value))
+    std::tie(key, value) = std::pair(op.getKey(), op.getValue());
+  for (Value operand : {key, value})
+    appendView(words, withDenseRows(getView(operand).slice(2, 0, keys)));
+  words.emplace_back(llvm::to_underlying(getFormat(elementOf(key))));
   for (Value term : {Value(op.getMask()), Value(op.getBias())}) {
     if (term)
       appendView(words, getView(term).broadcast(scores));
     else
       appendAbsentView(words, 4);
   }
+  scores.back() = keys;
   if (op.getSinks())
     appendView(words, getView(op.getSinks()));
   else

@@ -26,6 +26,10 @@ struct View {
 
   int64_t getRank() const { return sizes.size(); }
   bool isDense() const;
+  bool operator==(const View &other) const {
+    return buffer == other.buffer && offset == other.offset &&
+           sizes == other.sizes && strides == other.strides;
+  }
   bool hasDenseRows() const { return sizes.back() == 1 || strides.back() == 1; }
 
   /// Returns nothing if the elements would have to move.

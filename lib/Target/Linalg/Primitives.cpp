@@ -30,6 +30,8 @@ SmallVector<IndexedAxis> weft::getIndexedAxes(Operation *op) {
   };
   if (auto gather = dyn_cast<GatherOp>(op))
     add(gather.getIndices(), gather.getAxis());
+  if (isa<EmbeddingOp>(op))
+    axes.push_back({1, 0});
   if (auto scatter = dyn_cast<ScatterOp>(op))
     add(scatter.getIndices(), 0);
   return axes;
@@ -65,6 +67,7 @@ public:
   Value lower(BroadcastOp op);
   Value lower(TransposeOp op);
   Value lower(SliceOp op);
+  Value lower(InsertOp op);
   Value lower(ConcatOp op);
   Value lower(GatherOp op);
   Value lower(ScatterOp op);
@@ -256,6 +259,15 @@ Value PrimitiveLowering::lower(SliceOp op) {
       tensor::getMixedSizes(b, b.getLoc(), init), steps);
 }
 
+Value PrimitiveLowering::lower(InsertOp op) {
+  SmallVector<OpFoldResult> offsets(rank, b.getIndexAttr(0)),
+      steps(rank, b.getIndexAttr(1));
+  offsets[op.getAxis()] = getAsOpFoldResult(operands[2]);
+  return tensor::InsertSliceOp::create(
+      b, operands[1], operands[0], offsets,
+      tensor::getMixedSizes(b, b.getLoc(), operands[1]), steps);
+}
+
 Value PrimitiveLowering::lower(ConcatOp op) {
   SmallVector<OpFoldResult> offsets(rank, b.getIndexAttr(0)),
       steps(rank, b.getIndexAttr(1));
@@ -408,8 +420,8 @@ Value weft::lowerPrimitive(ImplicitLocOpBuilder &b, SizedOp op,
   PrimitiveLowering lowering(b, operands, init);
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case<ElementwiseOp, FromSizeOp, IotaOp, ReshapeOp, BroadcastOp,
-            TransposeOp, SliceOp, ConcatOp, GatherOp, ScatterOp, TopKOp,
-            ReduceOp, ScanOp, MatmulOp>(
+            TransposeOp, SliceOp, InsertOp, ConcatOp, GatherOp, ScatterOp,
+            TopKOp, ReduceOp, ScanOp, MatmulOp>(
           [&](auto primitive) { return lowering.lower(primitive); })
       .DefaultUnreachable("not a primitive that computes");
 }

@@ -32,6 +32,8 @@ static int64_t getWantedOpset(func::FuncOp function) {
       opset = std::max(opset, layerNormOpset);
     else if (isa<NormOp, RopeOp, AttentionOp>(op))
       opset = std::max(opset, fusedOpset);
+    else if (isa<KVUpdateOp>(op))
+      opset = std::max(opset, tensorScatterOpset);
     else if (isa<GeluOp, GeluTanhOp>(op))
       opset = std::max(opset, geluOpset);
   });

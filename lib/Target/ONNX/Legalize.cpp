@@ -22,8 +22,10 @@ static constexpr llvm::StringLiteral provedMessage = "proved";
 /// several.
 static Type getCommonType(Operation *op) {
   Type type = elementOf(op->getResult(0));
-  for (Value operand : op->getOperands())
-    if (isa<FloatType>(elementOf(operand)) && elementOf(operand) != type)
+  for (Type element : llvm::map_range(op->getOperands(), [](Value operand) {
+         return getElementTypeOrSelf(operand);
+       }))
+    if (isa<FloatType>(element) && element != type)
       return Float32Type::get(op->getContext());
   return type;
 }
@@ -41,8 +43,9 @@ static StringRef findObstacle(CompositeOp op, int64_t opset) {
   if (opset <
       (norm && norm.getKind() == NormKind::Layer ? layerNormOpset : fusedOpset))
     return "the opset is too old";
-  if (llvm::any_of(op->getOperands(),
-                   [](Value operand) { return elementOf(operand).isF64(); }))
+  if (llvm::any_of(op->getOperands(), [](Value operand) {
+        return getElementTypeOrSelf(operand).isF64();
+      }))
     return "ONNX's operator does not compute in f64";
   if (auto rope = dyn_cast<RopeOp>(*op); rope && !rope.hasPairTables())
     return "RotaryEmbedding needs the two lanes of a pair to share their angle";
@@ -57,7 +60,7 @@ static StringRef findObstacle(CompositeOp op, int64_t opset) {
     return "Attention needs a positive scale";
   if (attention.getSoftcap() &&
       (attention.getMask() || attention.getBias() || attention.getCausal() ||
-       attention.getWindow()))
+       attention.getWindow() || attention.getLength()))
     return "runtimes disagree on whether Attention caps before or after its "
            "mask";
   return "";
@@ -125,6 +128,9 @@ static Value buildAdditiveMask(TensorBuilder &b, AttentionOp op, Value visible,
     Value hidden = b.select(visible, zero, b.scalar(type, fill));
     sum = sum ? b.add(sum, hidden) : hidden;
   }
+  if (Value isValid = buildValidity(b, op, 3))
+    sum = b.select(isValid, sum ? sum : b.scalar(type, 0),
+                   b.scalar(type, -HUGE_VAL));
   if (!sum)
     return nullptr;
   if (op.getBias()) {
@@ -155,8 +161,9 @@ static AttentionOp createAttention(TensorBuilder &b, AttentionOp op, Type type,
 static bool suitsGroupQuery(AttentionOp op) {
   ArrayRef<int64_t> query = op.getQuery().getType().getShape();
   ArrayRef<int64_t> value = op.getValue().getType().getShape();
-  return op.getCausal() && !op.getSoftcap() && query[1] > 0 && value[1] > 0 &&
-         query[3] > 0 && query[3] % 8 == 0 && value[3] == query[3] &&
+  return op.getCausal() && !op.getSoftcap() && !op.getLength() &&
+         query[1] > 0 && value[1] > 0 && query[3] > 0 && query[3] % 8 == 0 &&
+         value[3] == query[3] &&
          (op.getFillValue() == -HUGE_VALF || (!op.getMask() && !op.getBias()));
 }
 
@@ -195,6 +202,7 @@ static Value legalizeAttention(TensorBuilder &b, AttentionOp op,
                                            : getCommonType(op);
   bool isOnlyCausal =
       op.getCausal() && !op.getMask() && !op.getBias() && !op.getWindow() &&
+      !op.getLength() &&
       b.areEqual(b.size(op.getQuery(), 2), b.size(op.getKey(), 2));
   Value bias = isOnlyCausal
                    ? Value()
@@ -216,6 +224,15 @@ static Value legalizeAttention(TensorBuilder &b, AttentionOp op,
     return result;
   Value isNumber = b.eq(result, result);
   return b.select(isNumber, result, b.scalarLike(result, 0));
+}
+
+static Value legalizeInsert(TensorBuilder &b, InsertOp op) {
+  int64_t axis = op.getAxis();
+  SizeExpr start = b.size(op.getStart()),
+           end = start + b.size(op.getPart(), axis);
+  Value before = b.slice(op.getInput(), axis, 0, start);
+  Value after = b.slice(op.getInput(), axis, end, b.size(op, axis) - end);
+  return b.concat({before, op.getPart(), after}, axis);
 }
 
 /// Returns another spelling of an op that ONNX, or ONNX Runtime, lacks.
@@ -271,6 +288,7 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
           llvm::TypeSwitch<Operation *, Value>(op)
               .Case([&](NormOp norm) { return legalizeNorm(b, norm); })
               .Case([&](RopeOp rope) { return legalizeRope(b, rope); })
+              .Case([&](InsertOp each) { return legalizeInsert(b, each); })
               .Case([&](AttentionOp each) {
                 return legalizeAttention(b, each, targetsOnnxRuntime);
               })

@@ -15,7 +15,8 @@ namespace mlir::weft::onnx_export {
 /// The opsets that brought these operators.
 inline constexpr int64_t oldestOpset = 13, allowZeroOpset = 14,
                          layerNormOpset = 17, bitwiseOpset = 18, geluOpset = 20,
-                         fusedOpset = 23, cumProdOpset = 26;
+                         fusedOpset = 23, tensorScatterOpset = 24,
+                         cumProdOpset = 26;
 
 /// Marks an attention that is to become ONNX Runtime's GroupQueryAttention.
 inline constexpr llvm::StringLiteral groupQueryAttrName = "weft.group_query";

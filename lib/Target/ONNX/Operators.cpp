@@ -276,3 +276,16 @@ Name Translator::translate(AttentionOp op) {
   node.setFloat("scale", op.getScale().convertToFloat());
   return takesMergedHeads ? splitHeads(node, op.getType()) : node;
 }
+
+Name Translator::translate(KVUpdateOp op) {
+  if (opset < tensorScatterOpset)
+    refuse(op, "a cache that is updated in place needs TensorScatter, and so "
+               "opset 24, not " +
+                   Twine(opset));
+  if (op.getAxis() == 0)
+    refuse(op, "TensorScatter needs a batch axis before the positions");
+  Name cache = get(op.getInput());
+  Name starts = g.share("Expand", {get(op.getStart()), getDim(cache, 0)});
+  return g.add("TensorScatter", {cache, get(op.getPart()), starts})
+      .set("axis", op.getAxis());
+}

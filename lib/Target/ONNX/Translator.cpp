@@ -128,6 +128,26 @@ Name Translator::translateSize(Operation *op) {
       .Default(Name());
 }
 
+static Name describeValue(onnx::ValueInfoProto &info, const Name &name,
+                          RankedTensorType type) {
+  info.set_name(name);
+  describeType(type, *info.mutable_type());
+  return name;
+}
+
+void Translator::translateBody(Block &block) {
+  onnx::GraphProto &graph = g.getGraph();
+  SmallVector<Name> results = translate(block);
+  for (auto [yielded, name] :
+       llvm::zip_equal(block.getTerminator()->getOperands(), results)) {
+    // A subgraph's outputs must be distinct, and computed in it.
+    if (graph.node().empty() || graph.output_size() > 0 ||
+        graph.node().rbegin()->output(0) != name)
+      name = g.add("Identity", name);
+    describeValue(*graph.add_output(), name, typeOf(yielded));
+  }
+}
+
 void Translator::translate(scf::IfOp op) {
   if (op.getNumResults() == 0 ||
       !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
@@ -139,21 +159,41 @@ void Translator::translate(scf::IfOp op) {
   for (Region &region : op->getRegions()) {
     onnx::GraphProto &branch =
         node.addGraph(region.getRegionNumber() ? "else_branch" : "then_branch");
-    g.within(branch, [&] {
-      SmallVector<Name> results = translate(region.front());
-      for (auto [yielded, name] : llvm::zip_equal(
-               region.front().getTerminator()->getOperands(), results)) {
-        // A branch's outputs must be distinct, and computed in it.
-
-        if (branch.node().empty() || branch.output_size() > 0 ||
-            branch.node().rbegin()->output(0) != name)
-          name = g.add("Identity", name);
-        onnx::ValueInfoProto &output = *branch.add_output();
-        output.set_name(name);
-        describeType(typeOf(yielded), *output.mutable_type());
-      }
-    });
+    g.within(branch, [&] { translateBody(region.front()); });
   }
+}
+
+void Translator::translate(scf::ForOp op) {
+  if (op.getNumResults() == 0 || !op.getInductionVar().getType().isIndex() ||
+      !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
+    return refuse(op, "a loop must count with an index, and carry tensors");
+  Name first = get(op.getLowerBound()), step = get(op.getStep());
+  Name span = g.share("Sub", {get(op.getUpperBound()), first});
+  span = g.share("Add", {span, g.share("Sub", {step, getInts(1)})});
+  auto flagType = RankedTensorType::get({}, attrs.getI1Type());
+  SmallVector<Name> inputs = {
+      toScalar(g.share("Div", {span, step})),
+      g.getInitializer(DenseElementsAttr::get(flagType, true))};
+  inputs.append(get(op.getInits()));
+  NodeRef node = g.add("Loop", inputs, op.getNumResults());
+  for (auto [result, name] :
+       llvm::zip_equal(op.getResults(), node.proto.output()))
+    names[result] = name;
+
+  onnx::GraphProto &body = node.addGraph("body");
+  auto addInput = [&](StringRef wanted, RankedTensorType type) {
+    return describeValue(*body.add_input(), g.tensors.claim(wanted), type);
+  };
+  Name turn = addInput("turn", flagType.clone(attrs.getI64Type()));
+  Name goesOn = addInput("goes_on", flagType);
+  for (BlockArgument carried : op.getRegionIterArgs())
+    names[carried] = addInput("carried", typeOf(carried));
+  g.within(body, [&] {
+    describeValue(*body.add_output(), g.add("Identity", goesOn), flagType);
+    names[op.getInductionVar()] =
+        g.share("Add", {first, g.share("Mul", {turn, step})});
+    translateBody(*op.getBody());
+  });
 }
 
 /// Returns the node that an opaque op stands for, or nothing if it is damaged.
@@ -184,11 +224,8 @@ void Translator::translate(OpaqueOp op) {
     Value result = *output++;
     names[result] = name = g.tensors.claim(node.name() + "_output");
     // The next reader may not know the operator either.
-    if (auto type = dyn_cast<RankedTensorType>(result.getType())) {
-      onnx::ValueInfoProto &info = *g.getGraph().add_value_info();
-      info.set_name(name);
-      describeType(type, *info.mutable_type());
-    }
+    if (auto type = dyn_cast<RankedTensorType>(result.getType()))
+      describeValue(*g.getGraph().add_value_info(), name, type);
   }
 }
 
@@ -196,11 +233,12 @@ void Translator::translate(Operation &op) {
   auto source = op.getLoc()->findInstanceOf<NameLoc>();
   g.origin = source ? source.getName().getValue() : "";
   llvm::TypeSwitch<Operation *>(&op)
-      .Case<scf::IfOp, OpaqueOp>([&](auto each) { translate(each); })
+      .Case<scf::IfOp, scf::ForOp, OpaqueOp>(
+          [&](auto each) { translate(each); })
       .Case<ElementwiseOp, ConstantOp, WeightOp, FromSizeOp, ToSizeOp, IotaOp,
             ReshapeOp, BroadcastOp, TransposeOp, SliceOp, ConcatOp, GatherOp,
             ScatterOp, TopKOp, ReduceOp, ScanOp, MatmulOp, LinearOp, SoftmaxOp,
-            ConvOp, NormOp, RopeOp, AttentionOp>([&](auto each) {
+            ConvOp, NormOp, RopeOp, AttentionOp, KVUpdateOp>([&](auto each) {
         Name name = translate(each);
         names[op.getResult(0)] = name;
       })
@@ -236,7 +274,7 @@ Name Translator::guard(Value tensor, ArrayRef<AssumeOp> assumptions) {
 static Value findGuardable(Operation &op) {
   for (Value operand : op.getOperands()) {
     auto type = dyn_cast<RankedTensorType>(operand.getType());
-    if (type && !isa<BroadcastOp, TransposeOp>(op) &&
+    if (type && !isa<BroadcastOp, TransposeOp, KVUpdateOp>(op) &&
         !isConstantData(operand) &&
         !isa_and_present<BroadcastOp, TransposeOp, EqOp>(
             operand.getDefiningOp()) &&

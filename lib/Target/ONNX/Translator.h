@@ -35,6 +35,10 @@ private:
   Name translateSize(Operation *op);
   Name guard(Value tensor, ArrayRef<AssumeOp> assumptions);
   void translate(scf::IfOp op);
+  void translate(scf::ForOp op);
+  /// Translates `block` into the current graph, and adds its results to the
+  /// outputs.
+  void translateBody(Block &block);
   void translate(OpaqueOp op);
   Name translate(ElementwiseOp op);
   Name translate(ConstantOp op) { return g.getInitializer(op.getValue()); }
@@ -71,6 +75,7 @@ private:
   Name translate(NormOp op);
   Name translate(RopeOp op);
   Name translate(AttentionOp op);
+  Name translate(KVUpdateOp op);
   Name translateGroupQuery(AttentionOp op);
   /// Convert to and from [batch, positions, heads * size].
   Name mergeHeads(Value heads);

@@ -15,19 +15,14 @@ static bool absorbsScores(double fill) { return fill <= -1e30; }
 
 static constexpr double lowestF16 = -65504;
 
-static std::string nameOf(Operation *op) {
-  if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
-    return "'" + name.getName().str() + "'";
-  return op->getName().getStringRef().str();
-}
-
 static std::string describeOtherUse(StringRef what, Value value,
                                     ArrayRef<Operation *> expected) {
   for (Operation *user : value.getUsers())
     if (!llvm::is_contained(expected, user))
       return ("its " + what + " are also needed " +
-              (user->hasTrait<OpTrait::IsTerminator>() ? "as an output"
-                                                       : "by " + nameOf(user)))
+              (user->hasTrait<OpTrait::IsTerminator>()
+                   ? "as an output"
+                   : "by " + describeNode(user)))
           .str();
   return "";
 }
@@ -135,7 +130,8 @@ bool AttentionMatcher::followProbabilities(Value probabilities) {
           llvm::find_if(probabilities.getUsers(), llvm::IsaPred<SizedOp>);
       return fail(changer == probabilities.user_end()
                       ? "its probabilities do not weigh any values"
-                      : "its probabilities pass through " + nameOf(*changer) +
+                      : "its probabilities pass through " +
+                            describeNode(*changer) +
                             " before they weigh the values");
     }
     if (std::string use =
@@ -268,7 +264,7 @@ bool AttentionMatcher::apply(const Step &step) {
     bool visibleIf = select.getIfTrue() == step.scores;
     std::optional<double> fill = getSplat(op->getOperand(visibleIf ? 2 : 1));
     if (!fill)
-      return fail(nameOf(op) + " replaces scores by more than one value");
+      return fail(describeNode(op) + " replaces scores by more than one value");
     return applySelect({select.getCondition(), visibleIf, b.shape(result)},
                        *fill);
   }
@@ -299,7 +295,7 @@ bool AttentionMatcher::apply(const Step &step) {
       return true;
     }
   }
-  return fail("its scores pass through " + nameOf(op) +
+  return fail("its scores pass through " + describeNode(op) +
               ", which is no scale, cap, bias or mask");
 }
 

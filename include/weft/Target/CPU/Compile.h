@@ -23,6 +23,10 @@ struct NativeOptions {
 
 void registerNativeDialects(DialectRegistry &registry);
 
+/// Returns the name, such as "AVX2", of the kernels that serve `cpu`, or
+/// nothing if that is unknown.
+std::string getKernelFamilyName(StringRef cpu);
+
 /// Compiles the function `main`, or the only one, to a shared library with the
 /// interface of weft/Runtime/Model.h. Failures are reported as diagnostics.
 LogicalResult compileNative(ModuleOp module, StringRef path,

@@ -1,0 +1,98 @@
+//===- Prompts.cpp - Prompts in and tokens out ----------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Prompts.h"
+
+#include "Generator.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Format.h"
+
+#include <chrono>
+#include <iostream>
+
+using namespace mlir;
+using namespace mlir::weft;
+
+static Expected<TokenRows> parsePrompt(StringRef text) {
+  TokenRows rows;
+  for (StringRef row : llvm::split(text, ';')) {
+    SmallVector<StringRef> words;
+    llvm::SplitString(row, words, ", \t\r[]");
+    if (words.empty())
+      return makeError("each row of a prompt needs a token");
+    rows.emplace_back();
+    for (StringRef word : words)
+      if (int64_t &id = rows.back().emplace_back();
+          word.getAsInteger(10, id) || id < 0)
+        return makeError("the prompt holds '" + word +
+                         "', which is no token id");
+  }
+  return rows;
+}
+
+static Error answer(Generator &generator, TokenSampler &sampler,
+                    StringRef prompt, const RunOptions &options) {
+  TokenRows rows;
+  if (Error error = parsePrompt(prompt).moveInto(rows))
+    return error;
+  if (Error error = generator.start(rows))
+    return error;
+
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start = Clock::now(), prefilled = start;
+  int64_t read = generator.countUnfed() * rows.size(), decoded = 0;
+  llvm::BitVector ended(rows.size());
+  {
+    llvm::scope_exit endLine([] { (llvm::outs() << "\n").flush(); });
+    for (unsigned step = 0; step < options.generate && !ended.all(); ++step) {
+      SmallVector<int64_t> tokens;
+      if (Error error = generator.predict(sampler).moveInto(tokens))
+        return error;
+      if (step == 0)
+        prefilled = Clock::now();
+      else
+        decoded += rows.size() - ended.count();
+      for (auto [row, token] : llvm::enumerate(tokens)) {
+        llvm::outs() << (row    ? ";"
+                         : step ? " "
+                                : "")
+                     << (ended[row] ? "-" : std::to_string(token));
+        ended[row] = ended[row] || llvm::is_contained(options.stop, token);
+      }
+      llvm::outs().flush();
+      generator.append(tokens);
+    }
+  }
+
+  auto printSpeed = [](StringRef phase, int64_t tokens,
+                       std::chrono::duration<double> time) {
+    if (tokens > 0)
+      llvm::errs() << phase << ": " << tokens
+                   << (tokens == 1 ? " token, " : " tokens, ")
+                   << llvm::format("%.1f tokens/s\n", tokens / time.count());
+  };
+  printSpeed("prefill", options.generate ? read : 0, prefilled - start);
+  printSpeed("decode", decoded, Clock::now() - prefilled);
+  return Error::success();
+}
+
+Error weft::answerPrompts(CompiledModel &model, std::vector<Tensor> inputs,
+                          const RunOptions &options) {
+  Expected<Generator> generator =
+      Generator::create(model, std::move(inputs), options.prefill);
+  if (!generator)
+    return generator.takeError();
+  TokenSampler sampler(options.temperature, options.topK, options.seed);
+  if (options.prompt != "-")
+    return answer(*generator, sampler, options.prompt, options);
+  for (std::string line; std::getline(std::cin, line);)
+    if (!StringRef(line).trim().empty())
+      if (Error error = answer(*generator, sampler, line, options))
+        return error;
+  return Error::success();
+}

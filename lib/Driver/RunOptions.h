@@ -1,0 +1,69 @@
+//===- RunOptions.h - The flags of weft-run -------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_DRIVER_RUNOPTIONS_H
+#define WEFT_LIB_DRIVER_RUNOPTIONS_H
+
+#include "llvm/Support/CommandLine.h"
+
+namespace mlir::weft {
+
+namespace cl = llvm::cl;
+
+struct RunOptions {
+  cl::OptionCategory category{"weft-run options"}, generation{"Generation"};
+
+  cl::opt<std::string> model{cl::Positional, cl::Required, cl::cat(category),
+                             cl::desc("<model.onnx, out.mlir or model.so>")};
+  cl::opt<std::string> inputs{
+      "inputs", cl::value_desc("folder"), cl::init("."), cl::cat(category),
+      cl::desc("Where input_N.pb or NAME.npy are read")};
+  cl::opt<std::string> outputs{
+      "outputs", cl::value_desc("folder"), cl::cat(category),
+      cl::desc("Where the outputs are written, in the inputs' form")};
+  cl::opt<unsigned> threads{
+      "threads", cl::value_desc("N"), cl::cat(category),
+      cl::desc("How many threads to use; by default one for each CPU")};
+  cl::opt<unsigned> repeat{
+      "repeat", cl::value_desc("N"), cl::cat(category),
+      cl::desc("Time N more runs, and print the result as JSON")};
+  cl::opt<bool> plain{
+      "plain", cl::cat(category),
+      cl::desc("Compile without fusion or tuned kernels, as a reference")};
+
+  cl::opt<unsigned> generate{"generate", cl::value_desc("N"),
+                             cl::cat(generation),
+                             cl::desc("Continue the prompt by up to N tokens")};
+  cl::opt<std::string> prompt{
+      "prompt", cl::value_desc("ids"), cl::cat(generation),
+      cl::desc("Token ids, as in '1,2,3;4,5' for two rows; '-' reads a prompt "
+               "from each line of standard input")};
+  cl::opt<double> temperature{
+      "temperature", cl::value_desc("X"), cl::cat(generation),
+      cl::desc(
+          "Sample at this temperature; by default take the likeliest token")};
+  cl::opt<unsigned> topK{"top-k", cl::value_desc("N"), cl::cat(generation),
+                         cl::desc("Sample from the N likeliest tokens only")};
+  cl::opt<uint64_t> seed{"seed", cl::value_desc("N"), cl::cat(generation),
+                         cl::desc("The seed for sampling; by default 0")};
+  cl::list<int64_t> stop{"stop", cl::value_desc("id"), cl::CommaSeparated,
+                         cl::cat(generation),
+                         cl::desc("End a row after one of these tokens")};
+  cl::opt<unsigned> prefill{
+      "prefill", cl::value_desc("N"), cl::init(512), cl::cat(generation),
+      cl::desc("Read a prompt in pieces of N positions; by default 512")};
+  cl::opt<int64_t> kvCache{
+      "kv-cache", cl::value_desc("N"), cl::init(2048), cl::cat(generation),
+      cl::desc(
+          "For an ONNX model, the positions of its caches; by default 2048")};
+
+  bool isGenerating() const { return generate.getNumOccurrences(); }
+};
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_DRIVER_RUNOPTIONS_H

@@ -1,0 +1,46 @@
+//===- Embedding.cpp - Rows of a table that a head has packed -------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Microkernel.h"
+
+using namespace mlir::weft::runtime;
+
+namespace {
+struct Arguments {
+  /// Each token is a column.
+  Weight table;
+  const int64_t *ids;
+  View<float, 2> result;
+};
+} // namespace
+
+template <typename Stored>
+static const Stored *findPanel(const Weight &table, int64_t token) {
+  return reinterpret_cast<const Stored *>(table.matrix.data) +
+         token / panelWidth * table.matrix.sizes[0] * panelWidth;
+}
+
+static void readColumn(const Weight &table, int64_t token, float *result) {
+  int64_t place = token % panelWidth, vector = place / lanes;
+  if (table.format == WeightFormat::BF16)
+    place = vector / 2 * 2 * lanes + 2 * (place % lanes) + vector % 2;
+  for (int64_t k = 0; k < table.matrix.sizes[0]; ++k, place += panelWidth) {
+    if (table.format == WeightFormat::F32)
+      result[k] = findPanel<float>(table, token)[place];
+    else
+      widen(table.format, findPanel<uint16_t>(table, token) + place, result + k,
+            1);
+  }
+}
+
+extern "C" void weftEmbedding(const Arguments *arguments, Worker *worker) {
+  const auto &[table, ids, result] = *arguments;
+  Share rows(result.sizes[0], *worker);
+  for (int64_t row = rows.begin; row < rows.end; ++row)
+    readColumn(table, ids[row] + (ids[row] < 0 ? table.matrix.sizes[1] : 0),
+               result.at(row));
+}

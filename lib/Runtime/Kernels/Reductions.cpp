@@ -1,0 +1,84 @@
+//===- Reductions.cpp - Sums, maxima and ranks of dense rows --------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Vector.h"
+
+#include <algorithm>
+#include <cmath>
+
+using namespace mlir::weft::runtime;
+
+namespace {
+struct ReduceArguments {
+  View<const float, 2> input;
+  float *result;
+  int64_t sums;
+};
+
+struct TopKArguments {
+  View<const float, 2> input;
+  View<int64_t, 2> result;
+};
+} // namespace
+
+/// Returns NaN if the row holds one.
+static float findMaximum(const float *row, int64_t size) {
+  Floats peaks = -HUGE_VALF;
+  Ints nans = 0;
+  int64_t i = 0;
+  for (; i + lanes <= size; i += lanes) {
+    Floats next = load(row + i);
+    peaks = next > peaks ? next : peaks;
+    nans |= next != next;
+  }
+  float peak = __builtin_reduce_or(nans) ? NAN : __builtin_reduce_max(peaks);
+  for (; i < size; ++i)
+    peak = row[i] > peak || std::isnan(row[i]) ? row[i] : peak;
+  return peak;
+}
+
+extern "C" void weftReduceRows(const ReduceArguments *arguments,
+                               Worker *worker) {
+  const auto &[input, result, sums] = *arguments;
+  Share rows(input.sizes[0], *worker);
+  for (int64_t row = rows.begin; row < rows.end; ++row)
+    result[row] = (sums ? sum : findMaximum)(input.at(row), input.sizes[1]);
+}
+
+/// Keeps the best `count` places in a heap, whose top is the worst of them.
+static void rankRow(const float *row, int64_t size, int64_t *places,
+                    int64_t count) {
+  auto precedes = [row](int64_t lhs, int64_t rhs) {
+    if (std::isnan(row[lhs]) != std::isnan(row[rhs]))
+      return std::isnan(row[lhs]);
+    return row[lhs] > row[rhs] || (!(row[lhs] < row[rhs]) && lhs < rhs);
+  };
+  for (int64_t i = 0; i < count; ++i)
+    places[i] = i;
+  std::make_heap(places, places + count, precedes);
+  for (int64_t first = count; first < size; first += lanes) {
+    int64_t end = std::min(first + lanes, size);
+    if (end == first + lanes &&
+        __builtin_reduce_and(load(row + first) <= row[*places]))
+      continue;
+    for (int64_t i = first; i < end; ++i) {
+      if (!precedes(i, *places))
+        continue;
+      std::pop_heap(places, places + count, precedes);
+      places[count - 1] = i;
+      std::push_heap(places, places + count, precedes);
+    }
+  }
+  std::sort_heap(places, places + count, precedes);
+}
+
+extern "C" void weftTopK(const TopKArguments *arguments, Worker *worker) {
+  const auto &[input, result] = *arguments;
+  Share rows(result.sizes[1] > 0 ? input.sizes[0] : 0, *worker);
+  for (int64_t row = rows.begin; row < rows.end; ++row)
+    rankRow(input.at(row), input.sizes[1], result.at(row), result.sizes[1]);
+}

@@ -1,0 +1,32 @@
+//===- KVCache.h - The steps of --weft-kv-cache ---------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TRANSFORMS_INTERFACE_KVCACHE_H
+#define WEFT_LIB_TRANSFORMS_INTERFACE_KVCACHE_H
+
+#include "weft/Transforms/GraphRewriter.h"
+
+namespace mlir::weft {
+
+/// Makes attentions and slices read tensors of `capacity` positions in place of
+/// those with as many as are in use, so that no size depends on the data.
+/// `length` is that number.
+void padToCapacity(func::FuncOp function, Value length, int64_t capacity);
+
+/// Makes state of the keys and values that no step changes, and computes them
+/// only where `past` is 0. Returns how many there are.
+int64_t cacheCrossAttention(func::FuncOp function, BlockArgument pastLength,
+                            Value past);
+
+/// Returns the number of a result that is `value`, adding one of that name if
+/// need be.
+unsigned ensureOutput(TensorBuilder &b, func::FuncOp function, Value value,
+                      StringRef name);
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_TRANSFORMS_INTERFACE_KVCACHE_H
