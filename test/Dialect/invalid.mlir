@@ -344,6 +344,56 @@ func.func @conv_groups(%x: tensor<1x4x9xf32>, %f: tensor<6x1x3xf32>) {
 
 // -----
 
+func.func @insert_past_the_end(%x: tensor<2x8xf32>, %part: tensor<2x3xf32>) {
+  %start = arith.constant 6 : index
+  // expected-error @below {{reaches outside an axis of size 8}}
+  %0 = weft.insert %x, %part axis 1 from %start : tensor<2x8xf32>, tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @insert_before_the_start(%x: tensor<2x8xf32>, %part: tensor<2x3xf32>) {
+  %start = arith.constant -1 : index
+  // expected-error @below {{reaches outside an axis of size 8}}
+  %0 = weft.insert %x, %part axis 1 from %start : tensor<2x8xf32>, tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @insert_axis(%x: tensor<2x8xf32>, %part: tensor<2x3xf32>, %start: index) {
+  // expected-error @below {{has no axis 2 in a tensor of rank 2}}
+  %0 = weft.insert %x, %part axis 2 from %start : tensor<2x8xf32>, tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @insert_rank(%x: tensor<2x8xf32>, %part: tensor<3xf32>, %start: index) {
+  // expected-error @below {{needs rank 2 for its part, not 1}}
+  %0 = weft.insert %x, %part axis 1 from %start : tensor<2x8xf32>, tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @update_of_other_rows(%x: tensor<2x8xf32>, %part: tensor<1x3xf32>, %start: index) {
+  // expected-error @below {{needs equal sizes, but has 1 and 2}}
+  %0 = weft.kv_update %x, %part axis 1 from %start : tensor<2x8xf32>, tensor<1x3xf32>
+  return
+}
+
+// -----
+
+func.func @update_of_another_type(%x: tensor<2x8xf32>, %part: tensor<2x3xf16>, %start: index) {
+  // expected-error @below {{all of {part, result} have same element type}}
+  %0 = weft.kv_update %x, %part axis 1 from %start : tensor<2x8xf32>, tensor<2x3xf16>
+  return
+}
+
+// -----
+
 func.func @short_weight() {
   // expected-error @below {{has 8 bytes, not 12}}
   %0 = weft.weight dense_resource<table> : tensor<3xf32>

@@ -176,6 +176,17 @@ func.func @attention(%q: tensor<1x4x?x8xf32>, %k: tensor<1x2x?x8xf32>, %mask: te
   return
 }
 
+// CHECK-LABEL: func.func @cache(
+func.func @cache(%cache: tensor<1x2x16x8xf32>, %new: tensor<1x2x?x8xf32>, %mask: tensor<1x1x1x16xi1>, %past: index, %total: index) {
+  // CHECK-NEXT: weft.insert %arg0, %arg1 axis 2 from %arg3 : tensor<1x2x16x8xf32>, tensor<1x2x?x8xf32>
+  %0 = weft.insert %cache, %new axis 2 from %past : tensor<1x2x16x8xf32>, tensor<1x2x?x8xf32>
+  // CHECK-NEXT: weft.kv_update %arg0, %arg1 axis 2 from %arg3 : tensor<1x2x16x8xf32>, tensor<1x2x?x8xf32>
+  %1 = weft.kv_update %cache, %new axis 2 from %past : tensor<1x2x16x8xf32>, tensor<1x2x?x8xf32>
+  // CHECK-NEXT: weft.attention %arg1, %1, %1 mask(%arg2 : tensor<1x1x1x16xi1>) length %arg4 {causal, scale = 1.000000e+00 : f32} : tensor<1x2x?x8xf32>, tensor<1x2x16x8xf32>, tensor<1x2x16x8xf32> to tensor<1x2x?x8xf32>
+  %2 = weft.attention %new, %1, %1 mask(%mask : tensor<1x1x1x16xi1>) length %total {causal, scale = 1.000000e+00 : f32} : tensor<1x2x?x8xf32>, tensor<1x2x16x8xf32>, tensor<1x2x16x8xf32> to tensor<1x2x?x8xf32>
+  return
+}
+
 // CHECK-LABEL: func.func @layers(
 func.func @layers(%x: tensor<?x4xf32>, %w: tensor<4x4xf32>, %b: tensor<4xf32>, %ids: tensor<?xi64>) {
   // CHECK-NEXT: weft.norm rms %arg0 {epsilon = 2.500000e-01 : f32} : tensor<?x4xf32>

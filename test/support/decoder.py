@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from support import layers
 from support.graph import Graph
-from support.tensors import Tensors
+from support.tensors import Array, Tensors
 
 
 @dataclass(frozen=True)
@@ -158,4 +158,29 @@ def cache_from_outputs(outputs: Tensors) -> Tensors:
         name.replace("present", "past_key_values"): value
         for name, value in outputs.items()
         if name.startswith("present")
+    }
+
+
+def pad_inputs(inputs: Tensors, capacity: int, filler: float = 0) -> Tensors:
+    """What --kv-cache takes in their place. Unused cache positions hold `filler`."""
+
+    def pad(array: Array, axis: int, value: float) -> Array:
+        widths = [(0, 0)] * array.ndim
+        widths[axis] = (0, capacity - array.shape[axis])
+        return np.pad(array, widths, constant_values=value)
+
+    padded = dict(inputs)
+    # Only past_length says that these positions are not in use.
+    padded["attention_mask"] = pad(inputs["attention_mask"], 1, 1)
+    for name, array in inputs.items():
+        if name.startswith("past_key_values"):
+            padded[name] = pad(array, 2, filler)
+            padded["past_length"] = np.array(array.shape[2])
+    return padded
+
+
+def trim_caches(outputs: Tensors, length: int) -> Tensors:
+    return {
+        name: value[:, :, :length] if name.startswith("present") else value
+        for name, value in outputs.items()
     }
