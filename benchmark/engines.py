@@ -1,22 +1,20 @@
 """Times Weft and ONNX Runtime on one model. Both leave out loading and a warm-up."""
 
-import json
 import statistics
 import time
 from pathlib import Path
 
 import onnxruntime
 
+from examples.ranks import time_runs
 from support.reference import run_session
 from support.tensors import Tensors
-from support.tools import run_command, run_tool
 
 
 def time_weft(library: Path, folder: Path, threads: int, repeat: int) -> float:
     """Median milliseconds for a run on the inputs that `folder` holds."""
-    flags = ("--threads", str(threads), "--repeat", str(repeat))
-    done = run_tool(*run_command(library, folder, *flags))
-    return float(json.loads(done.stdout.splitlines()[-1])["median_ms"])
+    files = ("--inputs", folder / "inputs", "--outputs", folder / "outputs")
+    return time_runs(library, repeat, *files, f"--threads={threads}").median_ms
 
 
 class OnnxRuntime:
@@ -44,6 +42,9 @@ class OnnxRuntime:
         start = time.perf_counter()
         self._session.run(None, self._inputs)
         return 1000 * (time.perf_counter() - start)
+
+    def time(self, repeat: int) -> float:
+        return statistics.median(self.time_one_run() for _ in range(repeat))
 
 
 def time_in_turns(

@@ -14,59 +14,32 @@ utils/python.sh benchmark/run.py
 
 import argparse
 import os
-import platform
-import re
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
 import onnxruntime
 
-from benchmark import compile_cost
+from benchmark import process_cost
+from benchmark.contest import Times, check_outputs
 from benchmark.engines import OnnxRuntime, time_in_turns, time_weft
-from benchmark.workloads import WORKLOADS, Workload
-from examples.real_models import models
-from support.compare import differences
-from support.tensors import Tensors, read_outputs, write_inputs
-from support.tools import ToolError
-
-# Both sides reorder their sums, through as many as 30 layers.
-TOLERANCE = 1e-3
+from benchmark.tables import Row, cpu_name, mib, print_table, speed_up
+from benchmark.workloads import WORKLOADS, Workload, find_model
+from examples.script import make_parser, positive, run_main
+from support.tensors import read_outputs, write_inputs
 
 TABLES = ("native", "onnx", "compile")
 ONNX_TARGETS = ("standard", "ort")
-
-Row = Sequence[str]
-# Each engine's milliseconds in each round. The engines are "original", "native"
-# and the ONNX targets.
-Times = dict[str, list[float]]
-
-
-def cpu_name() -> str:
-    listing = ""
-    if shutil.which("lscpu"):
-        listing = subprocess.check_output(["env", "LC_ALL=C", "lscpu"], text=True)
-    name = re.search(r"^\s*Model name:\s*(.+)", listing, re.MULTILINE)
-    return name[1] if name else platform.machine()
-
-
-def print_table(heading: Row, rows: list[Row]) -> None:
-    rule = ["---"] + ["---:"] * (len(heading) - 1)
-    print()
-    for row in (heading, rule, *rows):
-        print(f"| {' | '.join(row)} |")
 
 
 def compile_row(model: str, source: Path, output: Path, *flags: str) -> Row:
     command = " ".join(["opt-tool", *flags, "-o", output.name])
     print(f"{model}: {command}", file=sys.stderr)
-    cost = compile_cost.measure(source, output, *flags)
-    return f"{model}, `{command}`", f"{cost.seconds:.2f}", f"{cost.peak_mib:.0f}"
+    cost = process_cost.measure("opt-tool", source, *flags, "-o", output)
+    return f"{model}, `{command}`", f"{cost.seconds:.2f}", mib(cost.peak_bytes)
 
 
 def compile_all(model: str, source: Path, folder: Path, tables: Row) -> list[Row]:
@@ -85,14 +58,10 @@ def compile_all(model: str, source: Path, folder: Path, tables: Row) -> list[Row
     return rows
 
 
-def check_outputs(title: str, actual: Tensors, expected: Tensors) -> None:
-    if found := differences(actual, expected, TOLERANCE):
-        sys.exit("\n".join([f"{title}: the outputs disagree", *found]))
-
-
 def measure(
     workload: Workload, source: Path, folder: Path, args: argparse.Namespace
 ) -> Times:
+    """The engines are "original", "native" and the ONNX targets."""
     inputs = workload.make_inputs(source)
     sessions = {"original": OnnxRuntime(source, inputs, args.threads)}
     expected = sessions["original"].warm_up()
@@ -126,11 +95,9 @@ def measure(
 def speed_row(title: str, times: Times, engines: Row) -> Row:
     row = [title, f"{statistics.median(times['original']):.1f}"]
     for engine in engines:
-        pairs = zip(times["original"], times[engine], strict=True)
-        ratios = [original / other for original, other in pairs]
         row += [
             f"{statistics.median(times[engine]):.1f}",
-            f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+            speed_up(times["original"], times[engine]),
         ]
     return row
 
@@ -144,16 +111,8 @@ def print_speeds(subject: str, speeds: dict[str, Times], engines: Row) -> None:
     )
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
-
-
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument(
@@ -161,16 +120,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=positive, help="default: by workload")
     parser.add_argument("--repeat", type=positive, help="timed runs in each round")
-    parser.add_argument(
-        "--export-python", default=sys.executable, help="a Python that has PyTorch"
-    )
     return parser.parse_args()
-
-
-def find_model(name: str, export_python: str) -> Path:
-    if name == "SmolLM2":
-        return models.smollm2_folder(export_python) / "model.onnx"
-    return models.minilm_file("onnx/model.onnx")
 
 
 def main() -> None:
@@ -198,7 +148,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ToolError as error:
-        sys.exit(str(error))
+    run_main(main)

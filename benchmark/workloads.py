@@ -28,6 +28,12 @@ class Workload:
         return f"{self.model}, {self.description}"
 
 
+def find_model(name: str, export_python: str) -> Path:
+    if name == "SmolLM2":
+        return models.smollm2_folder(export_python) / "model.onnx"
+    return models.minilm_file("onnx/model.onnx")
+
+
 def random_tokens(*shape: int) -> Array:
     """Ids of ordinary words in both models' vocabularies."""
     return np.random.default_rng(shape).integers(1000, 30000, shape)

@@ -4,17 +4,17 @@ utils/setup.sh examples/real_models/requirements.txt
 utils/python.sh examples/real_models/minilm.py
 """
 
-import argparse
 import sys
 from pathlib import Path
 
 import numpy as np
 
 from examples.real_models import models
+from examples.script import make_parser, run_main
 from support.compare import largest_error
 from support.reference import Reference
 from support.tensors import Array, Tensors
-from support.tools import ToolError, compile_model, count_ops, run_model
+from support.tools import compile_model, count_ops, run_model
 
 TOLERANCE = 1e-4
 SENTENCES = [
@@ -27,8 +27,7 @@ SENTENCES = [
 
 
 def tokenize(sentences: list[str]) -> Tensors:
-    file = models.minilm_file("tokenizer.json")
-    tokenizer = models.require("tokenizers").Tokenizer.from_file(str(file))
+    tokenizer = models.load_tokenizer(models.minilm_file("tokenizer.json"))
     tokenizer.enable_padding()
     rows = tokenizer.encode_batch(sentences)
     return {
@@ -45,9 +44,7 @@ def sentence_embeddings(tokens: Array, mask: Array) -> Array:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__, exports=False)
     parser.add_argument("--folder", type=Path, default=Path("build/minilm"))
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
@@ -77,7 +74,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ToolError as error:
-        sys.exit(str(error))
+    run_main(main)

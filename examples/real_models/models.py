@@ -7,14 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import onnx
 
-from support.tensors import Tensors
+from support.tensors import Array, Tensors
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "Xenova/all-MiniLM-L6-v2"
+T5 = "google-t5/t5-small"
 HERE = Path(__file__).parent
 
 
@@ -30,9 +32,21 @@ def minilm_file(name: str) -> Path:
     return Path(require("huggingface_hub").hf_hub_download(MINILM, name))
 
 
+def load_tokenizer(file: Path) -> Any:
+    return require("tokenizers").Tokenizer.from_file(str(file))
+
+
 def smollm2_folder(export_python: str = sys.executable) -> Path:
+    return exported("smollm2", SMOLLM2, "export_decoder.py", export_python)
+
+
+def t5_folder(export_python: str = sys.executable) -> Path:
+    return exported("t5-small", T5, "export_seq2seq.py", export_python)
+
+
+def exported(name: str, checkpoint: str, script: str, export_python: str) -> Path:
     """Has model.onnx and tokenizer.json. The first call exports them."""
-    folder = Path(os.environ["WEFT_CACHE"], "models", "smollm2")
+    folder = Path(os.environ["WEFT_CACHE"], "models", name)
     if folder.exists():
         return folder
 
@@ -41,27 +55,32 @@ def smollm2_folder(export_python: str = sys.executable) -> Path:
         probe, stderr=subprocess.DEVNULL
     ):
         sys.exit(
-            "Exporting SmolLM2 needs PyTorch. Either run\n"
+            f"Exporting {checkpoint} needs PyTorch. Either run\n"
             f"  utils/setup.sh {HERE}/requirements-export.txt\n"
             "or give --export-python a Python that has those packages."
         )
-    print(f"Exporting {SMOLLM2}; this takes a few minutes, once", file=sys.stderr)
+    print(f"Exporting {checkpoint}; this takes a few minutes, once", file=sys.stderr)
     # Renamed last, so that an interrupted export is never taken for a whole one.
     partial = folder.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
-    export = [export_python, str(HERE / "export_decoder.py"), SMOLLM2, str(partial)]
+    export = [export_python, str(HERE / script), checkpoint, str(partial)]
     if subprocess.call(export, stdout=sys.stderr):
         sys.exit("The export failed.")
     return partial.rename(folder)
 
 
-def empty_cache(decoder: Path) -> Tensors:
-    """The decoder's past keys and values for one row, before any token."""
+def chat_turn(question: str) -> str:
+    """A user's turn in SmolLM2's template, up to where the answer starts."""
+    return f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+
+
+def empty_cache(decoder: Path, rows: int = 1) -> Tensors:
+    """The decoder's past keys and values, before any token."""
     cache: Tensors = {}
     for value in onnx.load(decoder, load_external_data=False).graph.input:
         if value.name.startswith("past_key_values"):
             _, heads, _, size = value.type.tensor_type.shape.dim
-            shape = (1, heads.dim_value, 0, size.dim_value)
+            shape = (rows, heads.dim_value, 0, size.dim_value)
             cache[value.name] = np.zeros(shape, np.float32)
     return cache
 
@@ -75,3 +94,25 @@ def decoder_inputs(tokens: list[int], cache: Tensors) -> Tensors:
         "position_ids": np.arange(past, total, dtype=np.int64)[None],
         **cache,
     }
+
+
+def prefill_inputs(decoder: Path, ids: Array, mask: Array) -> Tensors:
+    """A batch of prompts, whose positions start at each row's first real token."""
+    return {
+        "input_ids": ids,
+        "attention_mask": mask,
+        "position_ids": np.maximum(mask.cumsum(axis=1) - 1, 0),
+        **empty_cache(decoder, len(ids)),
+    }
+
+
+def with_fixed_cache(inputs: Tensors, capacity: int) -> Tensors:
+    """The same step for a decoder that was compiled with --kv-cache=capacity."""
+    past = inputs["attention_mask"].shape[1] - inputs["input_ids"].shape[1]
+    fixed = {**inputs, "past_length": np.array(past, np.int64)}
+    for name, values in inputs.items():
+        if name == "attention_mask":
+            fixed[name] = np.pad(values, [(0, 0), (0, capacity - values.shape[1])])
+        elif name.startswith("past_key_values"):
+            fixed[name] = np.pad(values, [(0, 0), (0, 0), (0, capacity - past), (0, 0)])
+    return fixed

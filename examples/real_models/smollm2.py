@@ -11,12 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from examples.real_models import models
+from examples.script import make_parser, run_main
 from support.decoder import cache_from_outputs
 from support.reference import Reference
 from support.tensors import Tensors
-from support.tools import ToolError, compile_model, count_ops, run_model
-
-CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+from support.tools import compile_model, count_ops, run_model
 
 
 def greedy_tokens(
@@ -31,25 +30,19 @@ def greedy_tokens(
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("--prompt", default="Explain in detail how a loom works.")
     parser.add_argument("--tokens", type=int, default=32, help="how many to generate")
     parser.add_argument("--folder", type=Path, default=Path("build/smollm2"))
-    parser.add_argument(
-        "--export-python", default=sys.executable, help="a Python that has PyTorch"
-    )
     return parser.parse_args()
 
 
 def main() -> None:
     args = parse_arguments()
-    tokenizers = models.require("tokenizers")
     export = models.smollm2_folder(args.export_python)
     source = export / "model.onnx"
-    tokenizer = tokenizers.Tokenizer.from_file(str(export / "tokenizer.json"))
-    prompt = tokenizer.encode(CHAT.format(args.prompt)).ids
+    tokenizer = models.load_tokenizer(export / "tokenizer.json")
+    prompt = tokenizer.encode(models.chat_turn(args.prompt)).ids
     cache = models.empty_cache(source)
 
     args.folder.mkdir(parents=True, exist_ok=True)
@@ -73,7 +66,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ToolError as error:
-        sys.exit(str(error))
+    run_main(main)

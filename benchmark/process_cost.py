@@ -1,4 +1,4 @@
-"""Measures the time and the peak memory of one opt-tool command."""
+"""Measures the time and the peak memory of one command."""
 
 import json
 import resource
@@ -6,20 +6,18 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
-from support.tools import run_tool
+from support.tools import Word, run_tool
 
 
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    peak_mib: float
+    peak_bytes: int
 
 
-def measure(source: Path, output: Path, *flags: str) -> Cost:
+def measure(*command: Word) -> Cost:
     # A child's peak starts from its parent's, so a small process must start it.
-    command = ("opt-tool", str(source), *flags, "-o", str(output))
     return Cost(*json.loads(run_tool(sys.executable, __file__, *command).stdout))
 
 
@@ -28,7 +26,7 @@ def main() -> None:
     status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
     seconds = time.perf_counter() - start
     peak_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    print(json.dumps([seconds, peak_kib / 1024]))
+    print(json.dumps([seconds, peak_kib * 1024]))
     sys.exit(status)
 
 
