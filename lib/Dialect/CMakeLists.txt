@@ -4,6 +4,7 @@ weft_library(WeftDialect
   Entry.cpp
   Evaluator.cpp
   Ops.cpp
+  Placement.cpp
   ShapeRules.cpp
   SizeAnalysis.cpp
   SizeExpr.cpp

@@ -13,6 +13,7 @@
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/CSE.h"
+#include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Evaluator.h"
 
 using namespace mlir;
@@ -146,6 +147,73 @@ void weft::foldShapeArithmetic(func::FuncOp function) {
   });
   for (auto [use, value] : updates)
     use->set(value);
+  tidyUp(function);
+}
+
+/// Returns a copy of `op` whose type has the static sizes of `shape`.
+static Value rebuildWithShape(TensorBuilder &b, Operation *op,
+                              ArrayRef<SizeExpr> shape) {
+  auto settle = [&](Value operand) {
+    return operand.getType().isIndex() ? operand
+                                       : b.reshape(operand, b.shape(operand));
+  };
+  auto operands = llvm::map_to_vector(op->getOperands(), settle);
+  if (isa<IotaOp>(op))
+    return b.iota(shape[0]);
+  if (isa<ReshapeOp>(op))
+    return b.reshape(operands[0], shape);
+  if (isa<BroadcastOp>(op))
+    return b.broadcast(operands[0], shape);
+  if (auto slice = dyn_cast<SliceOp>(op))
+    return b.slice(operands[0], slice.getAxis(), b.size(slice.getStart()),
+                   shape[slice.getAxis()], slice.getStep());
+  if (auto ranking = dyn_cast<TopKOp>(op))
+    return b.topK(operands[0], shape.back(), ranking.getSmallest());
+  if (auto elementwise = dyn_cast<ElementwiseOp>(op))
+    return b.map(elementwise.getScalarKind(), operands,
+                 elementOf(op->getResult(0)));
+  Operation *copy = b.getBuilder().clone(*op);
+  copy->setOperands(operands);
+  bool keepsType = op->getOperand(0).getType() == op->getResult(0).getType() &&
+                   b.areSameShape(b.shape(operands[0]), shape);
+  copy->getResult(0).setType(
+      keepsType ? operands[0].getType()
+                : typeOf(op->getResult(0)).clone(getStaticShape(shape)));
+  return copy->getResult(0);
+}
+
+void weft::makeSizesStatic(func::FuncOp function) {
+  SizeAnalysis sizes(function);
+  OpBuilder builder(function);
+  TensorBuilder b(builder, sizes, function.getLoc());
+  // Each user meets the old type again, until it is rebuilt itself.
+  DenseMap<Value, Value> refined;
+  auto refine = [&](OpOperand &use) {
+    if (Value better = refined.lookup(use.get()))
+      use.set(better);
+  };
+  for (SizedOp op : llvm::to_vector(function.getOps<SizedOp>())) {
+    builder.setInsertionPoint(op);
+    b.setLoc(op.getLoc());
+    Value old = op->getResult(0);
+    Shape shape = b.shape(old);
+    bool gainsSize = llvm::any_of(llvm::enumerate(shape), [&](auto size) {
+      return size.value().getConstant() &&
+             typeOf(old).isDynamicDim(size.index());
+    });
+    if (!gainsSize && llvm::none_of(op->getOperands(), [&](Value operand) {
+          return refined.contains(operand);
+        }))
+      continue;
+    llvm::for_each(op->getOpOperands(), refine);
+    Value better = rebuildWithShape(b, op, shape),
+          same = b.conform(better, old.getType());
+    old.replaceAllUsesWith(same);
+    if (same != better)
+      refined[same] = better;
+  }
+  llvm::for_each(function.front().getTerminator()->getOpOperands(), refine);
+  updateType(function);
   tidyUp(function);
 }
 

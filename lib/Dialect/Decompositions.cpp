@@ -145,6 +145,17 @@ Value NormOp::decompose(TensorBuilder &b) {
 
 Value LinearOp::decompose(TensorBuilder &b) {
   Value weight = getWeight(), input = getInput();
+  if (getReduces()) {
+    input = b.widen(input);
+    Type wide = elementOf(input);
+    Value sum =
+        b.create<AllReduceOp>(wide,
+                              b.create<LinearOp>(wide, input, b.widen(weight),
+                                                 Value(), getTransposed()),
+                              IntegerAttr());
+    return b.cast(getBias() ? b.add(sum, b.widen(getBias())) : sum,
+                  elementOf(*this));
+  }
   if (getTransposed())
     weight = b.swapAxes(weight, 0, 1);
   if (rankOf(input) == 1)

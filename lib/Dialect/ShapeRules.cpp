@@ -373,6 +373,11 @@ FailureOr<Shape> AttentionOp::inferShape(ShapeQuery &query) {
   if (getSoftcap() && !(getSoftcap()->convertToFloat() > 0))
     return emitOpError("needs a positive soft cap");
 
+  if (getLength()) {
+    SizeExpr length = query.getSize(getLength());
+    if (minOf(length, k[2] - length).getConstant().value_or(0) < 0)
+      return emitOpError("needs a length from 0 to that of its keys");
+  }
   query.requireEqual(k[0], q[0]);
   query.requireEqual(k[3], q[3]);
   requireEqual(query, ArrayRef(v).drop_back(), ArrayRef(k).drop_back());

@@ -160,8 +160,8 @@ Value TensorBuilder::inferType(Operation *op) {
   FailureOr<Shape> shape = assumeDemandsOf(mlir::cast<SizedOp>(op));
   Value result = op->getResult(0);
   // These ops have one type for their first operand and their result.
-  if (isa<RopeOp, NormOp, SoftmaxOp, ScanOp, ScatterOp, InsertOp, KVUpdateOp>(
-          op))
+  if (isa<RopeOp, NormOp, SoftmaxOp, ScanOp, ScatterOp, InsertOp, KVUpdateOp,
+          AllReduceOp>(op))
     result.setType(op->getOperand(0).getType());
   else if (succeeded(shape))
     result.setType(RankedTensorType::get(getDims(*shape), elementOf(result)));

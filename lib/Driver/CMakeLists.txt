@@ -10,10 +10,11 @@ weft_library(WeftDriver
   Report.cpp
   Session.cpp
   Tensor.cpp
-  Verify/CacheAdapter.cpp
+  Verify/Adapter.cpp
   Verify/Checker.cpp
   Verify/Comparison.cpp
   Verify/History.cpp
+  Verify/NonFinite.cpp
   Verify/Reproducer.cpp
   Verify/SampleInputs.cpp
   WeftRun.cpp

@@ -8,6 +8,7 @@
 #include "Job.h"
 
 #include "PassPlan.h"
+#include "Verify/NonFinite.h"
 #include "Verify/Reproducer.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Import/Import.h"
@@ -61,6 +62,7 @@ static LogicalResult extractByNames(func::FuncOp function, StringRef range,
 
 LogicalResult Job::runOnOnnx() {
   ImportOptions import;
+  import.recordsModules = !options.keepWide.empty();
   for (StringRef dim : options.dims) {
     auto [label, number] = dim.rsplit('=');
     int64_t &size = import.fixedSizes[label];
@@ -146,13 +148,25 @@ LogicalResult Job::writeOnnx(ModuleOp module) {
     exporting.opset = options.opset;
   if (options.weights.getNumOccurrences())
     exporting.hasExternalData = options.weights == WeightPlace::File;
-  FailureOr<ExportSummary> summary =
-      exportOnnx(module, options.output, outputs, exporting);
+  bool isStaged = module.walk([](StageOp) { return WalkResult::interrupt(); })
+                      .wasInterrupted();
+  FailureOr<ExportSummary> summary = (isStaged ? exportStages : exportOnnx)(
+      module, options.output, outputs, exporting);
   if (succeeded(summary) && summary->sourceOpset &&
       summary->opset > *summary->sourceOpset)
     notes += llvm::formatv(
         "opset: raised from {0} to {1}; --opset chooses another\n",
         *summary->sourceOpset, summary->opset);
+  bool hasBF16 = module
+                     .walk([](SizedOp op) {
+                       return elementOf(op->getResult(0)).isBF16()
+                                  ? WalkResult::interrupt()
+                                  : WalkResult::advance();
+                     })
+                     .wasInterrupted();
+  if (hasBF16)
+    notes += "warning: ONNX Runtime's CPU build cannot run bf16; "
+             "--autocast=f16 suits it\n";
   return summary;
 }
 
@@ -236,7 +250,11 @@ LogicalResult Job::verify(ModuleOp module) {
   std::unique_ptr<CompiledModel> result = readBack(module);
   if (!result)
     return failure();
-  bool matchesSource = !checker->findFailure(*result, llvm::errs());
+  const Trial *failing = checker->findFailure(*result, llvm::errs());
+  bool matchesSource = !failing;
+  if (std::string origin = failing ? findFirstNonFinite(module, *failing) : "";
+      !origin.empty())
+    llvm::errs() << "  " << makePrintable(origin) << "\n";
   bool matchesGiven = checker->matchesGivenOutputs(*result, llvm::errs());
   if (matchesSource)
     return matchesGiven
@@ -306,7 +324,8 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
     checker.emplace(session.getContext(),
                     options.verifyTolerance.getNumOccurrences()
                         ? options.verifyTolerance
-                        : getDefaultTolerance(*module));
+                        : getDefaultTolerance(
+                              *module, getPipelineOptions(options).autocast));
   if (options.isVerifying()) {
     OwningOpRef<ModuleOp> reference = withHead(*module);
     if (!reference ||

@@ -18,11 +18,13 @@ namespace cl = llvm::cl;
 
 enum class Emit { Weft, Linalg };
 enum class WeightPlace { File, Inline };
+enum class IOTypes { Keep, Narrow };
 enum class OnnxTarget { Standard, OnnxRuntime };
 
 struct OptOptions {
   cl::OptionCategory files{"Input and output"}, pipeline{"Pipeline"},
-      head{"LM head and cache"}, checking{"Explaining and checking"};
+      head{"LM head and cache"}, precision{"Precision"}, placement{"Placement"},
+      checking{"Explaining and checking"};
 
   cl::opt<std::string> input{
       cl::Positional, cl::init("-"), cl::cat(files),
@@ -97,6 +99,38 @@ struct OptOptions {
   cl::opt<int64_t> kvCache{
       "kv-cache", cl::value_desc("N"), cl::cat(head),
       cl::desc("Keep caches of N positions, updated in place")};
+
+  cl::opt<NarrowType> autocast{
+      "autocast", cl::cat(precision),
+      cl::desc("Compute products in a 16-bit type"),
+      cl::values(clEnumValN(NarrowType::BF16, "bf16", "bfloat16"),
+                 clEnumValN(NarrowType::F16, "f16", "float16"))};
+  cl::opt<IOTypes> ioTypes{
+      "io-types", cl::cat(precision),
+      cl::desc("The types of the inputs and outputs under --autocast"),
+      cl::values(clEnumValN(IOTypes::Keep, "keep", "The source's (default)"),
+                 clEnumValN(IOTypes::Narrow, "narrow", "The 16-bit type"))};
+  cl::list<std::string> keepWide{
+      "keep-wide", cl::value_desc("regex"), cl::cat(precision),
+      cl::desc("Keep in f32 the nodes, weights and modules with such names")};
+
+  cl::opt<int64_t> tensorParallel{
+      "tensor-parallel", cl::value_desc("N"), cl::init(1), cl::cat(placement),
+      cl::desc("Split the weights and the work among N ranks")};
+  cl::opt<int64_t> pipelineStages{"pipeline-stages", cl::value_desc("N"),
+                                  cl::cat(placement),
+                                  cl::desc("Cut the model into N stages")};
+  cl::list<int64_t> layersPerStage{
+      "layers-per-stage", cl::value_desc("A,B,..."), cl::CommaSeparated,
+      cl::cat(placement),
+      cl::desc("Cut it so that the stages have these numbers of layers")};
+  cl::opt<std::string> stageMemory{
+      "stage-memory", cl::value_desc("bytes"), cl::cat(placement),
+      cl::desc("The most weights and caches on one rank, as in 500M or 8G")};
+  cl::opt<int64_t> stagePositions{
+      "stage-positions", cl::value_desc("N"), cl::init(128), cl::cat(placement),
+      cl::desc(
+          "The sequence length to balance the stages for; by default 128")};
 
   cl::opt<bool> remarks{"remarks", cl::cat(checking),
                         cl::desc("Print each rewrite and each near miss")};

@@ -53,6 +53,23 @@ static Error checkOptions(const OptOptions &options) {
     return makeError("--lm-head-chunk needs 'auto', 'off' or a number above 0");
   if (options.kvCache.getNumOccurrences() && options.kvCache <= 0)
     return makeError("--kv-cache needs a number of positions above 0");
+  if (options.ioTypes == IOTypes::Narrow &&
+      !options.autocast.getNumOccurrences())
+    return makeError("--io-types=narrow needs --autocast");
+  if (options.tensorParallel < 1 ||
+      (options.pipelineStages.getNumOccurrences() &&
+       options.pipelineStages < 1))
+    return makeError(
+        "--tensor-parallel and --pipeline-stages need a number above 0");
+  bool stages = options.pipelineStages > 0 || !options.layersPerStage.empty();
+  if (options.stageMemory.getNumOccurrences() &&
+      (!stages || !parseBytes(options.stageMemory)))
+    return makeError("--stage-memory needs stages, and a number of bytes such "
+                     "as 500M or 8G");
+  if (options.isVerifying() && stages &&
+      getOutputKind(options.output) == OutputKind::ONNX)
+    return makeError("--verify cannot chain the ONNX files of stages; verify "
+                     "MLIR or native output with the same flags");
   if (!(options.verifyTolerance >= 0))
     return makeError("--verify-tolerance needs a number that is not negative");
   if (options.isVerifying() && options.emit == Emit::Linalg)

@@ -14,6 +14,7 @@
 #include "weft/Target/CPU/Compile.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Transforms/Pipeline.h"
+#include "llvm/Support/WithColor.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -41,8 +42,9 @@ static Error checkNames(const OptOptions &options) {
       !llvm::is_contained(phases, options.stopAfter))
     return makeError("there is no phase '" + options.stopAfter +
                      "'; the phases are " + llvm::join(phases, ", "));
-  auto names = llvm::map_to_vector(
-      getAllSteps(), [](const PipelineStep &step) { return step.name; });
+  SetVector<StringRef> names;
+  for (const PipelineStep &step : getAllSteps())
+    names.insert(step.name);
   for (StringRef name : options.skip) {
     name.consume_front("weft-");
     if (!llvm::is_contained(names, name))
@@ -62,6 +64,18 @@ static Error addNamedPasses(OpPassManager &passes, const OptOptions &options) {
   return Error::success();
 }
 
+std::optional<uint64_t> weft::parseBytes(StringRef text) {
+  text.consume_back_insensitive("b");
+  size_t power = text.empty() ? StringRef::npos
+                              : StringRef("kmgt").find_insensitive(text.back());
+  double number = 0;
+  if (text.drop_back(power != StringRef::npos).getAsDouble(number))
+    return std::nullopt;
+  number *= power == StringRef::npos ? 1 : std::pow(1000, power + 1);
+  return number >= 1 && number < 1e18 ? std::optional<uint64_t>(number)
+                                      : std::nullopt;
+}
+
 PipelineOptions weft::getPipelineOptions(const OptOptions &options) {
   PipelineOptions pipeline;
   OutputKind kind = getOutputKind(options.output);
@@ -72,6 +86,16 @@ PipelineOptions weft::getPipelineOptions(const OptOptions &options) {
   pipeline.chunk.keepsNarrowProducts = kind == OutputKind::ONNX;
   if (kind == OutputKind::Native)
     pipeline.chunk.kernels = getKernelFamilyName(options.cpu);
+  pipeline.keepWide.patterns =
+      llvm::to_vector_of<std::string>(options.keepWide);
+  if (options.autocast.getNumOccurrences())
+    pipeline.autocast = {options.autocast};
+  pipeline.lowerAutocast.narrowsInterface = options.ioTypes == IOTypes::Narrow;
+  pipeline.shard.ranks = options.tensorParallel;
+  pipeline.stages = {options.pipelineStages,
+                     llvm::to_vector_of<int64_t>(options.layersPerStage),
+                     parseBytes(options.stageMemory).value_or(0),
+                     options.stagePositions};
   return pipeline;
 }
 
@@ -110,6 +134,11 @@ Error weft::planPasses(PassManager &passes, const OptOptions &options) {
   };
   StringRef last = options.importOnly ? StringRef(importPhase)
                                       : StringRef(options.stopAfter);
+  for (const PipelineStep &step : getPipeline(pipeline))
+    if (step.isAsked && placeOf(step.phase) > placeOf(last))
+      llvm::WithColor::warning(llvm::errs(), "opt-tool")
+          << "the run stops before the pass '" << step.name
+          << "', which a flag asks for\n";
   auto addSteps = [&](bool areLate) {
     auto isWanted = [&](const PipelineStep &step) {
       if ((placeOf(step.phase) > placeOf(fusePhase)) != areLate ||

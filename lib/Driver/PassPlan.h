@@ -19,6 +19,9 @@ namespace mlir::weft {
 /// Registers Weft's passes, `weft-pipeline`, and upstream's general passes.
 void registerToolPasses();
 
+/// Reads a positive number of bytes, such as "500M" or "1.5GB".
+std::optional<uint64_t> parseBytes(StringRef text);
+
 PipelineOptions getPipelineOptions(const OptOptions &options);
 
 /// An ONNX input gets the default pipeline, or what the named passes need and

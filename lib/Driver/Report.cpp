@@ -12,6 +12,7 @@
 #include "weft/Weights/Weights.h"
 #include "llvm/ADT/MapVector.h"
 
+#include "weft/Dialect/Placement.h"
 #include <chrono>
 
 using namespace mlir;
@@ -147,6 +148,27 @@ void Report::printSummary(raw_ostream &stream) const {
   }
 }
 
+static json::Array describeStages(Operation *root) {
+  json::Array stages;
+  root->walk([&](func::FuncOp function) {
+    auto forecast = function->getAttrOfType<ArrayAttr>(forecastAttrName);
+    for (Attribute entry :
+         forecast ? forecast.getValue() : ArrayRef<Attribute>()) {
+      json::Object stage;
+      auto fields = dyn_cast<DictionaryAttr>(entry);
+      for (NamedAttribute field :
+           fields ? fields.getValue() : ArrayRef<NamedAttribute>()) {
+        if (auto integer = dyn_cast<IntegerAttr>(field.getValue()))
+          stage[field.getName().str()] = integer.getValue().getLimitedValue();
+        else if (auto real = dyn_cast<FloatAttr>(field.getValue()))
+          stage[field.getName().str()] = real.getValueAsDouble();
+      }
+      stages.push_back(std::move(stage));
+    }
+  });
+  return stages;
+}
+
 json::Value Report::toJSON(Operation *result) const {
   json::Array entries;
   for (const Entry &entry : remarks)
@@ -154,9 +176,8 @@ json::Value Report::toJSON(Operation *result) const {
                                    {"what", entry.what},
                                    {"node", toUTF8(entry.node)},
                                    {"message", toUTF8(entry.text)}});
-  return json::Object{{"version", reportVersion},
-                      {"input", toUTF8(input)},
-                      {"remarks", std::move(entries)},
-                      {"passes", json::Array(passes)},
-                      {"result", measure(result)}};
+  return json::Object{
+      {"version", reportVersion},         {"input", toUTF8(input)},
+      {"remarks", std::move(entries)},    {"passes", json::Array(passes)},
+      {"stages", describeStages(result)}, {"result", measure(result)}};
 }

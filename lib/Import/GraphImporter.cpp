@@ -230,11 +230,27 @@ LogicalResult GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
 // Nodes
 //===----------------------------------------------------------------------===//
 
+/// PyTorch lists the modules around a node, and then the node itself, as in
+/// `['', 'model', 'model.norm', 'mul_3']`.
+static std::string getModulePath(const onnx::NodeProto &node) {
+  for (const onnx::StringStringEntryProto &entry : node.metadata_props())
+    if (entry.key() == "pkg.torch.onnx.name_scopes")
+      return StringRef(entry.value())
+          .rsplit("', ")
+          .first.rsplit('\'')
+          .second.str();
+  return "";
+}
+
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
                                         Scope &scope) {
   const Frame &frame = scope.frame;
-  if (frame.namesNodes)
-    b.setLoc(locate(frame.prefix + getNodeName(proto)));
+  if (frame.namesNodes) {
+    StringAttr name = builder.getStringAttr(frame.prefix + getNodeName(proto));
+    std::string module = options.recordsModules ? getModulePath(proto) : "";
+    b.setLoc(module.empty() ? NameLoc::get(name)
+                            : NameLoc::get(name, locate(module)));
+  }
   auto inputs = llvm::map_to_vector(proto.input(), [&](StringRef name) {
     return name.empty() ? nullptr : *scope.find(name);
   });

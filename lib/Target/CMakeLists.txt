@@ -10,6 +10,7 @@ weft_library(WeftONNX
   ONNX/GraphBuilder.cpp
   ONNX/Legalize.cpp
   ONNX/Operators.cpp
+  ONNX/Stages.cpp
   ONNX/Translator.cpp
   LINK WeftImport WeftTransforms
 )

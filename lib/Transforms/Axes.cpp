@@ -101,14 +101,17 @@ bool AxisTracer::trace(AttentionOp attention) {
 bool AxisTracer::traceProjection(bool isTransposed) {
   if (axis != last)
     return set(0, axis);
+  if (auto linear = dyn_cast<LinearOp>(op); linear && linear.getReduces())
+    return false;
   return set(1, isTransposed ? 0 : 1) &&
          (op->getNumOperands() == 2 || set(2, 0));
 }
 
 bool AxisTracer::trace() {
   return llvm::TypeSwitch<Operation *, bool>(op)
-      .Case([&](ElementwiseOp) { return setAll(); })
-      .Case<SliceOp, ConcatOp, InsertOp, KVUpdateOp, SoftmaxOp>(
+      .Case<ElementwiseOp, AllReduceOp>([&](auto) { return setAll(); })
+      .Case<ShardOp, AllGatherOp, SliceOp, ConcatOp, InsertOp, KVUpdateOp,
+            SoftmaxOp>(
           [&](auto each) { return axis != each.getAxis() && setAll(); })
       .Case<ScanOp, TopKOp, NormOp>(
           [&](auto) { return axis != last && set(0, axis); })

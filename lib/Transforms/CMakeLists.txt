@@ -26,6 +26,26 @@ weft_library(WeftTransforms
   Place/ChunkLMHead.cpp
   Place/HeadLoops.cpp
   Place/LogitUses.cpp
+  Place/Parts.cpp
   Place/RowSelection.cpp
-  LINK WeftDialect
+  Place/Shard.cpp
+  Place/SplitAllReduce.cpp
+  Place/Sums.cpp
+  Place/Vocabulary.cpp
+  Precision/Autocast.cpp
+  Precision/Converter.cpp
+  Precision/HoistMask.cpp
+  Precision/KeepWide.cpp
+  Precision/LowerAutocast.cpp
+  Precision/Masks.cpp
+  Precision/Ranges.cpp
+  Precision/RepairMasks.cpp
+  Stages/AssignStages.cpp
+  Stages/Balance.cpp
+  Stages/FindBatch.cpp
+  Stages/Layers.cpp
+  Stages/Outline.cpp
+  Stages/StageBuilder.cpp
+  Stages/WorkGraph.cpp
+  LINK WeftDialect WeftWeights
 )

@@ -22,6 +22,27 @@ void GraphRewriter::moveBefore(Operation *op) {
   b.setLoc(op->getLoc());
 }
 
+static constexpr llvm::StringLiteral wideMark = "weft.wide";
+
+bool weft::isKeptWide(Operation *op) {
+  auto fused = dyn_cast<FusedLocWith<StringAttr>>(op->getLoc());
+  return fused && fused.getMetadata() == wideMark;
+}
+
+void weft::keepWide(Operation *op) {
+  if (!isKeptWide(op))
+    op->setLoc(FusedLoc::get(op->getContext(), {op->getLoc()},
+                             StringAttr::get(op->getContext(), wideMark)));
+}
+
+/// Marks the op that does the work, behind any reshapes and casts.
+static void passOnWideMark(Value replacement) {
+  for (Operation *op = replacement.getDefiningOp(); op;
+       op = isa<ReshapeOp, CastOp>(op) ? op->getOperand(0).getDefiningOp()
+                                       : nullptr)
+    keepWide(op);
+}
+
 void GraphRewriter::replace(Value old, Value replacement) {
   rewriter.replaceAllUsesWith(old, b.conform(replacement, old.getType()));
   SetVector<Operation *> candidates;
@@ -35,6 +56,8 @@ void GraphRewriter::replace(Value old, Value replacement) {
         candidates.insert(producer);
     if (rewriter.getInsertionPoint() == op->getIterator())
       rewriter.setInsertionPointAfter(op);
+    if (isKeptWide(op))
+      passOnWideMark(replacement);
     erased.insert(op);
     rewriter.eraseOp(op);
   }

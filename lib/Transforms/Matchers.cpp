@@ -148,6 +148,27 @@ bool weft::isConstantData(Value value) {
   return true;
 }
 
+bool weft::isProduct(Operation *op) {
+  if (auto matmul = dyn_cast<MatmulOp>(op))
+    return matmul.getLhs().getType().getShape().back() != 1;
+  return isa<LinearOp, LMHeadOp, ConvOp, AttentionOp>(op);
+}
+
+bool weft::feedsLayers(Value value) {
+  SetVector<Value> reached;
+  reached.insert(value);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    for (Operation *user : reached[next].getUsers()) {
+      if (isa<NormOp, LinearOp, LMHeadOp>(user))
+        return true;
+      if (isa<ElementwiseOp, ReshapeOp, BroadcastOp, ConcatOp, AllReduceOp>(
+              user))
+        reached.insert(user->getResult(0));
+    }
+  }
+  return false;
+}
+
 bool weft::isClose(double actual, double expected, Type element) {
   // A constant may be the product of a few rounded ones.
   int precision = cast<FloatType>(element).getFPMantissaWidth();

@@ -27,6 +27,11 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   };
 
   phase = normalizePhase;
+  onlyIf(!options.keepWide.patterns.empty(), "keep-wide",
+         [=] { return createWeftKeepWide(options.keepWide); });
+  // Folding would make an overflow look as if it were meant.
+  always("hoist-mask",
+         [] { return createWeftHoistMask({/*onlyInfinite=*/true}); });
   always("share-weights", createWeftShareWeights);
   always("normalize", createWeftNormalize);
 
@@ -46,10 +51,28 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   onlyIf(options.cache.has_value(), "kv-cache",
          [=] { return createWeftKVCache(*options.cache); });
 
+  phase = "precision";
+  bool narrows = options.autocast.has_value();
+  onlyIf(narrows, "autocast",
+         [=] { return createWeftAutocast(*options.autocast); });
+  always("hoist-mask", [] { return createWeftHoistMask(); }).isAsked = narrows;
+  onlyIf(narrows, "lower-autocast",
+         [=] { return createWeftLowerAutocast(options.lowerAutocast); });
+
   phase = "place";
+  bool shards = options.shard.ranks != 1;
+  bool stages = options.stages.stages != 0 || !options.stages.layers.empty();
+  onlyIf(shards, "shard", [=] { return createWeftShard(options.shard); });
+  always("split-all-reduce", [] {
+    return createWeftSplitAllReduce();
+  }).isAsked = shards;
+  // A loop would hide that the rows are independent.
+  onlyIf(stages, "find-batch", createWeftFindBatch);
   always("chunk-lm-head", [=] {
     return createWeftChunkLMHead(options.chunk);
-  }).isAsked = options.chunk.size != "auto";
+  }).isAsked = options.chunk.size != "auto" || shards;
+  onlyIf(stages, "assign-stages",
+         [=] { return createWeftAssignStages(options.stages); });
   return steps;
 }
 

@@ -20,6 +20,9 @@ void tidyUp(func::FuncOp function);
 /// each size canonically, and tidies up.
 void foldShapeArithmetic(func::FuncOp function);
 
+/// Puts into the types the sizes that have become constant.
+void makeSizesStatic(func::FuncOp function);
+
 /// Adds a `weft.assume` for each equality of sizes that an op needs and that
 /// nothing states, as in IR that was written by hand.
 LogicalResult stateAssumptions(func::FuncOp function);

@@ -157,10 +157,12 @@ class Weft_ProjectionOp<string mnemonic, dag extra = (ins)>
   }];
 }
 
-def Weft_LinearOp : Weft_ProjectionOp<"linear"> {
+def Weft_LinearOp : Weft_ProjectionOp<"linear", (ins UnitAttr:$reduces)> {
   let summary = "`input · weight + bias` on the last axis";
   let description = [{
     The weight is [inputs, outputs], or [outputs, inputs] if `transposed`.
+    With `reduces`, the products of all ranks are summed before the bias is
+    added.
   }];
 }
 

@@ -10,6 +10,7 @@
 
 include "weft/Dialect/CompositeOps.td"
 include "weft/Dialect/ElementwiseOps.td"
+include "weft/Dialect/PlacementOps.td"
 include "weft/Dialect/PrimitiveOps.td"
 
 #endif // WEFT_DIALECT_OPS_TD

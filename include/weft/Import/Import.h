@@ -27,6 +27,8 @@ inline constexpr int64_t oldestOnnxOpset = 7, newestOnnxOpset = 29;
 struct ImportOptions {
   /// Sizes for the axes of inputs that carry these labels.
   llvm::StringMap<int64_t> fixedSizes;
+  /// Puts the path of the module that a node came from into its location.
+  bool recordsModules = false;
   /// Called for each tensor of the main graph, with its ONNX name.
   std::function<void(StringRef, Value)> onTensor;
   /// Called on the finished function, before dead tensors are removed.

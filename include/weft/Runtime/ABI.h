@@ -53,6 +53,10 @@ enum class WeightFormat : int64_t {
   /// Lane i of two adjacent vectors shares a 32-bit word, the first vector's in
   /// its low half, so that a shift and a mask widen them.
   BF16,
+  /// Two adjacent depths share a 32-bit word, as in the left matrix, which is
+  /// bf16
+  /// too. Both are given in words, for the CPU's own dot products.
+  BF16Pairs,
   /// An unpacked f32 matrix that is only known at run time.
   Strided,
 };

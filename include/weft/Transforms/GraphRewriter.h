@@ -52,6 +52,11 @@ public:
   TensorBuilder b;
 };
 
+/// Marks an op to stay f32. The mark is part of its location, and passes to
+/// whatever the op is fused into.
+void keepWide(Operation *op);
+bool isKeptWide(Operation *op);
+
 /// Says that something of the kind `what`, such as "rope", was fused.
 void remarkFused(Location loc, StringRef what, const Twine &details);
 /// Says that something looked like `what`, and why it was left.

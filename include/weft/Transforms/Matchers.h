@@ -56,6 +56,14 @@ Value matchShifted(Value value, int64_t axis);
 /// Returns true if `value` follows from weights and constants alone.
 bool isConstantData(Value value);
 
+/// Returns true for an op that sums products of data, as no mask needs to.
+bool isProduct(Operation *op);
+
+/// Returns true if `value` reaches a norm or a linear through nothing but
+/// elementwise ops, layout and sums over ranks, as the embedding of tokens
+/// does.
+bool feedsLayers(Value value);
+
 /// Returns true if two values are equal to the precision of `element`.
 bool isClose(double actual, double expected, Type element);
 

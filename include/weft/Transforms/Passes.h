@@ -17,6 +17,8 @@ enum class Logits { All, Last };
 /// What a model gives in place of its logits.
 enum class Head { Logits, Argmax, Logprobs, Loss };
 
+enum class NarrowType { BF16, F16 };
+
 /// The label of a position that does not count.
 inline constexpr int64_t ignoredLabel = -100;
 /// The input that says how many positions of the caches are in use.

@@ -181,8 +181,118 @@ def WeftKVCache : Weft_FunctionPass<"weft-kv-cache"> {
 }
 
 //===----------------------------------------------------------------------===//
+// Precision
+//===----------------------------------------------------------------------===//
+
+def WeftKeepWide : Weft_FunctionPass<"weft-keep-wide"> {
+  let summary = "Mark ops that autocast must leave in f32";
+  let description = [{
+    Marks the ops whose node, module or weight has a name that a pattern matches
+    a part of. It runs before fusion, which hands the marks on. A pattern that
+    matches nothing is an error.
+  }];
+  let options = [
+    ListOption<"patterns", "patterns", "std::string", "Regular expressions">
+  ];
+}
+
+def WeftAutocast : Weft_FunctionPass<"weft-autocast"> {
+  let summary = "Wrap a function's computation in an autocast region";
+  let options = [
+    Option<"type", "type", "::mlir::weft::NarrowType", "NarrowType::BF16",
+           "The 16-bit type", [{::llvm::cl::values(
+             clEnumValN(NarrowType::BF16, "bf16", "bfloat16"),
+             clEnumValN(NarrowType::F16, "f16", "float16"))}]>
+  ];
+}
+
+def WeftHoistMask : Weft_FunctionPass<"weft-hoist-mask"> {
+  let summary = "Keep masks out of 16-bit types";
+  let description = [{
+    Goes backwards from each softmax and attention. Whatever joins the scores
+    and comes from no product is a mask, and moves out of its `weft.autocast`.
+    Where the IR itself computes a mask in a 16-bit type that it can overflow,
+    the mask and the scores are computed in f32 instead, with the lowest f32 in
+    place of -inf. A -inf that is selected behind a NaN guard stays.
+
+    ```mlir
+    %p = weft.autocast f16 -> ... {
+      %bias = weft.mul %hidden, %lowest : ...    // moves before the region
+      %sum = weft.add %scores, %bias : ...
+      %p = weft.softmax %sum axis 3 : ...
+    ```
+  }];
+  let options = [
+    Option<"onlyInfinite", "only-infinite", "bool", "false",
+           "Repair only masks that are infinite without a score's help">
+  ];
+}
+
+def WeftLowerAutocast : Weft_FunctionPass<"weft-lower-autocast"> {
+  let summary = "Replace autocast regions by narrow ops and casts";
+  let description = [{
+    Products and embeddings take narrow operands. Softmax, norms, reductions,
+    exponentials, squares and quotients are f32. Any other op is narrow if all
+    its data is. Angles, indices, marked ops and values that can be shown to
+    overflow stay f32. Weights are narrowed at once.
+
+    ```mlir
+    %y = weft.linear %x, %w : tensor<?x8xf32>, ...
+    // becomes a cast of %x, a linear in 16 bits, and a cast back
+    ```
+  }];
+  let options = [
+    Option<"narrowsInterface", "narrow-io", "bool", "false",
+           "Narrow the function's arguments and results too">
+  ];
+}
+
+//===----------------------------------------------------------------------===//
 // Place
 //===----------------------------------------------------------------------===//
+
+def WeftShard : Weft_FunctionPass<"weft-shard"> {
+  let summary = "Split a function's weights and work among ranks";
+  let description = [{
+    A linear is split by rows if its input can be computed in parts, position by
+    position, from other linears; those are split by columns, and attentions on
+    the way by heads. Embeddings and heads are split along the vocabulary. All
+    else is computed by every rank.
+
+    ```mlir
+    %h = weft.linear %x, %up : ...      // takes a weft.shard of %up's columns
+    %y = weft.linear %h, %down : ...    // takes one of its rows, and `reduces`
+    ```
+  }];
+  let options = [Option<"ranks", "ranks", "int64_t", "1", "How many there are">];
+}
+
+def WeftSplitAllReduce : Weft_FunctionPass<"weft-split-all-reduce"> {
+  let summary = "Take the sum over ranks out of each linear that ends in one";
+  let description = [{
+    Leaves the local product, a `weft.all_reduce` in f32, and then the bias.
+    Reductions whose results are only added become one. One that follows a
+    product is marked to be sent in pieces.
+
+    ```mlir
+    %y = weft.linear %h, %w bias(%b) {reduces} : ...
+    // becomes weft.add (weft.all_reduce (weft.linear %h, %w)), %b
+    ```
+  }];
+  let options = [
+    Option<"rows", "rows", "int64_t", "192",
+           "The rows of a piece, or 0 to send all at once">
+  ];
+}
+
+def WeftFindBatch : Weft_FunctionPass<"weft-find-batch"> {
+  let summary = "Prove that the rows of a batch are independent";
+  let description = [{
+    If the first axis of every output is one dynamic size, and each position of
+    it follows from the same position of the inputs alone, lists those inputs in
+    the function's `weft.batched`. A pipeline may then run micro-batches.
+  }];
+}
 
 def WeftChunkLMHead : Weft_FunctionPass<"weft-chunk-lm-head"> {
   let summary = "Compute the logits in slices";
@@ -208,6 +318,30 @@ def WeftChunkLMHead : Weft_FunctionPass<"weft-chunk-lm-head"> {
            "For native code, the name of the kernels' family of CPUs">,
     Option<"keepsNarrowProducts", "keeps-narrow-products", "bool", "false",
            "The target multiplies 16-bit weights as they are">
+  ];
+}
+
+def WeftAssignStages : Weft_FunctionPass<"weft-assign-stages"> {
+  let summary = "Cut a function into the stages of a pipeline";
+  let description = [{
+    Finds layers as the repeats in the sequence of products, and gives each stage
+    consecutive ones, so that the slowest stage is as fast as it can be. Whatever
+    shares a weight with something earlier goes back to that stage. Each stretch
+    becomes a `weft.stage`, which computes masks and tables for itself.
+
+    ```mlir
+    %h = weft.stage 0 (%ids : ...) -> ... { embedding, layers 0 to 11 }
+    %g = weft.stage 1 (%h : ...) -> ... { layers 12 to 29 }
+    %y = weft.stage 0 (%g : ...) -> ... { the tied head }
+    ```
+  }];
+  let options = [
+    Option<"stages", "stages", "int64_t", "0", "How many there are">,
+    ListOption<"layers", "layers", "int64_t", "How many layers each gets">,
+    Option<"memoryLimit", "memory-limit", "uint64_t", "0",
+           "The most bytes of weights and state on one rank, or 0">,
+    Option<"positions", "positions", "int64_t", "128",
+           "What a dynamic size, other than the batch, is taken to be">
   ];
 }
 

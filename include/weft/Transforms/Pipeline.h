@@ -17,6 +17,11 @@ struct PipelineOptions {
   WeftSetHeadOptions head;
   std::optional<WeftKVCacheOptions> cache;
   WeftChunkLMHeadOptions chunk;
+  WeftKeepWideOptions keepWide;
+  std::optional<WeftAutocastOptions> autocast;
+  WeftLowerAutocastOptions lowerAutocast;
+  WeftShardOptions shard;
+  WeftAssignStagesOptions stages;
 };
 
 struct PipelineStep {

@@ -8,7 +8,7 @@
 #include "Checker.h"
 
 #include "../Session.h"
-#include "CacheAdapter.h"
+#include "Adapter.h"
 #include "SampleInputs.h"
 #include "weft/Dialect/Entry.h"
 
@@ -19,15 +19,15 @@ std::unique_ptr<CompiledModel> weft::compilePlain(ModuleOp module) {
   return CompiledModel::compile(module, {"", /*tuned=*/false});
 }
 
-double weft::getDefaultTolerance(ModuleOp module) {
-  double tolerance = 1e-4;
+double weft::getDefaultTolerance(ModuleOp module,
+                                 std::optional<WeftAutocastOptions> autocast) {
+  bool hasBF16 = autocast && autocast->type == NarrowType::BF16,
+       hasF16 = autocast.has_value();
   for (auto function : module.getOps<func::FuncOp>()) {
-    Type coarsest = getCoarsestFloat(function);
-    tolerance = std::max(tolerance, coarsest.isBF16()  ? 0.15
-                                    : coarsest.isF16() ? 0.02
-                                                       : 0);
+    hasBF16 |= getCoarsestFloat(function).isBF16();
+    hasF16 |= getCoarsestFloat(function).isF16();
   }
-  return tolerance;
+  return hasBF16 ? 0.15 : hasF16 ? 0.02 : 1e-4;
 }
 
 LogicalResult Checker::prepare(ModuleOp reference, StringRef folder,
@@ -83,7 +83,7 @@ const Trial *Checker::findFailure(CompiledModel &model, ArrayRef<Trial> cases,
   const Trial *failing = nullptr;
   for (const Trial &trial : cases) {
     std::vector<Tensor> outputs;
-    Error error = runAsSource(model, trial).moveInto(outputs);
+    Error error = runAsSource(model, trial, context).moveInto(outputs);
     if (error) {
       log << "  the run fails: "
           << makePrintable(llvm::toString(std::move(error))) << "\n";

@@ -10,6 +10,7 @@
 
 #include "../CompiledModel.h"
 #include "Comparison.h"
+#include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {
 
@@ -22,7 +23,8 @@ struct Trial {
 std::unique_ptr<CompiledModel> compilePlain(ModuleOp module);
 
 /// Returns the default tolerance, which the coarsest float type sets.
-double getDefaultTolerance(ModuleOp module);
+double getDefaultTolerance(ModuleOp module,
+                           std::optional<WeftAutocastOptions> autocast);
 
 class Checker {
 public:

@@ -138,6 +138,12 @@ importAlongAxis(Node &node, Value (*apply)(TensorBuilder &, Value, int64_t)) {
   return node.give(b.reshape(b.cast(apply(b, x, axis), elementOf(x)), shape));
 }
 
+static LogicalResult importAllReduce(Node &node) {
+  return node.give(llvm::map_to_vector(node.getInputs(), [&](Value input) {
+    return node.b.create<AllReduceOp>(elementOf(input), input, IntegerAttr());
+  }));
+}
+
 static Value hardmax(TensorBuilder &b, Value x, int64_t axis) {
   Value place =
       findExtreme(b, x, axis, /*smallest=*/false, /*preferLast=*/false);
@@ -193,5 +199,11 @@ void weft::addReductionRules(ImportRules &rules) {
                               return b.softmax(x, axis);
                             });
                       }};
+  rules["com.microsoft.AllReduce"] = {
+      1, 0, importAllReduce, [](const Node &node) {
+        return llvm::all_of(node.getInputs(), [](Value input) {
+          return input && isa<FloatType>(getElementTypeOrSelf(input));
+        });
+      }};
   rules["TopK"] = {1, 1, importTopK};
 }

@@ -31,6 +31,11 @@ static void readColumn(const Weight &table, int64_t token, float *result) {
   for (int64_t k = 0; k < table.matrix.sizes[0]; ++k, place += panelWidth) {
     if (table.format == WeightFormat::F32)
       result[k] = findPanel<float>(table, token)[place];
+    else if (table.format == WeightFormat::BF16Pairs)
+      widen(table.format,
+            reinterpret_cast<const uint16_t *>(findPanel<float>(table, token) +
+                                               place),
+            result + 2 * k, 2);
     else
       widen(table.format, findPanel<uint16_t>(table, token) + place, result + k,
             1);

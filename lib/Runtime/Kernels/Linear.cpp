@@ -89,6 +89,8 @@ static void multiplyPacked(const Product &product, const Tile &tile,
     return;
   }
 
+  constexpr bool isReady = std::is_base_of_v<F32Panel, Panel>;
+  using Slice = std::conditional_t<isReady, Panel, F32Panel>;
   int64_t step = divideUp(depth, divideUp(depth, sliceDepth));
   int64_t linesPerBlock =
       divideUp(step * Panel::rowBytes / 64, tile.rows / blockRows);
@@ -96,7 +98,7 @@ static void multiplyPacked(const Product &product, const Tile &tile,
     int64_t count = std::min(step, depth - start);
     for (int64_t panel = 0; panel < panels; ++panel) {
       const void *slice = getSlice(panel, start);
-      if constexpr (!std::is_same_v<Panel, F32Panel>) {
+      if constexpr (!isReady) {
         for (int64_t k = 0; k < count; ++k)
           Panel::read(getSlice(panel, start + k),
                       reinterpret_cast<Floats *>(widened + k * panelWidth));
@@ -113,10 +115,10 @@ static void multiplyPacked(const Product &product, const Tile &tile,
         for (int64_t line = 0; line < linesPerBlock; ++line, next += 64)
           __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
       };
-      multiplyRows<F32Panel>({product.left.at(tile.row, start), rowStride, 1,
-                              count, slice, result + panel * panelWidth,
-                              tileStride, start > 0},
-                             tile.rows, fetchAhead);
+      multiplyRows<Slice>({product.left.at(tile.row, start), rowStride, 1,
+                           count, slice, result + panel * panelWidth,
+                           tileStride, start > 0},
+                          tile.rows, fetchAhead);
     }
   }
 }
@@ -156,6 +158,8 @@ static void multiplyTile(const Product &product, const Tile &tile,
     return multiplyPacked<F16Panel>(product, tile, result, buffer);
   case WeightFormat::BF16:
     return multiplyPacked<BF16Panel>(product, tile, result, buffer);
+  case WeightFormat::BF16Pairs:
+    return multiplyPacked<BF16PairPanel>(product, tile, result, buffer);
   case WeightFormat::Strided:
     return multiplyStrided(product, tile, result, buffer);
   }

@@ -9,6 +9,7 @@
 #define WEFT_LIB_RUNTIME_KERNELS_MICROKERNEL_H
 
 #include "Vector.h"
+#include <type_traits>
 
 namespace mlir::weft::runtime {
 
@@ -53,6 +54,20 @@ struct BF16Panel {
   }
 };
 
+struct BF16PairPanel : F32Panel {};
+
+template <typename Panel>
+inline Floats multiplyAdd(Floats sum, Floats left, Floats weights) {
+#if WEFT_LANES == 16
+  // The compiler picks this format only for a CPU that has the instruction.
+  if constexpr (std::is_same_v<Panel, BF16PairPanel>) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(weights));
+    return sum;
+  }
+#endif
+  return sum + left * weights;
+}
+
 /// The operands of `result (+)= left · panel`.
 struct PanelProduct {
   const float *left;
@@ -87,7 +102,8 @@ inline void multiplyBlock(const PanelProduct &p) {
     for (int row = 0; row < Rows; ++row)
 #pragma unroll
       for (int v = 0; v < panelVectors; ++v)
-        sums[chain][row][v] += left[row][offset] * weights[v];
+        sums[chain][row][v] = multiplyAdd<Panel>(sums[chain][row][v],
+                                                 left[row][offset], weights[v]);
     offset += p.depthStride;
     panel += Panel::rowBytes;
   };

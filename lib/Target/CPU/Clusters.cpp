@@ -14,7 +14,7 @@ using namespace mlir;
 using namespace mlir::weft;
 using namespace mlir::weft::cpu;
 
-Clusters::Clusters(Block &block, bool fuses) {
+Clusters::Clusters(Block &block, function_ref<bool(Value)> mayFuse) {
   // The inputs of each cluster, for as long as they are not members.
   DenseMap<Operation *, SetVector<Value>> inputs;
   for (Operation &op : llvm::reverse(block)) {
@@ -25,10 +25,10 @@ Clusters::Clusters(Block &block, bool fuses) {
       return isa<ElementwiseOp>(user) ? rootOf.lookup(user) : nullptr;
     };
     Operation *root = op.use_empty() ? nullptr : getRoot(*op.user_begin());
-    bool joins =
-        fuses && root && llvm::all_of(op.getUsers(), [&](Operation *user) {
-          return getRoot(user) == root;
-        });
+    bool joins = mayFuse(op.getResult(0)) && root &&
+                 llvm::all_of(op.getUsers(), [&](Operation *user) {
+                   return getRoot(user) == root;
+                 });
     // An epilogue's result takes one of its operands' places.
     if (joins && linear)
       joins = llvm::size(clusters[root].products) < runtime::mostFusedProducts;

@@ -22,7 +22,7 @@ struct Cluster {
 /// that all its users are in, so nothing is computed twice.
 class Clusters {
 public:
-  Clusters(Block &block, bool fuses);
+  Clusters(Block &block, function_ref<bool(Value)> mayFuse);
 
   bool contains(Operation *op) const { return rootOf.contains(op); }
   /// Returns the cluster whose result `op` gives, if any.

@@ -142,9 +142,12 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
     return report(machine.takeError());
   const KernelFamily &family = chooseKernels(**machine);
 
+  VectorUnit unit = family.unit;
+  unit.hasBF16Dot = unit.lanes == 16 && listFeatures(**machine).find(
+                                            "+avx512bf16") != std::string::npos;
   KernelLibrary library(context);
   FailureOr<Schedule> schedule =
-      Scheduler(*function, library, family.unit, options.tuned).run();
+      Scheduler(*function, library, unit, options.tuned).run();
   if (failed(schedule))
     return failure();
   llvm::LLVMContext llvmContext;

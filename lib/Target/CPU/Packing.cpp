@@ -35,10 +35,11 @@ static bool isExactInBF16(StringRef data) {
   return true;
 }
 
-/// Writes one panel at a time. `places` says where in a row each column goes.
+/// Writes one panel at a time. `places` says where in a row each column goes,
+/// and `group` how many depths lie side by side.
 template <typename Stored>
 static void writePanels(const Matrix &matrix, ArrayRef<int64_t> places,
-                        raw_ostream &stream) {
+                        int64_t group, raw_ostream &stream) {
   int64_t width = places.size();
   std::vector<Stored> panel;
   for (int64_t first = 0; first < matrix.columns; first += width) {
@@ -46,7 +47,8 @@ static void writePanels(const Matrix &matrix, ArrayRef<int64_t> places,
     int64_t count = std::min(width, matrix.columns - first);
     for (int64_t k = 0; k < matrix.depth; ++k)
       for (int64_t i = 0; i < count; ++i)
-        std::memcpy(&panel[k * width + places[i]],
+        std::memcpy(&panel[(k & -group) * width + places[i] * group +
+                           (k & (group - 1))],
                     matrix.start + k * matrix.depthStride +
                         (first + i) * matrix.columnStride,
                     sizeof(Stored));
@@ -55,14 +57,15 @@ static void writePanels(const Matrix &matrix, ArrayRef<int64_t> places,
   }
 }
 
-PackedWeight cpu::packWeight(StringRef data, const View &view,
-                             VectorUnit unit) {
+PackedWeight cpu::packWeight(StringRef data, const View &view, VectorUnit unit,
+                             bool inPairs) {
   int64_t bytes = getByteWidth(view.element);
   Matrix matrix = {data.data() + *view.offset.getConstant() * bytes,
                    *view.sizes[0].getConstant(), *view.sizes[1].getConstant(),
                    *view.strides[0].getConstant() * bytes,
                    *view.strides[1].getConstant() * bytes};
-  WeightFormat format = getFormat(view.element);
+  WeightFormat format =
+      inPairs ? WeightFormat::BF16Pairs : getFormat(view.element);
   if (format == WeightFormat::F32 && isExactInBF16(data)) {
     format = WeightFormat::BF16;
     bytes = 2;
@@ -80,8 +83,8 @@ PackedWeight cpu::packWeight(StringRef data, const View &view,
                 static_cast<int64_t>(llvm::alignTo(matrix.columns, width)) *
                     matrix.depth * bytes};
   buffer.write = [=](raw_ostream &stream) {
-    (bytes == 2 ? writePanels<uint16_t> : writePanels<uint32_t>)(matrix, places,
-                                                                 stream);
+    (bytes == 2 ? writePanels<uint16_t>
+                : writePanels<uint32_t>)(matrix, places, 1 + inPairs, stream);
   };
   return {buffer, format};
 }

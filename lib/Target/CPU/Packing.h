@@ -16,6 +16,7 @@ namespace mlir::weft::cpu {
 
 struct VectorUnit {
   int64_t lanes, registers;
+  bool hasBF16Dot = false;
 };
 
 runtime::WeightFormat getFormat(Type element);
@@ -27,7 +28,8 @@ struct PackedWeight {
 
 /// Packs a [depth, columns] view of `data`, whose sizes and strides are
 /// constant. An f32 weight whose values are all exact in bf16 is stored so.
-PackedWeight packWeight(StringRef data, const View &matrix, VectorUnit unit);
+PackedWeight packWeight(StringRef data, const View &matrix, VectorUnit unit,
+                        bool inPairs);
 
 } // namespace mlir::weft::cpu
 

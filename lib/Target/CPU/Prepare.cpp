@@ -9,6 +9,7 @@
 
 #include "WeightSource.h"
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Runtime/ABI.h"
 #include "weft/Target/Linalg/Lowering.h"
 #include "weft/Transforms/GraphRewriter.h"
@@ -73,6 +74,7 @@ static void decomposeUntiedEmbeddings(func::FuncOp function) {
 }
 
 LogicalResult cpu::prepare(func::FuncOp function, bool tuned) {
+  inlineRegions(function);
   WalkResult search = function.walk([](OpaqueOp op) -> WalkResult {
     return emitError(op.getLoc(), "the operator ")
            << op.getOperatorName() << " is not supported in native code";

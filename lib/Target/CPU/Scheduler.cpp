@@ -9,6 +9,7 @@
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "weft/Target/Linalg/Lowering.h"
+#include "weft/Transforms/Matchers.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -265,7 +266,14 @@ LogicalResult Scheduler::visit(Operation *op) {
 }
 
 LogicalResult Scheduler::visit(Block &block) {
-  Clusters clusters(block, /*fuses=*/tuned);
+  // What a kernel reads in 16 bits must exist in them.
+  DenseSet<Value> narrow;
+  block.walk([&](LinearOp op) {
+    if (multipliesPairs(op))
+      narrow.insert(skipWidening(op.getInput()));
+  });
+  Clusters clusters(
+      block, [&](Value result) { return tuned && !narrow.contains(result); });
   for (Operation &op : block.without_terminator()) {
     if (const Cluster *cluster = clusters.findRootedAt(&op)) {
       if (cluster->products.empty())

@@ -52,8 +52,11 @@ private:
 
   void visitProducts(const Cluster &cluster, Value result);
   void appendWeight(std::vector<Word> &words, LinearOp op);
+  /// Returns true if `op` multiplies bf16 with bf16 as the CPU does itself.
+  bool multipliesPairs(LinearOp op);
   /// Returns false, and appends nothing, unless the matrix is a constant.
-  bool appendPacked(std::vector<Word> &words, const WeightSource &source);
+  bool appendPacked(std::vector<Word> &words, const WeightSource &source,
+                    bool inPairs);
   View lookUp(EmbeddingOp op);
   /// These return nothing for what their kernels do not cover.
   std::optional<View> rank(TopKOp op);

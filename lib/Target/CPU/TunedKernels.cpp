@@ -27,7 +27,7 @@ static void appendAbsentView(std::vector<Word> &words, int64_t rank) {
 }
 
 bool Scheduler::appendPacked(std::vector<Word> &words,
-                             const WeightSource &source) {
+                             const WeightSource &source, bool inPairs) {
   if (!views.contains(source.matrix))
     return false;
   View matrix = getView(source.matrix);
@@ -39,22 +39,32 @@ bool Scheduler::appendPacked(std::vector<Word> &words,
       ShapedType::isDynamicShape(key))
     return false;
 
+  key.push_back(inPairs);
   auto [entry, isNew] = packedWeights.try_emplace(key);
   if (isNew) {
     PackedWeight packed =
-        packWeight(schedule.buffers[matrix.buffer].data, matrix, unit);
+        packWeight(schedule.buffers[matrix.buffer].data, matrix, unit, inPairs);
     entry->second = {schedule.buffers.size(), packed.format};
     schedule.buffers.push_back(packed.buffer);
   }
   words.emplace_back(llvm::to_underlying(entry->second.second));
+  matrix.sizes[0] = floorDiv(matrix.sizes[0], 1 + inPairs);
   appendView(words,
              View::getDense(entry->second.first, matrix.element, matrix.sizes));
   words.emplace_back(source.firstColumn ? getSize(source.firstColumn) : 0);
   return true;
 }
 
+bool Scheduler::multipliesPairs(LinearOp op) {
+  Value matrix = findWeightSource(op).matrix;
+  int64_t depth = op.getInput().getType().getShape().back();
+  return unit.hasBF16Dot && isStored(matrix) && elementOf(matrix).isBF16() &&
+         elementOf(skipWidening(op.getInput())).isBF16() && depth > 0 &&
+         depth % 2 == 0;
+}
+
 void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
-  if (appendPacked(words, findWeightSource(op)))
+  if (appendPacked(words, findWeightSource(op), multipliesPairs(op)))
     return;
   View matrix = getView(op.getWeight());
   words.emplace_back(llvm::to_underlying(WeightFormat::Strided));
@@ -65,7 +75,13 @@ void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
 View Scheduler::lookUp(EmbeddingOp op) {
   checkIndices(op);
   std::vector<Word> words;
-  appendPacked(words, findWeightSource(op));
+  WeightSource source = findWeightSource(op);
+  bool inPairs = false;
+  function.walk([&](LinearOp tied) {
+    inPairs |=
+        findWeightSource(tied).matrix == source.matrix && multipliesPairs(tied);
+  });
+  appendPacked(words, source, inPairs);
   words.push_back(Word::getAddress(asDense(getView(op.getIds()))));
   View result = allocate(elementOf(op), getShape(op));
   appendView(words, asMatrix(result));
@@ -112,12 +128,17 @@ void Scheduler::visitProducts(const Cluster &cluster, Value result) {
   SizeExpr depth = 0;
   SmallVector<View, 4> tiles;
   for (LinearOp op : cluster.products) {
-    View left = withDenseRows(asMatrix(getView(op.getInput())));
-    appendView(words, left);
+    View left = multipliesPairs(op)
+                    ? asMatrix(asDense(getView(skipWidening(op.getInput()))))
+                    : withDenseRows(asMatrix(getView(op.getInput())));
+    View packed = left;
+    if (multipliesPairs(op))
+      packed.strides[0] = packed.sizes[1] = floorDiv(left.sizes[1], 2);
+    appendView(words, packed);
     appendWeight(words, op);
     depth = depth + left.sizes[1];
     tiles.push_back(
-        View::getDense(0, left.element, {left.sizes[0], shape.back()}));
+        View::getDense(0, elementOf(op), {left.sizes[0], shape.back()}));
   }
 
   auto addOperand = [&](const View &view) {

@@ -12,6 +12,7 @@
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"
 #include "mlir/Transforms/DialectConversion.h"
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Target/Linalg/Lowering.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Passes.h"
@@ -153,6 +154,13 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
 
     ResultSizes sizes;
     for (auto function : module.getOps<func::FuncOp>()) {
+      if (getShardCount(function) != 1) {
+        emitError(
+            function.getLoc(),
+            "a sharded model cannot be lowered to linalg, which has no ranks");
+        return signalPassFailure();
+      }
+      inlineRegions(function);
       if (failed(stateAssumptions(function)))
         return signalPassFailure();
       decomposeOps(function, [](CompositeOp) { return true; });

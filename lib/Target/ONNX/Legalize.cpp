@@ -9,6 +9,7 @@
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -270,6 +271,13 @@ static Value legalizeElementwise(TensorBuilder &b, ElementwiseOp op,
 
 LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
                                     bool targetsOnnxRuntime) {
+  if (getShardCount(function) > 1)
+    return emitError(
+        function.getLoc(),
+        "a sharded model cannot be written as ONNX: its multi-device fields "
+        "cannot say that heads are repeated or rows padded, and ONNX Runtime "
+        "ignores them; write .mlir or .so");
+  inlineRegions(function);
   if (failed(stateAssumptions(function)))
     return failure();
   decomposeOps(function, [&](CompositeOp op) {
@@ -278,7 +286,9 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
       remarkMissed(op.getLoc(), "ONNX operator",
                    op->getName().getStringRef() +
                        " is written as primitives: " + obstacle);
-    return !obstacle.empty() || isa<LMHeadOp, EmbeddingOp>(op);
+    auto linear = dyn_cast<LinearOp>(*op);
+    return !obstacle.empty() || isa<LMHeadOp, EmbeddingOp>(op) ||
+           (linear && linear.getReduces());
   });
   {
     GraphRewriter rewriter(function);

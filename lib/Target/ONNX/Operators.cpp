@@ -289,3 +289,9 @@ Name Translator::translate(KVUpdateOp op) {
   return g.add("TensorScatter", {cache, get(op.getPart()), starts})
       .set("axis", op.getAxis());
 }
+
+Name Translator::translate(AllReduceOp op) {
+  NodeRef node = g.add("AllReduce", get(op.getInput()));
+  node.proto.set_domain("com.microsoft");
+  return node;
+}

@@ -76,6 +76,7 @@ private:
   Name translate(RopeOp op);
   Name translate(AttentionOp op);
   Name translate(KVUpdateOp op);
+  Name translate(AllReduceOp op);
   Name translateGroupQuery(AttentionOp op);
   /// Convert to and from [batch, positions, heads * size].
   Name mergeHeads(Value heads);

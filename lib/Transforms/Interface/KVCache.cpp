@@ -20,6 +20,8 @@ namespace mlir::weft {
 using namespace mlir;
 using namespace mlir::weft;
 
+static constexpr int64_t mostPositions = 1 << 26;
+
 unsigned weft::ensureOutput(TensorBuilder &b, func::FuncOp function,
                             Value value, StringRef name) {
   OperandRange results = function.front().getTerminator()->getOperands();
@@ -130,8 +132,7 @@ LogicalResult CacheRewriter::fixInputs() {
     if (!getLength(cache, 0).isSymbol())
       return refuse() << "must have a dynamic length of its own, not "
                       << getLength(cache, 0).str();
-    if (!b.areEqual(getLength(cache, 1), added) || isDataDependent(added) ||
-        added.contains(*getLength(cache, 0).getAtom()))
+    if (!b.areEqual(getLength(cache, 1), added) || isDataDependent(added))
       return refuse()
              << "grows by " << getLength(cache, 1).str()
              << ", but all caches must grow by the length of one input";
@@ -143,22 +144,37 @@ LogicalResult CacheRewriter::fixInputs() {
 
   // Masks cover the cached positions and the new ones.
   SmallVector<std::pair<BlockArgument, int64_t>> masks;
-  for (BlockArgument input : function.getArguments())
-    for (auto [axis, size] : llvm::enumerate(b.shape(input)))
-      if (b.areEqual(size, cached + added))
-        masks.emplace_back(input, axis);
+  std::optional<SizeExpr> step;
+  if (added.getConstant())
+    step = added;
+  for (BlockArgument input : function.getArguments()) {
+    for (auto [axis, size] : llvm::enumerate(b.getSizes().getRawShape(input))) {
+      if (!step && b.areEqual(size, added))
+        step = size;
+      if (!b.areEqual(size, cached + added))
+        continue;
+      if (!typeOf(input).isDynamicDim(axis))
+        return emitError(function.getLoc(), "the length of '")
+               << getInputName(input)
+               << "' must be left dynamic: it becomes the cache's";
+      masks.emplace_back(input, axis);
+    }
+  }
+  if (!step && added.contains(*cached.getAtom()))
+    return emitError(function.getLoc(), "the caches grow by ")
+           << added.str() << ", which is the length of no input";
 
   pastLength =
       addInput(function, pastLengthName, b.getBuilder().getI64Type(), {});
   b.setLoc(b.getBuilder().getUnknownLoc());
   SizeExpr given = b.toSize(pastLength);
+  past = b.materialize(maxOf(given, 0));
+  total = b.materialize(maxOf(given, 0) + step.value_or(added));
   b.assumeNonNegative(given, "past_length must not be negative");
   b.assumeNonNegative(capacity - given - added,
                       "the cache is full: past_length and the new positions "
                       "come to more than " +
                           Twine(capacity));
-  past = b.materialize(maxOf(given, 0));
-  total = b.materialize(maxOf(given, 0) + added);
   for (Cache cache : caches)
     fixAxis(b.getBuilder(), cache.input, cache.concat.getAxis(), past);
   for (auto [input, axis] : masks)
@@ -175,10 +191,17 @@ void CacheRewriter::updateInPlace() {
     if (b.getSizes().getRawSize(op.getLhs()) ==
         b.getSizes().getRawSize(op.getRhs()))
       op.erase();
+  bool rounds = false;
   for (auto [input, concat, present] : caches) {
     rewriter.moveBefore(concat);
     int64_t axis = concat.getAxis();
     Value added = b.cast(concat.getInputs()[1], elementOf(input));
+    if (!isLossless(elementOf(skipWidening(concat.getInputs()[1])),
+                    elementOf(input)) &&
+        !std::exchange(rounds, true))
+      remarkNote(concat.getLoc(), "cache",
+                 "new keys and values are rounded to the cache's type before "
+                 "they are attended to");
     Value updated =
         b.create<KVUpdateOp>(elementOf(input), input, added, past, axis);
     unsigned result =
@@ -194,6 +217,12 @@ void CacheRewriter::updateInPlace() {
 LogicalResult CacheRewriter::run() {
   if (failed(stateAssumptions(function)))
     return failure();
+  if (llvm::any_of(function.getArguments(), [](BlockArgument input) {
+        return getInputName(input) == pastLengthName;
+      }))
+    return emitError(
+        function.getLoc(),
+        "the model has fixed caches, or an input 'past_length', already");
   dropIdentityGathers(function);
   findCaches();
   if (caches.empty())
@@ -201,11 +230,6 @@ LogicalResult CacheRewriter::run() {
         function.getLoc(),
         "the model has no cache: its main graph appends keys or values to none "
         "of its inputs; export it with past_key_values");
-  if (llvm::any_of(function.getArguments(), [](BlockArgument input) {
-        return getInputName(input) == pastLengthName;
-      }))
-    return emitError(function.getLoc(),
-                     "the model has an input 'past_length' already");
   if (failed(fixInputs()))
     return failure();
   updateInPlace();
@@ -218,6 +242,7 @@ LogicalResult CacheRewriter::run() {
                                  " for cross attention"
                            : ""));
   foldShapeArithmetic(function);
+  makeSizesStatic(function);
   normalize(function);
   return success();
 }
@@ -230,9 +255,11 @@ struct KVCachePass : weft::impl::WeftKVCacheBase<KVCachePass> {
     func::FuncOp function = getOperation();
     if (function.isExternal())
       return;
-    if (positions <= 0)
-      emitError(function.getLoc(), "a cache needs more than 0 positions");
-    if (positions <= 0 || failed(CacheRewriter(function, positions).run()))
+    bool fits = positions > 0 && positions <= mostPositions;
+    if (!fits)
+      emitError(function.getLoc(), "a cache needs from 1 to ")
+          << mostPositions << " positions";
+    if (!fits || failed(CacheRewriter(function, positions).run()))
       signalPassFailure();
   }
 };

@@ -70,7 +70,7 @@ static Value score(TensorBuilder &b, Value logits, Value labels, Value counts) {
   SmallVector<Value> indices;
   for (int64_t axis = 0; axis < last; ++axis)
     indices.push_back(b.iotaAlong(b.size(logits, axis), axis, last));
-  indices.push_back(token);
+  indices.push_back(b.select(isKnown, token, b.fromSize(0)));
   Value picked = b.gather(b.logSoftmax(logits, last), indices, 0);
   return b.select(counts, picked, b.scalarLike(picked, 0));
 }

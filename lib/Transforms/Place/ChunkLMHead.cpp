@@ -79,14 +79,18 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
 
   void chunk(GraphRewriter &rewriter, LMHeadOp head, int64_t askedColumns) {
     TensorBuilder &b = rewriter.b;
-    if (head->getParentOfType<scf::ForOp>())
+    if (head->getParentOfType<scf::ForOp>() || head->getParentOfType<StageOp>())
       return;
     if (!head.getWeight().getType().hasStaticShape() ||
         head.getWeight().getType().getNumElements() == 0)
       return remarkMissed(head.getLoc(), "chunked head",
                           "its weight is empty or has no fixed shape");
     std::string use;
-    std::optional<LogitUses> uses = LogitUses::match(b, head, head, use);
+    AllGatherOp gather = findVocabularyGather(head);
+    std::optional<LogitUses> uses =
+        LogitUses::match(b, head, gather ? Value(gather) : head, use);
+    if (size == "off" && !(gather && uses))
+      return;
     auto [columns, reason] =
         askedColumns
             ? Decision{askedColumns,
@@ -94,6 +98,10 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
                             : "as asked; its logits exist whole, as " + use}
         : uses ? decideForSummary(b, head)
                : decideForLogits(head, use);
+    if (gather && uses && (columns == 0 || size == "off")) {
+      columns = head.getType().getShape().back();
+      reason = "the ranks need not exchange its logits";
+    }
     if (columns == 0)
       return remarkNote(head.getLoc(), "head", "not chunked: " + reason);
 
@@ -130,8 +138,6 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
     if (failed(stateAssumptions(function)))
       return signalPassFailure();
     selectRowsBeforeHeads(function);
-    if (size == "off")
-      return;
     {
       GraphRewriter rewriter(function);
       rewriter.forEach<LMHeadOp>(

@@ -6,6 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "HeadLoops.h"
+#include "Parts.h"
+#include "Vocabulary.h"
+#include "weft/Transforms/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -40,6 +43,18 @@ Value weft::buildWholeLogits(TensorBuilder &b, LMHeadOp head, int64_t columns) {
       })[0];
 }
 
+AllGatherOp weft::findVocabularyGather(LMHeadOp head) {
+  auto gather = dyn_cast_if_present<AllGatherOp>(getSoleUser(head));
+  if (!gather || gather.getAxis() != rankOf(head) - 1)
+    return nullptr;
+  int64_t next = 0, tokens = gather.getType().getShape().back();
+  for (ArrayRef<int64_t> held : getPartition(gather).positions)
+    for (int64_t token : held)
+      if (token != (next < tokens ? next++ : Partition::zero))
+        return nullptr;
+  return gather;
+}
+
 /// Returns `matrix[row, columns[row, i]]`.
 static Value takeColumns(TensorBuilder &b, Value matrix, Value columns) {
   return b.gather(matrix, {b.iotaAlong(b.size(matrix, 0), 0, 2), columns}, 0);
@@ -72,6 +87,10 @@ private:
   LogitSummary loop(const SizeExpr &length, int64_t step, LogitSummary summary,
                     Update update);
   LogitSummary summariseRows(Value input, const SizeExpr &row);
+  LogitSummary summariseShard();
+  Value joinRanks(Value matrix);
+  LogitSummary merge(LogitSummary summary);
+  Value getShift(Value peak);
   void addExponentials(LogitSummary &summary, Value logits);
   void addRanking(LogitSummary &summary, size_t index, Value logits,
                   const SizeExpr &column);
@@ -81,6 +100,10 @@ private:
   LMHeadOp head;
   const LogitUses &uses;
   TileSize tile;
+  AllGatherOp gather = findVocabularyGather(head);
+  /// The token of this rank's first column, and how many columns are no
+  /// padding.
+  SizeExpr firstToken = 0, tokens = b.shape(head).back();
 };
 } // namespace
 
@@ -94,7 +117,12 @@ LogitSummary Summariser::start(const SizeExpr &rows) {
   summary.total = uses.needsTotal ? fill(0, 1) : nullptr;
   for (const LogitUses::Ranking &ranking : uses.rankings) {
     summary.best.push_back(fill(-HUGE_VAL, ranking.count));
-    summary.places.push_back(b.broadcast(b.fromSize(0), {rows, ranking.count}));
+    // A rank without tokens must name one that a tie would give anyway.
+    int64_t place = gather && ranking.prefersLast
+                        ? gather.getType().getShape().back() - 1
+                        : 0;
+    summary.places.push_back(
+        b.broadcast(b.fromSize(place), {rows, ranking.count}));
   }
   for (Value columns : uses.pickedColumns)
     summary.picked.push_back(fill(0, b.size(columns, 1)));
@@ -121,15 +149,19 @@ LogitSummary Summariser::loop(const SizeExpr &length, int64_t step,
   return summary;
 }
 
+/// While all logits are -inf, any finite shift will do.
+Value Summariser::getShift(Value peak) {
+  Value isFinite =
+      b.lt(b.map(ScalarKind::Abs, peak), b.scalarLike(peak, HUGE_VAL));
+  return b.select(isFinite, peak, b.scalarLike(peak, 0));
+}
+
 void Summariser::addExponentials(LogitSummary &summary, Value logits) {
   Value before = summary.peak;
   summary.peak = b.max(before, b.reduce(Combiner::Max, logits, 1));
   if (!summary.total)
     return;
-  // While all logits are -inf, any finite shift will do.
-  Value isFinite = b.lt(b.map(ScalarKind::Abs, summary.peak),
-                        b.scalarLike(logits, HUGE_VAL));
-  Value shift = b.select(isFinite, summary.peak, b.scalarLike(logits, 0));
+  Value shift = getShift(summary.peak);
   auto weigh = [&](Value x) { return b.map(ScalarKind::Exp, b.sub(x, shift)); };
   Value earlier = b.mul(summary.total, weigh(before));
   summary.total = b.add(earlier, b.reduce(Combiner::Add, weigh(logits), 1));
@@ -140,7 +172,7 @@ void Summariser::addRanking(LogitSummary &summary, size_t index, Value logits,
   auto [op, count, prefersLast] = uses.rankings[index];
   Value places = rank(b, logits, minOf(count, b.size(logits, 1)), prefersLast);
   Value best = takeColumns(b, logits, places);
-  places = b.add(places, b.fromSize(column));
+  places = b.add(places, b.fromSize(firstToken + column));
 
   // Entries that no column has filled yet go last, and so lose every tie. A
   // single one stands for column 0.
@@ -159,7 +191,8 @@ void Summariser::addRanking(LogitSummary &summary, size_t index, Value logits,
 
 Value Summariser::pick(Value picked, Value columns, Value logits,
                        const SizeExpr &column) {
-  Value offset = b.sub(columns, b.fromSize(column)), zero = b.fromSize(0);
+  Value offset = b.sub(columns, b.fromSize(firstToken + column)),
+        zero = b.fromSize(0);
   Value isHere =
       b.both(b.le(zero, offset), b.lt(offset, b.fromSize(b.size(logits, 1))));
   Value found = takeColumns(b, logits, b.select(isHere, offset, zero));
@@ -174,8 +207,8 @@ LogitSummary Summariser::summariseRows(Value input, const SizeExpr &row) {
   input = b.widen(input);
   auto addTile = [&](const SizeExpr &column, const SizeExpr &count,
                      LogitSummary &summary) {
-    Value logits =
-        uses.adjust(b, project(b, head, input, column, count), row, column);
+    Value logits = uses.adjust(b, project(b, head, input, column, count), row,
+                               firstToken + column);
     if (summary.peak)
       addExponentials(summary, logits);
     for (size_t index = 0; index < uses.rankings.size(); ++index)
@@ -183,10 +216,10 @@ LogitSummary Summariser::summariseRows(Value input, const SizeExpr &row) {
     for (auto [picked, wanted] : llvm::zip_equal(summary.picked, columns))
       picked = pick(picked, wanted, logits, column);
   };
-  return loop(b.shape(head).back(), tile.columns, start(rows), addTile);
+  return loop(tokens, tile.columns, start(rows), addTile);
 }
 
-LogitSummary Summariser::build() {
+LogitSummary Summariser::summariseShard() {
   Shape shape = b.shape(head.getInput());
   SizeExpr rows = product(ArrayRef(shape).drop_back());
   Value input = b.reshape(head.getInput(), {rows, shape.back()});
@@ -200,6 +233,59 @@ LogitSummary Summariser::build() {
       *all = b.insert(*all, *some, 0, row);
   };
   return loop(rows, tile.rows, start(rows), addRows);
+}
+
+/// Puts the matrices of all ranks side by side.
+Value Summariser::joinRanks(Value matrix) {
+  int64_t width = typeOf(matrix).getDimSize(1),
+          ranks = gather.getParts().size();
+
+  Partition inOrder;
+  for (int64_t rank : llvm::seq(ranks))
+    inOrder.positions.push_back(
+        llvm::to_vector(llvm::seq(rank * width, (rank + 1) * width)));
+  return buildAllGather(b, matrix, {1, inOrder}, ranks * width);
+}
+
+LogitSummary Summariser::merge(LogitSummary summary) {
+  if (summary.peak) {
+    Value peaks = joinRanks(summary.peak);
+    summary.peak = b.reduce(Combiner::Max, peaks, 1);
+    if (summary.total) {
+      Value weights =
+          b.map(ScalarKind::Exp, b.sub(peaks, getShift(summary.peak)));
+      summary.total =
+          b.reduce(Combiner::Add, b.mul(joinRanks(summary.total), weights), 1);
+    }
+  }
+  for (auto [ranking, best, places] :
+       llvm::zip_equal(uses.rankings, summary.best, summary.places)) {
+    Value all = joinRanks(best),
+          winners = rank(b, all, ranking.count, ranking.prefersLast);
+    best = takeColumns(b, all, winners);
+    places = takeColumns(b, joinRanks(places), winners);
+  }
+  // One rank has each picked logit, and the others have 0.
+  for (Value &picked : summary.picked)
+    picked = b.squeeze(
+        b.reduce(Combiner::Add, joinRanks(b.unsqueeze(picked, 1)), 1), 1);
+  return summary;
+}
+
+LogitSummary Summariser::build() {
+  if (!gather)
+    return summariseShard();
+  int64_t columns = *tokens.getConstant(),
+          all = gather.getType().getShape().back();
+  SmallVector<int64_t> starts, counts;
+  for (int64_t rank : llvm::seq<int64_t>(gather.getParts().size())) {
+    starts.push_back(rank * columns);
+    counts.push_back(std::clamp<int64_t>(all - rank * columns, 0, columns));
+  }
+  firstToken = b.toSize(buildPerRank(b, starts));
+  if (!llvm::all_equal(counts) || counts[0] != columns)
+    tokens = b.toSize(buildPerRank(b, counts));
+  return merge(summariseShard());
 }
 
 LogitSummary weft::buildSummary(TensorBuilder &b, LMHeadOp head,

@@ -20,7 +20,11 @@ struct TileSize {
 /// Returns the result of `head`, computed `columns` at a time.
 Value buildWholeLogits(TensorBuilder &b, LMHeadOp head, int64_t columns);
 
-/// Summarises the logits of `head` tile by tile.
+/// Returns the op that joins the ranks' parts of the logits, if each has the
+/// next tokens and then only padding.
+AllGatherOp findVocabularyGather(LMHeadOp head);
+
+/// Summarises the logits of `head` tile by tile, and then across the ranks.
 LogitSummary buildSummary(TensorBuilder &b, LMHeadOp head,
                           const LogitUses &uses, TileSize tile);
 

@@ -71,6 +71,16 @@ void LogitUses::followAdjustments(TensorBuilder &b) {
   }
 }
 
+/// A shift by anything else might be so large that it absorbs the logits.
+bool LogitUses::isOwnScale(Value shift) const {
+  Operation *op = shift.getDefiningOp();
+  if (isa_and_present<ReshapeOp, BroadcastOp, CastOp, LogOp, NegOp>(op))
+    return isOwnScale(op->getOperand(0));
+  if (isa_and_present<AddOp>(op))
+    return isOwnScale(op->getOperand(0)) && isOwnScale(op->getOperand(1));
+  return llvm::is_contained(reductions, op);
+}
+
 bool LogitUses::acceptElementwise(TensorBuilder &b, ElementwiseOp op) {
   auto logits = llvm::filter_to_vector(op->getOperands(), [&](Value operand) {
     return forms.contains(operand);
@@ -91,7 +101,8 @@ bool LogitUses::acceptElementwise(TensorBuilder &b, ElementwiseOp op) {
     form.rises = false;
   else if (!isFloatCast(op) &&
            !(form.kind == Form::Shifted &&
-             ((isa<AddOp>(op) && isOnly) || (isa<SubOp>(op) && isFirst))))
+             ((isa<AddOp>(op) && isOnly) || (isa<SubOp>(op) && isFirst)) &&
+             isOwnScale(getOtherOperand(op, logits[0]))))
     form = {form.axis, Form::Other, /*rises=*/false};
   form.isRounded |= getByteWidth(elementOf(result)) < 4;
   forms[result] = form;
@@ -110,11 +121,18 @@ bool LogitUses::acceptRanking(TopKOp op, const Form &form, bool prefersLast) {
   return true;
 }
 
+Shape LogitUses::getFullShape(TensorBuilder &b, const Pick &pick) {
+  Shape shape(
+      applyPermutation(ArrayRef(b.shape(pick.op->getResult(0))), pick.order));
+  llvm::copy(pick.rows, shape.begin());
+  return shape;
+}
+
 bool LogitUses::acceptPick(TensorBuilder &b, GatherOp op, const Form &form) {
   Shape shape = b.shape(op.getInput());
   if (op.getIndices().size() != shape.size())
     return false;
-  Pick pick{op, {}, std::nullopt};
+  Pick pick{op, {}, {}, std::nullopt};
   for (auto [axis, index] : llvm::enumerate(op.getIndices())) {
     if (static_cast<int64_t>(axis) == form.axis)
       continue;
@@ -124,10 +142,9 @@ bool LogitUses::acceptPick(TensorBuilder &b, GatherOp op, const Form &form) {
     if (!ramp || ramp->step != 1 || llvm::is_contained(pick.order, ramp->axis))
       return false;
     // GatherElements may read fewer rows than there are.
-    SizeExpr read = b.size(op, ramp->axis);
-    if (!b.areEqual(read, shape[axis]) &&
-        (read.getConstant() || shape[axis].getConstant()))
+    if ((b.size(op, ramp->axis) - shape[axis] - 1).isNonNegative())
       return false;
+    pick.rows.push_back(shape[axis]);
     pick.order.push_back(ramp->axis);
   }
   for (int64_t axis : llvm::seq(rankOf(op)))
@@ -139,7 +156,9 @@ bool LogitUses::acceptPick(TensorBuilder &b, GatherOp op, const Form &form) {
     source = reshape.getInput();
   for (auto [index, ranking] : llvm::enumerate(rankings))
     if (ranking.op == source.getDefiningOp() && !ranking.prefersLast &&
-        llvm::is_sorted(pick.order))
+        llvm::is_sorted(pick.order) &&
+        b.areSameShape(getFullShape(b, pick),
+                       applyPermutation(ArrayRef(b.shape(op)), pick.order)))
       pick.ranking = index;
   if (!pick.ranking && !canMoveBefore(columns, head))
     return false;
@@ -250,27 +269,30 @@ void LogitUses::prepare(TensorBuilder &b) {
           toMatrix(b, operand, forms.at(op->getResult(0)).axis);
     }
   }
-  for (Pick &pick : picks) {
-    Shape shape = b.shape(pick.op.getInput());
-    int64_t axis = forms.at(pick.op.getInput()).axis;
-    SizeExpr vocabulary = std::exchange(shape[axis], 1), count = 1;
-    auto rowSizes = llvm::filter_to_vector(
-        shape, [](const SizeExpr &size) { return size != 1; });
+  for (Pick pick : picks) {
     if (pick.ranking)
       continue;
     b.setLoc(pick.op.getLoc());
-    for (auto [place, resultAxis] : llvm::enumerate(pick.order)) {
-      if (place < rowSizes.size())
-        b.assumeEqual(b.size(pick.op, resultAxis), rowSizes[place]);
-      else
-        count = count * b.size(pick.op, resultAxis);
-    }
+    int64_t axis = forms.at(pick.op.getInput()).axis;
     Value columns = pick.op.getIndices()[axis];
     moveBefore(columns, head);
     // This gather checks the indices, and wraps negative ones.
-    columns = b.gather(b.iota(vocabulary), columns, 0);
-    pickedColumns.push_back(
-        b.reshape(b.transpose(columns, pick.order), {product(shape), count}));
+    columns = b.gather(b.iota(b.size(pick.op.getInput(), axis)), columns, 0);
+    columns = b.transpose(columns, pick.order);
+    for (auto [rowAxis, rows] : llvm::enumerate(pick.rows)) {
+      Shape unread = b.shape(columns);
+      if (b.areEqual(rows, unread[rowAxis]))
+        continue;
+      b.assumeNonNegative(rows - unread[rowAxis],
+                          "the indices have more rows than the logits");
+      unread[rowAxis] = maxOf(rows - unread[rowAxis], 0);
+      columns =
+          b.concat({columns, b.broadcast(b.fromSize(0), unread)}, rowAxis);
+    }
+    Shape shape = getFullShape(b, pick);
+    pickedColumns.push_back(b.reshape(
+        columns, {product(pick.rows),
+                  product(ArrayRef(shape).drop_front(pick.rows.size()))}));
   }
 }
 
@@ -338,9 +360,10 @@ void LogitUses::replaceUses(GraphRewriter &rewriter,
   for (Pick pick : picks) {
     rewriter.moveBefore(pick.op);
     Value entries = pick.ranking ? summary.best[*pick.ranking] : *picked++;
-    Shape shape = b.shape(pick.op);
     Value result = b.reshape(replay(b, pick.op.getInput(), entries, summary),
-                             applyPermutation(ArrayRef(shape), pick.order));
+                             getFullShape(b, pick));
+    for (size_t axis = 0; axis < pick.rows.size(); ++axis)
+      result = b.slice(result, axis, 0, b.size(pick.op, pick.order[axis]));
     redirect(pick.op, b.transpose(result, invertPermutationVector(pick.order)));
   }
 }

@@ -77,6 +77,8 @@ private:
     GatherOp op;
     /// The result's axes: those of the rows, and then the others.
     SmallVector<int64_t> order;
+    /// The logits' sizes on the axes of the rows.
+    Shape rows;
     /// The ranking that gives its columns, if one does.
     std::optional<size_t> ranking;
   };
@@ -84,6 +86,9 @@ private:
   LogitUses(LMHeadOp head, Value logits) : head(head), base(logits) {}
   void followAdjustments(TensorBuilder &b);
   bool accept(TensorBuilder &b, Operation *op);
+  /// Returns the shape of a pick from all rows, with the rows first.
+  static Shape getFullShape(TensorBuilder &b, const Pick &pick);
+  bool isOwnScale(Value shift) const;
   bool acceptElementwise(TensorBuilder &b, ElementwiseOp op);
   bool acceptRanking(TopKOp op, const Form &form, bool prefersLast);
   bool acceptPick(TensorBuilder &b, GatherOp op, const Form &form);

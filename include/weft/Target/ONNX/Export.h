@@ -34,6 +34,12 @@ FailureOr<ExportSummary> exportOnnx(ModuleOp module, StringRef path,
                                     OutputFiles &outputs,
                                     const ExportOptions &options = {});
 
+/// Writes each stretch of a staged model as `STEM.stretchN.onnx`, and how they
+/// connect as `STEM.stages.json`, for a `path` of `STEM.onnx`.
+FailureOr<ExportSummary> exportStages(ModuleOp module, StringRef path,
+                                      OutputFiles &outputs,
+                                      const ExportOptions &options = {});
+
 } // namespace mlir::weft
 
 #endif // WEFT_TARGET_ONNX_EXPORT_H

@@ -1,16 +1,39 @@
-//===- CacheAdapter.cpp - Checking a model with fixed caches --------------===//
+//===- Adapter.cpp - Checking a model whose interface changed -------------===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "CacheAdapter.h"
+#include "Adapter.h"
 
+#include "weft/Dialect/Evaluator.h"
 #include "weft/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace mlir::weft;
+
+/// Returns `tensor` itself unless both types are floats.
+static Tensor convertFloats(const Tensor &tensor,
+                            const ElementTypeInfo &element,
+                            MLIRContext &context) {
+  if (!tensor.element || tensor.element == &element)
+    return tensor;
+  auto from = dyn_cast<FloatType>(tensor.element->getType(&context)),
+       to = dyn_cast<FloatType>(element.getType(&context));
+  if (!from || !to)
+    return tensor;
+  Tensor result{tensor.name, &element, tensor.shape, ""};
+  for (size_t i = 0; i < tensor.bytes.size(); i += tensor.element->bytes) {
+    APFloat number(readNumber(&tensor.bytes[i], from).real);
+    bool losesInfo;
+    number.convert(to.getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                   &losesInfo);
+    uint64_t bits = number.bitcastToAPInt().getZExtValue();
+    result.bytes.append(reinterpret_cast<char *>(&bits), element.bytes);
+  }
+  return result;
+}
 
 static Error runPadded(CompiledModel &model, ArrayRef<Tensor> given,
                        std::vector<Tensor> &inputs) {
@@ -44,13 +67,17 @@ static Error runPadded(CompiledModel &model, ArrayRef<Tensor> given,
 }
 
 Expected<std::vector<Tensor>> weft::runAsSource(CompiledModel &model,
-                                                const Trial &trial) {
-  std::vector<Tensor> inputs = trial.inputs;
+                                                const Trial &trial,
+                                                MLIRContext &context) {
   ArrayRef<WeftTensor> declared = model.getInputs();
+  std::vector<Tensor> given = trial.inputs;
+  for (auto [input, wanted] : llvm::zip(given, declared))
+    input = convertFloats(input, *findElementType(wanted.type), context);
+  std::vector<Tensor> inputs = given;
   bool hasNewCaches = declared.size() > inputs.size() &&
                       declared[inputs.size()].name == pastLengthName;
-  if (Error error = hasNewCaches ? runPadded(model, trial.inputs, inputs)
-                                 : model.run(inputs))
+  if (Error error =
+          hasNewCaches ? runPadded(model, given, inputs) : model.run(inputs))
     return error;
 
   std::vector<Tensor> outputs = model.getOutputs();
@@ -62,5 +89,8 @@ Expected<std::vector<Tensor>> weft::runAsSource(CompiledModel &model,
         trial.expected[state.output].element)
       outputs[state.output] =
           outputs[state.output].resize(trial.expected[state.output].shape);
+  for (auto [output, expected] : llvm::zip(outputs, trial.expected))
+    if (expected.element && output.element->bytes == 2)
+      output = convertFloats(output, *expected.element, context);
   return outputs;
 }

@@ -1,0 +1,276 @@
+//===- Parts.cpp - Computing each rank's part of a tensor -----------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Parts.h"
+
+#include "weft/Transforms/Axes.h"
+#include "weft/Transforms/Matchers.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+template <typename PartitionOp>
+static Value buildPartitionOp(TensorBuilder &b, Value input, const Cut &cut,
+                              int64_t size) {
+  SmallVector<int64_t> dims(typeOf(input).getShape());
+  dims[cut.axis] = size;
+  return PartitionOp::create(b.getBuilder(), b.getLoc(),
+                             typeOf(input).clone(dims), input, cut.axis,
+                             cut.partition.encode(input.getContext()));
+}
+
+Value weft::buildShard(TensorBuilder &b, Value value, const Cut &cut) {
+  if (isConstantData(value)) {
+    if (auto transpose = value.getDefiningOp<TransposeOp>())
+      return b.transpose(
+          buildShard(b, transpose.getInput(),
+                     {transpose.getPermutation()[cut.axis], cut.partition}),
+          transpose.getPermutation());
+    if (auto cast = value.getDefiningOp<CastOp>())
+      return b.cast(buildShard(b, cast.getInput(), cut), elementOf(value));
+  }
+  return buildPartitionOp<ShardOp>(b, value, cut, cut.partition.getLocalSize());
+}
+
+Value weft::buildAllGather(TensorBuilder &b, Value part, const Cut &cut,
+                           int64_t size) {
+  return buildPartitionOp<AllGatherOp>(b, part, cut, size);
+}
+
+//===----------------------------------------------------------------------===//
+// Rules
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// A cut for each operand of an op that needs one.
+using OperandCuts = SmallVector<std::optional<Cut>, 4>;
+
+/// An axis among neighbours that are flattened with it.
+struct FlatAxis {
+  FlatAxis(ArrayRef<int64_t> shape, ArrayRef<int64_t> group, int64_t axis)
+      : size(shape[axis]) {
+    for (int64_t other : group)
+      if (other != axis)
+        (other < axis ? outer : inner) *= shape[other];
+  }
+  /// Returns where the element `index` of a part lies in the flattened whole.
+  int64_t locate(ArrayRef<int64_t> held, int64_t index) const {
+    int64_t row = index / inner;
+    return (row / llvm::size(held) * size + held[row % held.size()]) * inner +
+           index % inner;
+  }
+  int64_t outer = 1, size, inner = 1;
+};
+} // namespace
+
+/// Finds the cut of `from` that holds the same elements, in the same order.
+static std::optional<Partition> regroup(const Partition &partition, FlatAxis to,
+                                        FlatAxis from) {
+  int64_t elements = to.outer * partition.getLocalSize() * to.inner;
+  if (elements == 0 || elements % (from.outer * from.inner) != 0)
+    return std::nullopt;
+  Partition result;
+  for (ArrayRef<int64_t> held : partition.positions) {
+    SmallVector<int64_t> &source = result.positions.emplace_back();
+    for (int64_t i = 0; i < elements / from.outer / from.inner; ++i)
+      source.push_back(to.locate(held, i * from.inner) / from.inner %
+                       from.size);
+    for (int64_t i = 0; i < elements; ++i)
+      if (from.locate(source, i) != to.locate(held, i))
+        return std::nullopt;
+  }
+  return result;
+}
+
+static std::optional<Cut> cutBeforeReshape(TensorBuilder &b, ReshapeOp op,
+                                           const Cut &cut) {
+  ArrayRef<int64_t> from = op.getInput().getType().getShape(),
+                    to = op.getType().getShape();
+  for (const AxisGroup &group :
+       groupAxes(b.shape(op.getInput()), b.shape(op))) {
+    if (!llvm::is_contained(group.to, cut.axis) ||
+        llvm::any_of(group.from, [&](int64_t i) { return from[i] <= 0; }) ||
+        llvm::any_of(group.to, [&](int64_t i) { return to[i] <= 0; }))
+      continue;
+    for (int64_t axis : group.from)
+      if (auto partition = regroup(cut.partition, {to, group.to, cut.axis},
+                                   {from, group.from, axis}))
+        return Cut{axis, *partition};
+  }
+  return std::nullopt;
+}
+
+/// Returns the fewest key heads that serve each rank's query heads evenly.
+static Partition findKeyHeads(const Partition &queryHeads, int64_t group) {
+  for (int64_t count = queryHeads.getLocalSize(), share = count;; --share) {
+    Partition keyHeads;
+    bool fits = count % share == 0;
+    for (ArrayRef<int64_t> held : queryHeads.positions) {
+      SmallVector<int64_t> &keys = keyHeads.positions.emplace_back();
+      for (auto [i, head] : llvm::enumerate(held)) {
+        if (i % share == 0)
+          keys.push_back(head / group);
+        fits &= keys.back() == head / group;
+      }
+    }
+    if (fits)
+      return keyHeads;
+  }
+}
+
+static std::optional<OperandCuts> cutOperands(TensorBuilder &b, Operation *op,
+                                              const Cut &cut) {
+  if (!isa_and_present<SizedOp>(op) ||
+      isa<ShardOp, AllGatherOp, AllReduceOp, LMHeadOp>(op) ||
+      (isa<LinearOp>(op) && cut.axis != rankOf(op->getResult(0)) - 1))
+    return std::nullopt;
+  OperandCuts cuts(op->getNumOperands());
+  if (auto reshape = dyn_cast<ReshapeOp>(op))
+    return (cuts[0] = cutBeforeReshape(b, reshape, cut)) ? std::optional(cuts)
+                                                         : std::nullopt;
+  if (auto slice = dyn_cast<SliceOp>(op);
+      slice && slice.getAxis() == cut.axis) {
+    std::optional<int64_t> start = b.size(slice.getStart()).getConstant();
+    if (!start || slice.getInput().getType().isDynamicDim(cut.axis))
+      return std::nullopt;
+    cuts[0] = cut;
+    for (SmallVector<int64_t> &held : cuts[0]->partition.positions)
+      for (int64_t &position : held)
+        position = *start + position * slice.getStep();
+    return cuts;
+  }
+
+  std::optional<OperandAxes> axes = traceAxis(b, op, cut.axis);
+  if (!axes)
+    return std::nullopt;
+  for (auto [operand, axis, operandCut] :
+       llvm::zip_equal(op->getOperands(), *axes, cuts)) {
+    if (axis == noAxis)
+      continue;
+    if (typeOf(operand).isDynamicDim(axis))
+      return std::nullopt;
+    operandCut = Cut{axis, cut.partition};
+  }
+  if (auto attention = dyn_cast<AttentionOp>(op); attention && cut.axis == 1) {
+    int64_t group = attention.getType().getDimSize(1) /
+                    attention.getKey().getType().getDimSize(1);
+    cuts[1] = cuts[2] = Cut{1, findKeyHeads(cut.partition, group)};
+  }
+  return cuts;
+}
+
+//===----------------------------------------------------------------------===//
+// Planning
+//===----------------------------------------------------------------------===//
+
+static bool isOnlyReturned(Operation *user) {
+  return isa<func::ReturnOp>(user) ||
+         (isa<CastOp, ReshapeOp, TransposeOp>(user) &&
+          llvm::all_of(user->getUsers(), isOnlyReturned));
+}
+
+PartPlan::Key PartPlan::getKey(Value value, const Cut &cut) const {
+  return {value, cut.axis, cut.partition.encode(value.getContext())};
+}
+
+void PartPlan::explore(Value value, const Cut &cut, bool isAttended) {
+  if (!explored.insert(getKey(value, cut)).second)
+    return;
+  Operation *op = value.getDefiningOp();
+  std::optional<OperandCuts> cuts = cutOperands(b, op, cut);
+  if (!cuts) {
+    cutsData |= !isAttended && !isConstantData(value);
+    return neededWhole.push_back(value);
+  }
+  ops.insert(op);
+  if (isAttended)
+    attended.insert(op);
+  for (auto [operand, operandCut] : llvm::zip_equal(op->getOperands(), *cuts)) {
+    if (!operandCut)
+      neededWhole.push_back(operand);
+    else
+      explore(operand, *operandCut,
+              isAttended || isa<AttentionOp, MatmulOp, LinearOp>(op));
+    if (isa<LinearOp>(op) || derived.contains(operand.getDefiningOp()))
+      derived.insert(op);
+  }
+}
+
+void PartPlan::markWhole(Operation *op) {
+  if (derived.contains(op) && whole.insert(op).second)
+    for (Value operand : op->getOperands())
+      markWhole(operand.getDefiningOp());
+}
+
+PartPlan::PartPlan(TensorBuilder &b, OpOperand &root, Cut cut)
+    : b(b), root(root), rootCut(std::move(cut)) {
+  explore(root.get(), rootCut, /*isAttended=*/false);
+  for (Value value : neededWhole)
+    markWhole(value.getDefiningOp());
+  for (Operation *op : ops)
+    for (OpOperand &use : op->getUses())
+      if (Operation *user = use.getOwner();
+          &use != &root && !ops.contains(user) && !isa<tensor::DimOp>(user) &&
+          !isOnlyReturned(user))
+        markWhole(op);
+}
+
+bool PartPlan::savesWork() const {
+  return !cutsData && llvm::all_of(whole, [&](Operation *op) {
+    return attended.contains(op);
+  }) && llvm::any_of(ops, [&](Operation *op) {
+    return isa<LinearOp>(op) && !whole.contains(op);
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Building
+//===----------------------------------------------------------------------===//
+
+static bool coversAll(const Partition &partition, int64_t size) {
+  llvm::BitVector isHeld(size);
+  for (ArrayRef<int64_t> held : partition.positions)
+    for (int64_t position : held)
+      isHeld.set(position);
+  return isHeld.all();
+}
+
+Value PartPlan::build(Value value, const Cut &cut) {
+  Key key = getKey(value, cut);
+  if (Value known = built.lookup(key))
+    return known;
+  Operation *op = value.getDefiningOp();
+  std::optional<OperandCuts> cuts =
+      whole.contains(op) ? std::nullopt : cutOperands(b, op, cut);
+  OpBuilder::InsertionGuard guard(b.getBuilder());
+  if (op)
+    b.getBuilder().setInsertionPointAfter(op);
+  if (!cuts)
+    return built[key] = buildShard(b, value, cut);
+
+  SmallVector<Value> operands(op->getOperands());
+  for (auto [operand, operandCut] : llvm::zip_equal(operands, *cuts))
+    operand = operandCut ? build(operand, *operandCut) : operand;
+  auto slice = dyn_cast<SliceOp>(op);
+  Value part = slice && slice.getAxis() == cut.axis
+                   ? operands[0]
+                   : rebuildAlong(b, op, operands, cut.axis,
+                                  cut.partition.getLocalSize());
+
+  auto isOutput = [&](OpOperand &use) {
+    return !ops.contains(use.getOwner()) && isOnlyReturned(use.getOwner());
+  };
+  int64_t size = typeOf(value).getDimSize(cut.axis);
+  if (derived.contains(op) && llvm::any_of(value.getUses(), isOutput) &&
+      coversAll(cut.partition, size))
+    value.replaceUsesWithIf(
+        b.conform(buildAllGather(b, part, cut, size), value.getType()),
+        isOutput);
+  return built[key] = part;
+}
+
+Value PartPlan::build() { return build(root.get(), rootCut); }

@@ -1,0 +1,206 @@
+//===- Shard.cpp - Split weights and work among ranks ---------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Parts.h"
+#include "RowSelection.h"
+#include "Vocabulary.h"
+
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Entry.h"
+#include "weft/Transforms/Matchers.h"
+#include "weft/Transforms/Passes.h"
+
+namespace mlir::weft {
+#define GEN_PASS_DEF_WEFTSHARD
+#include "weft/Transforms/Passes.h.inc"
+} // namespace mlir::weft
+
+using namespace mlir;
+using namespace mlir::weft;
+
+namespace {
+struct Heads {
+  int64_t queries, keys;
+};
+} // namespace
+
+/// Returns the heads of the attention, fused or not, that `value` comes from.
+static std::optional<Heads> findHeads(Value value, int depth = 8) {
+  Operation *op = value.getDefiningOp();
+  if (isa_and_present<AttentionOp, MatmulOp>(op) && rankOf(value) == 4) {
+    Heads heads{typeOf(value).getDimSize(1),
+                typeOf(op->getOperand(1)).getDimSize(1)};
+    return heads.queries > 0 && heads.keys > 0 ? std::optional(heads)
+                                               : std::nullopt;
+  }
+  if (depth > 0 && isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp>(op))
+    for (Value operand : op->getOperands())
+      if (std::optional<Heads> heads = findHeads(operand, depth - 1))
+        return heads;
+  return std::nullopt;
+}
+
+/// Deals out the heads, each of `width` columns, so that a rank has as few
+/// query and key heads as it can. Where they do not come out even, some are
+/// repeated.
+static Partition splitHeads(Heads heads, int64_t width, int64_t ranks) {
+  int64_t group = heads.queries / heads.keys;
+  // Each group that shares a key head is cut into `pieces`.
+  auto countPieces = [&](int64_t pieces) -> int64_t {
+    return llvm::divideCeil(heads.keys * pieces, ranks);
+  };
+  auto weigh = [&](int64_t pieces) {
+    return countPieces(pieces) * (llvm::divideCeil(group, pieces) + 1);
+  };
+  int64_t pieces = 1;
+  for (int64_t other = 2; other <= group; ++other)
+    pieces = weigh(other) < weigh(pieces) ? other : pieces;
+
+  int64_t share = llvm::divideCeil(group, pieces);
+  Partition partition;
+  partition.positions.resize(ranks);
+  for (int64_t slot = 0; slot < ranks * countPieces(pieces); ++slot) {
+    int64_t piece = std::min(slot, heads.keys * pieces - 1);
+    for (int64_t i = 0; i < share; ++i) {
+      int64_t head = piece / pieces * group +
+                     std::min(piece % pieces * share + i, group - 1);
+      llvm::append_range(partition.positions[slot / countPieces(pieces)],
+                         llvm::seq(head * width, (head + 1) * width));
+    }
+  }
+  return partition;
+}
+
+/// A column that is repeated must count only once in a sum.
+static Partition zeroRepeats(Partition partition) {
+  DenseSet<int64_t> seen;
+  for (SmallVector<int64_t> &held : partition.positions)
+    for (int64_t &position : held)
+      position = seen.insert(position).second ? position : Partition::zero;
+  return partition;
+}
+
+static void shardByRows(GraphRewriter &rewriter, LinearOp op, int64_t ranks) {
+  TensorBuilder &b = rewriter.b;
+  int64_t last = rankOf(op) - 1,
+          depth = op.getInput().getType().getDimSize(last);
+  if (depth <= 1 || !op.getWeight().getType().hasStaticShape())
+    return;
+  std::optional<Heads> heads = findHeads(op.getInput());
+  if (heads && depth % heads->queries != 0)
+    heads.reset();
+  Partition partition = heads
+                            ? splitHeads(*heads, depth / heads->queries, ranks)
+                            : splitHeads({depth, depth}, 1, ranks);
+  PartPlan plan(b, op.getInputMutable(), {last, partition});
+  if (partition.getLocalSize() >= depth || !plan.savesWork())
+    return;
+
+  Value input = plan.build();
+  b.setLoc(op.getLoc());
+  Value weight = buildShard(b, op.getWeight(),
+                            {op.getTransposed(), zeroRepeats(partition)});
+  remarkFused(
+      op.getLoc(), "split",
+      heads ? "an attention, with " +
+                  Twine(partition.getLocalSize() * heads->queries / depth) +
+                  " of " + Twine(heads->queries) + " heads on each rank"
+            : "linears, with " + Twine(partition.getLocalSize()) + " of " +
+                  Twine(depth) + " columns on each rank");
+  rewriter.replace(op, b.create<LinearOp>(elementOf(op), input, weight,
+                                          op.getBias(), op.getTransposed(),
+                                          /*reduces=*/true));
+}
+
+/// State that is cut on its way in and gathered on its way out stays cut.
+static void keepStateSharded(func::FuncOp function) {
+  Builder builder(function);
+  for (BlockArgument input : function.getArguments()) {
+    std::optional<unsigned> result = getTiedResult(input);
+    auto users = llvm::filter_to_vector(input.getUsers(), [](Operation *user) {
+      return !isa<tensor::DimOp>(user);
+    });
+    if (!result || users.size() != 1)
+      continue;
+    OpOperand &output = function.front().getTerminator()->getOpOperand(*result);
+    auto shard = dyn_cast<ShardOp>(users[0]);
+    auto gather = output.get().getDefiningOp<AllGatherOp>();
+    if (!shard || !gather || shard.getAxis() != gather.getAxis() ||
+        shard.getParts() != gather.getParts() ||
+        shard.getType() != gather.getInput().getType())
+      continue;
+    function.setArgAttr(
+        input.getArgNumber(), shardedAttrName,
+        builder.getDictionaryAttr(
+            {builder.getNamedAttr("axis",
+                                  builder.getI64IntegerAttr(shard.getAxis())),
+             builder.getNamedAttr(
+                 "size", builder.getI64IntegerAttr(
+                             typeOf(input).getDimSize(shard.getAxis()))),
+             builder.getNamedAttr("parts", shard.getParts())}));
+    input.setType(shard.getType());
+    shard.replaceAllUsesWith(input);
+    shard.erase();
+    output.set(gather.getInput());
+  }
+  updateType(function);
+}
+
+static bool isCut(Value weight) {
+  Operation *op = weight.getDefiningOp();
+  return isa_and_present<SizedOp>(op) &&
+         (isa<ShardOp>(op) || llvm::any_of(op->getOperands(), isCut));
+}
+
+namespace {
+struct ShardPass : weft::impl::WeftShardBase<ShardPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (ranks == 1 || !function.getBody().hasOneBlock())
+      return;
+    auto refuse = [&](const Twine &reason) {
+      emitError(function.getLoc(), reason);
+      signalPassFailure();
+    };
+    if (ranks < 1 || ranks > mostRanks)
+      return refuse("a model needs from 1 to " + Twine(mostRanks) + " shards");
+    if (getShardCount(function) != 1 || getStageCount(function) != 1)
+      return refuse("the model is sharded or staged already");
+    if (failed(stateAssumptions(function)))
+      return signalPassFailure();
+    function->setAttr(ranksAttrName,
+                      Builder(function).getI64IntegerAttr(ranks));
+    selectRowsBeforeHeads(function);
+    {
+      GraphRewriter rewriter(function);
+      // From the last on, so that each linear is first offered to its user.
+      SmallVector<LinearOp> linears(function.getOps<LinearOp>());
+      for (LinearOp op : llvm::reverse(linears)) {
+        if (rewriter.isErased(op))
+          continue;
+        rewriter.moveBefore(op);
+        shardByRows(rewriter, op, ranks);
+      }
+      shardVocabulary(rewriter, function, ranks);
+    }
+    tidyUp(function);
+    keepStateSharded(function);
+    tidyUp(function);
+    function.walk([](Operation *op) {
+      if (isa<LinearOp, ConvOp>(op) &&
+          !(isConstantData(op->getOperand(1))
+                ? isCut(op->getOperand(1))
+                : isa_and_present<ShardOp>(op->getOperand(1).getDefiningOp())))
+        remarkMissed(op->getLoc(), "split",
+                     "every rank computes it whole: no linear takes its result "
+                     "column by column, and its input is no other's");
+    });
+  }
+};
+} // namespace

@@ -1,0 +1,87 @@
+//===- SplitAllReduce.cpp - Product, sum over ranks, and bias -------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Sums.h"
+
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Placement.h"
+#include "weft/Transforms/GraphRewriter.h"
+#include "weft/Transforms/Matchers.h"
+#include "weft/Transforms/Passes.h"
+
+namespace mlir::weft {
+#define GEN_PASS_DEF_WEFTSPLITALLREDUCE
+#include "weft/Transforms/Passes.h.inc"
+} // namespace mlir::weft
+
+using namespace mlir;
+using namespace mlir::weft;
+
+static bool isReduced(Value value) {
+  return value.getDefiningOp<AllReduceOp>() && value.hasOneUse();
+}
+
+/// Turns `all_reduce(a) + all_reduce(b) + c` into `all_reduce(a + b) + c`.
+static void mergeReductions(GraphRewriter &rewriter, AddOp op) {
+  SmallVector<Term> terms = findTerms(op, isReduced);
+  int64_t count =
+      llvm::count_if(terms, [](Term term) { return isReduced(term.value); });
+  if (count < 2)
+    return;
+  TensorBuilder &b = rewriter.b;
+  Type wide = getAccumulatorType(elementOf(op));
+  Value local, rest;
+  for (auto [value, factor] : terms) {
+    Value &sum = isReduced(value) ? local : rest;
+    Value term =
+        isReduced(value) ? value.getDefiningOp()->getOperand(0) : value;
+    term = b.scale(b.cast(term, wide), factor);
+    sum = sum ? b.add(sum, term) : term;
+  }
+  Value total = b.create<AllReduceOp>(wide, local, IntegerAttr());
+  total = b.cast(rest ? b.add(total, rest) : total, elementOf(op));
+  remarkFused(op.getLoc(), "all_reduce", "one in place of " + Twine(count));
+  rewriter.replace(op, b.broadcast(total, b.shape(op)));
+}
+
+static bool followsProduct(Value value) {
+  Operation *op = value.getDefiningOp();
+  return isa_and_present<LinearOp>(op) ||
+         (isa_and_present<ElementwiseOp>(op) && value.hasOneUse() &&
+          llvm::any_of(op->getOperands(), followsProduct));
+}
+
+namespace {
+struct SplitAllReducePass
+    : weft::impl::WeftSplitAllReduceBase<SplitAllReducePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (getShardCount(function) == 1)
+      return;
+    if (failed(stateAssumptions(function)))
+      return signalPassFailure();
+    decomposeOps(function, [](CompositeOp op) {
+      auto linear = dyn_cast<LinearOp>(*op);
+      return linear && linear.getReduces();
+    });
+    {
+      GraphRewriter rewriter(function);
+      rewriter.forEach<AddOp>([&](AddOp op) { mergeReductions(rewriter, op); });
+      rewriter.forEach<AllReduceOp>([&](AllReduceOp op) {
+        Shape shape = rewriter.b.shape(op);
+        if (rows > 0 && followsProduct(op.getInput()) &&
+            !(rows.getValue() - product(ArrayRef(shape).drop_back()))
+                 .isNonNegative())
+          op.setRows(rows);
+      });
+    }
+    normalize(function);
+  }
+};
+} // namespace

@@ -1,0 +1,90 @@
+//===- Converter.cpp - Giving tensors another float type ------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Converter.h"
+
+#include "Ranges.h"
+#include "weft/Transforms/Matchers.h"
+#include "weft/Weights/Weights.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+/// These round to the nearest, with ties to even. APFloat does the same, but
+/// too slowly for a model's weights.
+static uint16_t roundToBF16(float number) {
+  auto bits = llvm::bit_cast<uint32_t>(number);
+  return (std::isnan(number) ? bits | 0x400000
+                             : bits + 0x7fff + (bits >> 16 & 1)) >>
+         16;
+}
+
+static uint16_t roundToF16(float number) {
+  uint16_t sign = llvm::bit_cast<uint32_t>(number) >> 16 & 0x8000;
+  float magnitude = std::abs(number);
+  if (!(magnitude < 65520))
+    return sign | (std::isnan(number) ? 0x7e00 : 0x7c00);
+  // Beside 0.5, an f32 is as finely spaced as the subnormal f16 are.
+  if (magnitude < 0x1p-14f)
+    return sign | (llvm::bit_cast<uint32_t>(magnitude + 0.5f) & 0x7ff);
+  uint32_t bits = llvm::bit_cast<uint32_t>(magnitude) - ((127 - 15) << 23);
+  return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+Value Converter::convertStored(Operation *op, RankedTensorType type) {
+  std::shared_ptr<llvm::WritableMemoryBuffer> buffer =
+      llvm::WritableMemoryBuffer::getNewUninitMemBuffer(type.getNumElements() *
+                                                        2);
+  auto *next = reinterpret_cast<uint16_t *>(buffer->getBufferStart());
+  bool isF16 = type.getElementType().isF16();
+  readAsF32(op, [&](ArrayRef<float> numbers) {
+    for (float number : numbers)
+      *next++ = isF16 ? roundToF16(number) : roundToBF16(number);
+  });
+  StringRef bytes(buffer->getBufferStart(), buffer->getBufferSize());
+  if (auto weight = dyn_cast<WeightOp>(op))
+    return WeightOp::create(
+        builder, op->getLoc(), type,
+        makeWeightAttr(
+            type, (weight.getWeightName() + (isF16 ? ".f16" : ".bf16")).str(),
+            bytes, buffer));
+  return ConstantOp::create(
+      builder, op->getLoc(), type,
+      cast<DenseIntOrFPElementsAttr>(makeDenseAttr(type, bytes)));
+}
+
+Value Converter::build(Value value, RankedTensorType type) {
+  Operation *op = value.getDefiningOp();
+  builder.setInsertionPointAfterValue(value);
+  auto weight = dyn_cast_if_present<WeightOp>(op);
+  bool narrows = getByteWidth(type.getElementType()) == 2;
+  if (narrows &&
+      (isa_and_present<ConstantOp>(op) || (weight && weight.hasData())))
+    return convertStored(op, type);
+  if (isa_and_present<BroadcastOp>(op) ||
+      (narrows && isa_and_present<ReshapeOp, TransposeOp, SliceOp>(op) &&
+       isConstantData(value))) {
+    Operation *copy = builder.clone(*op);
+    copy->getResult(0).setType(type);
+    copy->setOperand(0, convert(op->getOperand(0), type.getElementType()));
+    return copy->getResult(0);
+  }
+  return CastOp::create(builder, value.getLoc(), type, value);
+}
+
+Value Converter::convert(Value value, Type element) {
+  if (elementOf(value) == element)
+    return value;
+  value = skipWidening(value);
+  if (elementOf(value) == element)
+    return value;
+  if (Value known = converted.lookup({value, element}))
+    return known;
+  Value result = build(value, typeOf(value).clone(element));
+  return converted[{value, element}] = result;
+}

@@ -1,0 +1,340 @@
+//===- LowerAutocast.cpp - Choose each op's float type --------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Converter.h"
+#include "Masks.h"
+#include "Ranges.h"
+
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Evaluator.h"
+#include "weft/Dialect/Placement.h"
+#include "weft/Transforms/GraphRewriter.h"
+#include "weft/Transforms/Matchers.h"
+#include "weft/Transforms/Passes.h"
+
+namespace mlir::weft {
+#define GEN_PASS_DEF_WEFTLOWERAUTOCAST
+#include "weft/Transforms/Passes.h.inc"
+} // namespace mlir::weft
+
+using namespace mlir;
+using namespace mlir::weft;
+
+namespace {
+enum class Precision { Narrow, Wide, Follows };
+} // namespace
+
+/// The table.
+static Precision classify(Operation *op) {
+  if (isProduct(op) || isa<EmbeddingOp>(op))
+    return Precision::Narrow;
+  if (isa<SoftmaxOp, NormOp, ReduceOp, ScanOp, ExpOp, LogOp, PowOp, SqrtOp,
+          SinOp, CosOp, AllReduceOp>(op))
+    return Precision::Wide;
+  // Squares and quotients are what a norm that did not fuse is made of.
+  if ((isa<MulOp>(op) && op->getOperand(0) == op->getOperand(1)) ||
+      (isa<DivOp>(op) && !getSplat(op->getOperand(1))))
+    return Precision::Wide;
+  return Precision::Follows;
+}
+
+static bool isCastable(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && isa<FloatType>(type.getElementType()) &&
+         !type.getElementType().isF64();
+}
+
+/// Returns the ops whose results become angles or integers. A product of
+/// learned weights ends the search.
+static DenseSet<Operation *> findExactOps(func::FuncOp function) {
+  SetVector<Operation *> exact;
+  function.walk([&](Operation *op) {
+    if (isa<SinOp, CosOp>(op) ||
+        (isa<CastOp>(op) && isa<IntegerType>(elementOf(op->getResult(0))) &&
+         !elementOf(op->getResult(0)).isInteger(1)))
+      exact.insert(op);
+  });
+  for (size_t next = 0; next < exact.size(); ++next)
+    for (Value operand : exact[next]->getOperands())
+      if (Operation *source = operand.getDefiningOp<SizedOp>();
+          source && isCastable(operand) && !isProduct(exact[next]))
+        exact.insert(source);
+  return {exact.begin(), exact.end()};
+}
+
+namespace {
+class AutocastLowering {
+public:
+  explicit AutocastLowering(func::FuncOp function)
+      : function(function), ranges(function), exactOps(findExactOps(function)),
+        converter(function.getContext()),
+        wide(Float32Type::get(function.getContext())) {}
+
+  void lower(AutocastOp region, bool narrowsInterface);
+
+private:
+  void narrowInputs();
+  Type chooseOutputType(OpOperand &output);
+  void lower(SizedOp op);
+  bool isFree(Operation *op);
+  Type follow(Operation *op);
+  /// Returns why `op` cannot be narrow, or nothing.
+  std::string findObstacle(Operation *op);
+  bool overflows(Value value) { return ranges.getReach(value) > largest; }
+  void convert(OpOperand &operand, Type element) {
+    operand.set(converter.convert(operand.get(), element));
+  }
+
+  func::FuncOp function;
+  RangeAnalysis ranges;
+  DenseSet<Operation *> exactOps;
+  Converter converter;
+  Type wide, narrow;
+  double largest = 0, smallest = 0;
+  /// Tensors that come from no float data, such as constants and tables. They
+  /// are computed as declared, and take the type of the data that they meet.
+  DenseSet<Value> free;
+  /// Those of them that hold whole numbers, such as positions, keep theirs.
+  DenseSet<Value> whole;
+  int64_t products = 0;
+};
+} // namespace
+
+bool AutocastLowering::isFree(Operation *op) {
+  if (isProduct(op) || (isa<EmbeddingOp>(op) && feedsLayers(op->getResult(0))))
+    return false;
+  return llvm::all_of(op->getOperands(), [&](Value operand) {
+    return !isCastable(operand) || free.contains(operand);
+  });
+}
+
+Type AutocastLowering::follow(Operation *op) {
+  // A rotation's tables take the type of what is rotated.
+  OperandRange operands =
+      op->getOperands().take_front(isa<RopeOp>(op) ? 1 : op->getNumOperands());
+  bool isWide = llvm::any_of(operands, [&](Value operand) {
+    return isCastable(operand) && elementOf(operand) != narrow &&
+           (!free.contains(operand) || whole.contains(operand));
+  });
+  return isWide ? wide : narrow;
+}
+
+std::string AutocastLowering::findObstacle(Operation *op) {
+  auto describe = [&](StringRef what, Value value) {
+    return llvm::formatv("{0} reaches {1:e1}", what, ranges.getReach(value))
+        .str();
+  };
+  for (Value operand : op->getOperands().take_front(
+           isa<AttentionOp>(op) ? 3 : op->getNumOperands())) {
+    if (!isCastable(operand) || elementOf(operand) == narrow)
+      continue;
+    Value source = operand;
+    while (isa_and_present<TransposeOp, ReshapeOp, BroadcastOp>(
+        source.getDefiningOp()))
+      source = source.getDefiningOp()->getOperand(0);
+    auto weight = source.getDefiningOp<WeightOp>();
+    if (overflows(operand))
+      return describe(weight
+                          ? "the weight '" + weight.getWeightName().str() + "'"
+                          : "an operand",
+                      operand);
+    if (double number = std::abs(getSplat(operand).value_or(0));
+        number > 0 && number < smallest)
+      return llvm::formatv("the constant {0:e1} would lose its digits", number);
+  }
+  return overflows(op->getResult(0)) ? describe("its result", op->getResult(0))
+                                     : "";
+}
+
+void AutocastLowering::lower(SizedOp op) {
+  Value result = op->getResult(0);
+  if (isFree(op)) {
+    free.insert(result);
+    bool counts = isa<CastOp>(op)
+                      ? !elementOf(op->getOperand(0)).isInteger(1) &&
+                            (!isCastable(op->getOperand(0)) ||
+                             whole.contains(op->getOperand(0)))
+                      : isa<AddOp, SubOp, NegOp, ReshapeOp, BroadcastOp,
+                            TransposeOp, SliceOp>(op) &&
+                            llvm::any_of(op->getOperands(), [&](Value operand) {
+                              return whole.contains(operand);
+                            });
+    if (counts)
+      whole.insert(result);
+    return;
+  }
+  // The source's own casts give way to the table.
+  if (isa<CastOp>(op)) {
+    if (isCastable(result))
+      result.replaceAllUsesWith(op->getOperand(0));
+    return;
+  }
+
+  Precision precision = classify(op);
+  Type element = precision == Precision::Follows  ? follow(op)
+                 : precision == Precision::Narrow ? narrow
+                                                  : wide;
+  // Narrowing a cache that is updated in place would copy it at each step.
+  if (auto attention = dyn_cast<AttentionOp>(*op);
+      attention && attention.getLength() &&
+      elementOf(attention.getKey()) == wide)
+    element = wide;
+  if (isKeptWide(op) || exactOps.contains(op))
+    element = wide;
+  if (isa<KVUpdateOp>(op))
+    element = elementOf(op->getOperand(0));
+  else if (std::string obstacle = element == narrow ? findObstacle(op) : "";
+           !obstacle.empty()) {
+    remarkNote(op.getLoc(), "wide",
+               describeNode(op) + " stays f32: " + obstacle);
+    element = wide;
+  }
+
+  for (OpOperand &operand : op->getOpOperands()) {
+    // An attention adds its bias in f32, whatever its type.
+    bool isBias = isa<AttentionOp>(op) && operand.getOperandNumber() >= 3;
+    if (isCastable(operand.get()) &&
+        (!isBias ||
+         (free.contains(operand.get()) && !overflows(operand.get()))))
+      convert(operand, element);
+  }
+  if (!isCastable(result))
+    return;
+  result.setType(typeOf(result).clone(element));
+  products += isProduct(op) && element == narrow;
+  // Embeddings start the residual stream, whose sums stay f32.
+  if (isa<EmbeddingOp>(op) && element == narrow) {
+    Value widened = converter.convert(result, wide);
+    result.replaceAllUsesExcept(widened, widened.getDefiningOp());
+  }
+}
+
+void AutocastLowering::narrowInputs() {
+  DenseSet<Value> masks;
+  MaskFinder finder(function);
+  function.walk([&](Operation *op) {
+    if (isa<SoftmaxOp, AttentionOp>(op))
+      for (OpOperand *use : finder.findMasks(op))
+        masks.insert(use->get());
+  });
+  for (BlockArgument input : function.getArguments()) {
+    if (!isCastable(input) || elementOf(input) == narrow)
+      continue;
+    bool isExact = masks.contains(input) ||
+                   llvm::any_of(input.getUsers(), [&](Operation *user) {
+                     return exactOps.contains(user) ||
+                            (!isa<tensor::DimOp>(user) &&
+                             !user->getParentOfType<AutocastOp>());
+                   });
+    if (isExact)
+      remarkNote(function.getLoc(), "wide",
+                 "the input '" + getInputName(input) +
+                     "' keeps its type: it is a mask or a position");
+    else
+      input.setType(typeOf(input).clone(narrow));
+  }
+}
+
+Type AutocastLowering::chooseOutputType(OpOperand &output) {
+  for (BlockArgument input : function.getArguments())
+    if (getTiedResult(input) == output.getOperandNumber())
+      return elementOf(input);
+  std::string name = getOutputName(function, output.getOperandNumber());
+  if (name != "loss" && name != "logprobs" && !overflows(output.get()))
+    return narrow;
+  remarkNote(function.getLoc(), "wide",
+             "the output '" + name +
+                 "' keeps its type: it is a loss, or too large");
+  return elementOf(output.get());
+}
+
+/// A branch that passes state on takes its new type, and so stays in place.
+static void followState(scf::IfOp branch,
+                        DenseMap<OpOperand *, Type> &declared) {
+  for (OpResult result : branch.getResults()) {
+    auto state = dyn_cast<BlockArgument>(
+        branch.elseYield().getOperand(result.getResultNumber()));
+    if (!state || !getTiedResult(state) || !isCastable(state))
+      continue;
+    result.setType(state.getType());
+    for (scf::YieldOp yield : {branch.thenYield(), branch.elseYield()})
+      declared[&yield->getOpOperand(result.getResultNumber())] =
+          elementOf(state);
+  }
+}
+
+void AutocastLowering::lower(AutocastOp region, bool narrowsInterface) {
+  narrow = region.getNarrowType();
+  const llvm::fltSemantics &semantics =
+      cast<FloatType>(narrow).getFloatSemantics();
+  largest = APFloat::getLargest(semantics).convertToDouble();
+  smallest = APFloat::getSmallestNormalized(semantics).convertToDouble();
+
+  // What is no tensor op takes its operands in the types that it had.
+  SmallVector<Operation *> ops;
+  DenseMap<OpOperand *, Type> declared;
+  region.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    ops.push_back(op);
+    for (OpOperand &operand : op->getOpOperands())
+      if (isCastable(operand.get()))
+        declared[&operand] = elementOf(operand.get());
+  });
+  if (narrowsInterface) {
+    narrowInputs();
+    for (OpOperand &output : region.getBody()->getTerminator()->getOpOperands())
+      if (isCastable(output.get()))
+        declared[&output] = chooseOutputType(output);
+  }
+  for (Operation *op : ops) {
+    bool mixesF64 = llvm::any_of(op->getOperandTypes(), [](Type type) {
+      return getElementTypeOrSelf(type).isF64();
+    });
+    if (auto sized = dyn_cast<SizedOp>(op); sized && !mixesF64) {
+      lower(sized);
+      continue;
+    }
+    if (auto branch = dyn_cast<scf::IfOp>(op); branch && narrowsInterface)
+      followState(branch, declared);
+    for (OpOperand &operand : op->getOpOperands())
+      if (Type element = declared.lookup(&operand);
+          element && !isa<tensor::DimOp>(op))
+        convert(operand, element);
+  }
+  remarkNote(function.getLoc(), "autocast",
+             Twine(products) + " products in " +
+                 (narrow.isF16() ? "f16" : "bf16"));
+}
+
+namespace {
+struct LowerAutocastPass
+    : weft::impl::WeftLowerAutocastBase<LowerAutocastPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    auto regions = llvm::to_vector(function.getOps<AutocastOp>());
+    if (regions.empty())
+      return;
+    if (narrowsInterface &&
+        (regions.size() > 1 ||
+         !llvm::equal(regions[0].getResults(),
+                      function.front().getTerminator()->getOperands()))) {
+      emitError(function.getLoc(),
+                "to narrow the inputs and outputs, one autocast region must "
+                "give all the function's results");
+      return signalPassFailure();
+    }
+    AutocastLowering lowering(function);
+    for (AutocastOp region : regions)
+      lowering.lower(region, narrowsInterface);
+    llvm::for_each(regions, inlineRegion);
+    updateType(function);
+    normalize(function);
+  }
+};
+} // namespace

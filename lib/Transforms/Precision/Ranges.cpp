@@ -1,0 +1,187 @@
+//===- Ranges.cpp - How large values can be shown to get ------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Ranges.h"
+
+#include "weft/Dialect/Evaluator.h"
+#include "weft/Transforms/Matchers.h"
+#include "weft/Weights/Weights.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+void weft::readAsF32(Operation *op, function_ref<void(ArrayRef<float>)> visit) {
+  std::string dense;
+  StringRef bytes;
+  if (auto constant = dyn_cast<ConstantOp>(op))
+    bytes = dense = getDenseBytes(constant.getValue());
+  else if (auto weight = cast<WeightOp>(op); weight.hasData())
+    bytes = {weight.getValue().getData().data(),
+             weight.getValue().getData().size()};
+
+  constexpr size_t window = 4096;
+  Type element = elementOf(op->getResult(0));
+  size_t width = getByteWidth(element);
+  bool isF16 = element.isF16();
+  for (float floats[window]; !bytes.empty();
+       bytes = bytes.substr(window * width)) {
+    size_t count = std::min(window, bytes.size() / width);
+    if (width == sizeof(float))
+      std::memcpy(floats, bytes.data(), count * width);
+    for (size_t i = 0; width == 2 && i < count; ++i) {
+      uint16_t bits = llvm::support::endian::read16le(bytes.data() + 2 * i);
+      floats[i] = isF16 ? llvm::bit_cast<_Float16>(bits)
+                        : llvm::bit_cast<float>(uint32_t(bits) << 16);
+    }
+    visit({floats, count});
+  }
+}
+
+static double findLargest(Operation *op) {
+  float largest = 0;
+  readAsF32(op, [&](ArrayRef<float> numbers) {
+    for (float number : numbers)
+      if (float magnitude = std::abs(number);
+          magnitude > largest && magnitude < HUGE_VALF)
+        largest = magnitude;
+  });
+  return largest;
+}
+
+/// Returns the largest Euclidean length among the slices along `axis`.
+static double findLongest(Operation *matrix, int64_t axis) {
+  ArrayRef<int64_t> shape = typeOf(matrix->getResult(0)).getShape();
+  std::vector<double> squares(shape[axis]);
+  int64_t place[] = {0, 0};
+  readAsF32(matrix, [&, columns = shape[1]](ArrayRef<float> numbers) {
+    for (double number : numbers) {
+      squares[place[axis]] += std::abs(number) < HUGE_VAL ? number * number : 0;
+      if (++place[1] == columns) {
+        place[1] = 0;
+        ++place[0];
+      }
+    }
+  });
+  return squares.empty() ? 0 : std::sqrt(*llvm::max_element(squares));
+}
+
+double RangeAnalysis::computeProduct(Value input, Value weight,
+                                     int64_t outputAxis) {
+  while (isa_and_present<TransposeOp>(weight.getDefiningOp()) ||
+         isFloatCast(weight.getDefiningOp())) {
+    if (auto transpose = weight.getDefiningOp<TransposeOp>())
+      outputAxis = transpose.getPermutation()[outputAxis];
+    weight = weight.getDefiningOp()->getOperand(0);
+  }
+  bool isStored =
+      isa_and_present<ConstantOp, WeightOp>(weight.getDefiningOp()) &&
+      rankOf(weight) == 2 && !elementOf(weight).isF64();
+  return getReach(input) *
+         (isStored ? findLongest(weight.getDefiningOp(), outputAxis)
+                   : getReach(weight));
+}
+
+double RangeAnalysis::computeElementwise(ElementwiseOp op) {
+  using Kind = ScalarKind;
+  Value last = op->getOperands().back();
+  double lhs = getReach(op->getOperand(0)), rhs = getReach(last);
+  std::optional<double> constant = getSplat(last);
+  switch (op.getScalarKind()) {
+  case Kind::Sin:
+  case Kind::Cos:
+  case Kind::Tanh:
+  case Kind::Erf:
+  case Kind::Sigmoid:
+    return 1;
+  case Kind::Neg:
+  case Kind::Abs:
+  case Kind::Floor:
+  case Kind::Round:
+  case Kind::Gelu:
+  case Kind::GeluTanh:
+  case Kind::Silu:
+  case Kind::Cast:
+    return lhs;
+  case Kind::Sqrt:
+    return std::sqrt(lhs);
+  case Kind::Add:
+  case Kind::Sub:
+    // Independent terms add up as their squares do.
+    return std::hypot(lhs, rhs);
+  case Kind::Mul:
+    return lhs * rhs;
+  case Kind::Div:
+    return constant && *constant != 0 ? lhs / std::abs(*constant) : 0;
+  case Kind::Pow:
+    return constant > 0.0 ? std::pow(lhs, *constant) : 0;
+  case Kind::Min:
+  case Kind::Max:
+    // A bound that is far out is there for the values that reach it.
+    return constant && (*constant < 0) == isa<MaxOp>(op) && *constant != 0
+               ? std::min(lhs, std::abs(*constant))
+               : std::max(lhs, rhs);
+  case Kind::Select:
+    return std::max(getReach(op->getOperand(1)), rhs);
+  default:
+    return 0;
+  }
+}
+
+double RangeAnalysis::compute(Operation *op) {
+  auto orOne = [&](Value scale) { return scale ? getReach(scale) : 1; };
+  auto getRoot = [](int64_t count) {
+    return std::sqrt(std::max<int64_t>(count, 1));
+  };
+  auto project = [&](auto each) {
+    return computeProduct(each.getInput(), each.getWeight(),
+                          !each.getTransposed()) +
+           getReach(each.getBias());
+  };
+  return llvm::TypeSwitch<Operation *, double>(op)
+      .Case<ConstantOp, WeightOp>([&](auto) { return findLargest(op); })
+      .Case([&](ElementwiseOp each) { return computeElementwise(each); })
+      .Case([&](NormOp norm) {
+        return orOne(norm.getScale()) + getReach(norm.getBias());
+      })
+      .Case([&](SoftmaxOp) { return 1; })
+      .Case(
+          [&](AttentionOp attention) { return getReach(attention.getValue()); })
+      .Case<LinearOp, LMHeadOp>(project)
+      .Case([&](MatmulOp matmul) {
+        // Probabilities weigh their terms, and do not pile them up.
+        bool weighs = skipWidening(matmul.getLhs()).getDefiningOp<SoftmaxOp>();
+        return getReach(matmul.getLhs()) * getReach(matmul.getRhs()) *
+               (weighs ? 1
+                       : getRoot(matmul.getLhs().getType().getShape().back()));
+      })
+      .Case([&](ConvOp conv) {
+        return getReach(conv.getInput()) * getReach(conv.getFilter());
+      })
+      .Default([&](Operation *) {
+        double reach = 0;
+        for (Value operand : op->getOperands().take_front(
+                 isa<RopeOp>(op) ? 1 : op->getNumOperands()))
+          reach = std::max(reach, getReach(operand));
+        return reach;
+      });
+}
+
+RangeAnalysis::RangeAnalysis(func::FuncOp function) {
+  auto isFollowed = [](Value value) {
+    Type element = getElementTypeOrSelf(value);
+    return isa<FloatType>(element) && !element.isF64();
+  };
+  for (Value input : function.getArguments())
+    reaches[input] = isFollowed(input);
+  function.walk([&](SizedOp op) {
+    if (Value result = op->getResult(0); isFollowed(result)) {
+      double reach =
+          std::min<double>(compute(op), std::numeric_limits<float>::max());
+      reaches[result] = reach;
+    }
+  });
+}

@@ -1,0 +1,29 @@
+//===- Layers.h - Finding layers by their repetition ----------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TRANSFORMS_STAGES_LAYERS_H
+#define WEFT_LIB_TRANSFORMS_STAGES_LAYERS_H
+
+#include "WorkGraph.h"
+
+namespace mlir::weft {
+
+/// Consecutive work that no stage's border goes through.
+struct Unit {
+  size_t begin, end;
+  bool isLayer;
+  /// Units that share a matrix form a group. Groups are numbered as they occur.
+  size_t group = 0;
+};
+
+/// Covers all work with at least one unit. If no sequence of products repeats,
+/// each product counts as a layer.
+SmallVector<Unit> findUnits(WorkGraph &graph);
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_TRANSFORMS_STAGES_LAYERS_H
