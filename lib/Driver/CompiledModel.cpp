@@ -10,7 +10,10 @@
 #include "weft/Runtime/ABI.h"
 #include "llvm/TargetParser/Host.h"
 
+#include "Ranks/SharedState.h"
 #include <dlfcn.h>
+#include <numeric>
+#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -43,8 +46,8 @@ static Error checkFeatures(StringRef features) {
       ", which this one lacks; compile it again here, or with --cpu");
 }
 
-Expected<std::unique_ptr<CompiledModel>> CompiledModel::open(StringRef path,
-                                                             int64_t threads) {
+Expected<std::unique_ptr<CompiledModel>>
+CompiledModel::open(StringRef path, int64_t threads, Team *team) {
   if (Error error = checkWhole(path))
     return makeError("the file " + llvm::toString(std::move(error)));
   // Without a slash the loader would search its own folders.
@@ -71,7 +74,21 @@ Expected<std::unique_ptr<CompiledModel>> CompiledModel::open(StringRef path,
   model->signature = getSignature();
   if (Error error = checkFeatures(model->signature->features))
     return error;
-  model->session = createSession(threads);
+  int64_t needed = model->getStages() * model->getShards();
+  if (!team && needed > 1) {
+    if (Error error = model->startRanks(path))
+      return error;
+    return model;
+  }
+  if (Error error =
+          team ? team->checkSize(model->getStages(), model->getShards())
+               : Error::success())
+    return error;
+  decltype(&weftCreateRankSession) createRankSession;
+  model->team = team;
+  model->session = team && find(createRankSession, "weftCreateRankSession")
+                       ? createRankSession(threads, team->getCommunicator())
+                       : createSession(threads);
   if (!model->session)
     return makeError("cannot start " + Twine(threads) + " threads");
   model->outputs.resize(model->signature->outputCount);
@@ -80,16 +97,16 @@ Expected<std::unique_ptr<CompiledModel>> CompiledModel::open(StringRef path,
 
 std::unique_ptr<CompiledModel>
 CompiledModel::compile(ModuleOp module, const NativeOptions &options,
-                       int64_t threads) {
+                       int64_t threads, Team *team) {
   std::unique_ptr<CompiledModel> model;
   Expected<ScratchFolder> scratch = ScratchFolder::create();
   if (scratch &&
       failed(compileNative(module, scratch->getFile("model.so"), options)))
     return nullptr;
   // A loaded library outlives its file.
-  if (Error error =
-          scratch ? open(scratch->getFile("model.so"), threads).moveInto(model)
-                  : scratch.takeError())
+  if (Error error = scratch ? open(scratch->getFile("model.so"), threads, team)
+                                  .moveInto(model)
+                            : scratch.takeError())
     emitError(module.getLoc(), llvm::toString(std::move(error)));
   return model;
 }
@@ -115,7 +132,11 @@ SmallVector<std::string> CompiledModel::getOutputNames() const {
   return getNames(ArrayRef(signature->outputs, signature->outputCount));
 }
 
-void CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
+Error CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
+  int64_t stage = team && getShards() > 0 ? team->getRank() / getShards() : 0;
+  double room =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  std::vector<Tensor *> missing;
   for (const WeftState &state : getStates()) {
     const WeftTensor &declared = signature->inputs[state.input];
     if (inputs[state.input].element)
@@ -126,17 +147,33 @@ void CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
       if (size < 0 && source.input >= 0 &&
           source.axis < llvm::size(inputs[source.input].shape))
         size = inputs[source.input].shape[source.axis];
-    if (llvm::none_of(shape, [](int64_t size) { return size < 0; }))
-      inputs[state.input] = Tensor::getZeros(
-          declared.name, *findElementType(declared.type), shape);
+    if (llvm::any_of(shape, [](int64_t size) { return size < 0; }))
+      continue;
+    Tensor &tensor = inputs[state.input] = {
+        declared.name, findElementType(declared.type), shape, ""};
+    if (state.stage >= 0 && state.stage != stage)
+      continue;
+    missing.push_back(&tensor);
+    room -= std::accumulate(shape.begin(), shape.end(),
+                            static_cast<double>(tensor.element->bytes),
+                            std::multiplies<>());
   }
+  if (room < 0)
+    return makeError("the caches need more memory than this machine has; give "
+                     "--kv-cache fewer positions");
+  for (Tensor *tensor : missing)
+    *tensor = Tensor::getZeros(tensor->name, *tensor->element, tensor->shape);
+  return Error::success();
 }
 
 Error CompiledModel::run(MutableArrayRef<Tensor> inputs) {
   if (llvm::size(inputs) != signature->inputCount)
     return makeError("the model takes " + Twine(signature->inputCount) +
                      " inputs");
-  fillMissingState(inputs);
+  if (job)
+    return runAllRanks(inputs);
+  if (Error error = fillMissingState(inputs))
+    return error;
   SmallVector<WeftTensor> views;
   for (auto [input, expected] :
        llvm::zip(inputs, ArrayRef(signature->inputs, inputs.size()))) {
@@ -159,13 +196,61 @@ Error CompiledModel::run(MutableArrayRef<Tensor> inputs) {
 }
 
 std::vector<Tensor> CompiledModel::getOutputs() const {
+  if (job)
+    return wholeOutputs;
+
   std::vector<Tensor> tensors;
   for (const WeftTensor &output : outputs) {
     const ElementTypeInfo *element = findElementType(output.type);
     SmallVector<int64_t> shape(output.shape, output.shape + output.rank);
-    size_t bytes = ShapedType::getNumElements(shape) * element->bytes;
-    tensors.push_back({output.name, element, shape,
-                       std::string(static_cast<char *>(output.data), bytes)});
+    size_t bytes =
+        output.data ? ShapedType::getNumElements(shape) * element->bytes : 0;
+    tensors.push_back(
+        {output.name, element, shape,
+         StringRef(static_cast<char *>(output.data), bytes).str()});
   }
   return tensors;
+}
+
+int64_t CompiledModel::getWeightBytes() const {
+  auto get = reinterpret_cast<decltype(&weftGetWeightBytes)>(
+      dlsym(library, "weftGetWeightBytes"));
+  return get ? get(session) : 0;
+}
+
+void CompiledModel::setMicroBatches(int64_t count) {
+  if (auto set = reinterpret_cast<decltype(&weftSetMicroBatches)>(
+          dlsym(library, "weftSetMicroBatches")))
+    set(session, count);
+}
+
+Error CompiledModel::startRanks(StringRef path) {
+  job = std::make_unique<LocalJob>(getStages() * getShards());
+  for (Team &member : job->getTeams())
+    if (Error error =
+            open(path, /*threads=*/1, &member).moveInto(ranks.emplace_back()))
+      return error;
+  return Error::success();
+}
+
+Error CompiledModel::runAllRanks(MutableArrayRef<Tensor> inputs) {
+  Error error = job->run([&](Team &member) -> Error {
+    CompiledModel &model = *ranks[member.getRank()];
+    std::vector<Tensor> own(inputs.begin(), inputs.end());
+    if (Error failure = takeOwnState(model, member, own))
+      return failure;
+    if (Error failure = model.run(own))
+      return failure;
+    std::vector<Tensor> results = collectOutputs(model, member, own);
+    if (member.getRank() == 0)
+      wholeOutputs = std::move(results);
+    return Error::success();
+  });
+  if (error)
+    return error;
+  for (const WeftState &state : getStates()) {
+    inputs[state.input] = wholeOutputs[state.output];
+    inputs[state.input].name = signature->inputs[state.input].name;
+  }
+  return Error::success();
 }

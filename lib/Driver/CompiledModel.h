@@ -10,6 +10,8 @@
 
 #include "Tensor.h"
 
+#include "Ranks/LocalJob.h"
+#include "Ranks/Team.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "weft/Runtime/Model.h"
 #include "weft/Target/CPU/Compile.h"
@@ -18,16 +20,30 @@ namespace mlir::weft {
 
 class CompiledModel {
 public:
-  /// Uses all CPUs if `threads` is 0.
-  static Expected<std::unique_ptr<CompiledModel>> open(StringRef path,
-                                                       int64_t threads = 0);
+  /// Uses all CPUs if `threads` is 0. The model is one rank of `team`. Without
+  /// a
+  /// team, threads of this process stand in for all its ranks.
+  static Expected<std::unique_ptr<CompiledModel>>
+  open(StringRef path, int64_t threads = 0, Team *team = nullptr);
   /// Returns null after reporting a diagnostic.
-  static std::unique_ptr<CompiledModel>
-  compile(ModuleOp module, const NativeOptions &options, int64_t threads = 0);
+  static std::unique_ptr<CompiledModel> compile(ModuleOp module,
+                                                const NativeOptions &options,
+                                                int64_t threads = 0,
+                                                Team *team = nullptr);
   ~CompiledModel();
 
   SmallVector<std::string> getInputNames() const;
   SmallVector<std::string> getOutputNames() const;
+
+  int64_t getStages() const {
+    return signature->version < 2 ? 1 : signature->stages;
+  }
+  int64_t getShards() const {
+    return signature->version < 2 ? 1 : signature->shards;
+  }
+  /// Returns 0 for a model of version 1.
+  int64_t getWeightBytes() const;
+  void setMicroBatches(int64_t count);
 
   ArrayRef<WeftTensor> getInputs() const {
     return ArrayRef(signature->inputs, signature->inputCount);
@@ -47,7 +63,9 @@ public:
   std::vector<Tensor> getOutputs() const;
 
 private:
-  void fillMissingState(MutableArrayRef<Tensor> inputs) const;
+  Error fillMissingState(MutableArrayRef<Tensor> inputs) const;
+  Error startRanks(StringRef path);
+  Error runAllRanks(MutableArrayRef<Tensor> inputs);
 
   void *library = nullptr;
   const WeftSignature *signature = nullptr;
@@ -55,6 +73,11 @@ private:
   decltype(&weftRun) runSession = nullptr;
   decltype(&weftDestroySession) destroySession = nullptr;
   std::vector<WeftTensor> outputs;
+  Team *team = nullptr;
+  /// Where threads stand in for the ranks: their models, and the whole outputs.
+  std::unique_ptr<LocalJob> job;
+  std::vector<std::unique_ptr<CompiledModel>> ranks;
+  std::vector<Tensor> wholeOutputs;
 };
 
 } // namespace mlir::weft

@@ -31,6 +31,10 @@ struct RunOptions {
   cl::opt<unsigned> repeat{
       "repeat", cl::value_desc("N"), cl::cat(category),
       cl::desc("Time N more runs, and print the result as JSON")};
+  cl::opt<unsigned> microBatches{
+      "micro-batches", cl::value_desc("N"), cl::cat(category),
+      cl::desc("Into how many parts a pipeline splits the batch; by default "
+               "four for each stage")};
   cl::opt<bool> plain{
       "plain", cl::cat(category),
       cl::desc("Compile without fusion or tuned kernels, as a reference")};

@@ -15,7 +15,13 @@
 #include "llvm/Support/InitLLVM.h"
 
 #include "Generate/Prompts.h"
+#include "Ranks/Launcher.h"
+#include "Ranks/SharedState.h"
 #include "RunOptions.h"
+#include "Timing.h"
+#include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Placement.h"
+#include "llvm/Support/WithColor.h"
 #include <chrono>
 
 using namespace mlir;
@@ -32,12 +38,28 @@ static Error checkOptions(const RunOptions &options) {
   return Error::success();
 }
 
-static std::unique_ptr<CompiledModel> loadModel(const RunOptions &options) {
+static void warnOfUnusedFlags(const RunOptions &options) {
+  auto warnUnless = [](bool applies, const cl::Option &flag, StringRef reason) {
+    if (!applies && flag.getNumOccurrences())
+      llvm::WithColor::warning(llvm::errs(), "weft-run")
+          << "--" << flag.ArgStr << " has no effect " << reason << "\n";
+  };
+  StringRef path = options.model;
+  warnUnless(options.isGenerating() && !isMlirPath(path) &&
+                 !path.ends_with(".so"),
+             options.kvCache, "unless an ONNX model generates");
+  warnUnless(options.temperature > 0, options.topK, "without --temperature");
+  warnUnless(!options.isGenerating(), options.outputs, "with --generate");
+  warnUnless(!options.isGenerating(), options.repeat, "with --generate");
+}
+
+static std::unique_ptr<CompiledModel> loadModel(const RunOptions &options,
+                                                Team &team, int64_t threads) {
   StringRef path = options.model;
   if (path.ends_with(".so")) {
     std::unique_ptr<CompiledModel> model;
     (void)reportError(
-        path, CompiledModel::open(path, options.threads).moveInto(model));
+        path, CompiledModel::open(path, threads, &team).moveInto(model));
     return model;
   }
   Session session(path);
@@ -56,44 +78,47 @@ static std::unique_ptr<CompiledModel> loadModel(const RunOptions &options) {
     addDefaultPipeline(passes, nullptr, pipeline);
   if (failed(passes.run(*module)))
     return nullptr;
-  return CompiledModel::compile(*module, {"", !options.plain}, options.threads);
+  FailureOr<func::FuncOp> function = findEntry(*module);
+  if (failed(function) ||
+      failed(session.report(
+          team.checkSize(getStageCount(*function), getShardCount(*function)))))
+    return nullptr;
+  return CompiledModel::compile(*module, {"", !options.plain, team.getRank()},
+                                threads, &team);
 }
 
-static Error printTimes(CompiledModel &model, MutableArrayRef<Tensor> inputs,
-                        unsigned repeat) {
-  using Clock = std::chrono::steady_clock;
-  std::vector<double> times;
-  for (unsigned i = 0; i < repeat; ++i) {
-    Clock::time_point start = Clock::now();
-    if (Error error = model.run(inputs))
+/// The first rank reads them for all, unless each has a model of its own.
+static Expected<TensorFolder> readInputs(CompiledModel &model, Team &team,
+                                         StringRef folder) {
+  SmallVector<std::string> names = model.getInputNames();
+  TensorFolder inputs{std::vector<Tensor>(names.size())};
+  if (team.getRank() == 0 || model.getShards() == 0)
+    if (Error error = readTensors(folder, "input", names).moveInto(inputs))
       return error;
-    times.push_back(
-        std::chrono::duration<double, std::milli>(Clock::now() - start)
-            .count());
-  }
-  llvm::sort(times);
-  llvm::outs() << llvm::format("{\"median_ms\": %.6f, \"min_ms\": %.6f, "
-                               "\"max_ms\": %.6f, \"runs\": %u}\n",
-                               (times[(repeat - 1) / 2] + times[repeat / 2]) /
-                                   2,
-                               times.front(), times.back(), repeat);
-  return Error::success();
+  if (model.getShards() > 0)
+    for (Tensor &tensor : inputs.tensors)
+      team.broadcast(tensor);
+  if (Error error = takeOwnState(model, team, inputs.tensors))
+    return error;
+  return inputs;
 }
 
-static Error run(CompiledModel &model, const RunOptions &options) {
-  Expected<TensorFolder> inputs =
-      readTensors(options.inputs, "input", model.getInputNames());
+static Error run(CompiledModel &model, Team &team, const RunOptions &options) {
+  model.setMicroBatches(options.microBatches);
+  Expected<TensorFolder> inputs = readInputs(model, team, options.inputs);
   if (!inputs)
     return inputs.takeError();
   if (options.isGenerating())
-    return answerPrompts(model, std::move(inputs->tensors), options);
+    return answerPrompts(model, team, std::move(inputs->tensors), options);
 
   if (Error error = model.run(inputs->tensors))
     return error;
   if (options.repeat > 0)
-    if (Error error = printTimes(model, inputs->tensors, options.repeat))
+    if (Error error = printTimes(model, team, inputs->tensors, options.repeat))
       return error;
-  std::vector<Tensor> outputs = model.getOutputs();
+  std::vector<Tensor> outputs = collectOutputs(model, team, inputs->tensors);
+  if (team.getRank() > 0)
+    return Error::success();
   if (options.outputs.empty()) {
     for (const Tensor &output : outputs)
       llvm::errs() << makePrintable(output.name) << ": "
@@ -115,6 +140,15 @@ int weft::runWeftRun(int argc, char **argv) {
   cl::ParseCommandLineOptions(argc, argv, "Runs a model on the CPU\n");
   if (failed(reportError("weft-run", checkOptions(options))))
     return 1;
-  std::unique_ptr<CompiledModel> model = loadModel(options);
-  return !model || failed(reportError(options.model, run(*model, options)));
+  warnOfUnusedFlags(options);
+  Expected<Launch> launch = joinLaunch(argv[0]);
+  if (failed(reportError("weft-run", launch.takeError())))
+    return 1;
+  Team team(launch->communicator);
+  std::unique_ptr<CompiledModel> model = loadModel(
+      options, team, options.threads ? options.threads : launch->threads);
+  bool hasFailed =
+      !model || failed(reportError(options.model, run(*model, team, options)));
+  launch->leave(hasFailed);
+  return hasFailed;
 }

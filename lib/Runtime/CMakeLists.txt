@@ -14,7 +14,8 @@ function(weft_kernels family lanes registers)
     OPTIONS -DWEFT_LANES=${lanes} -DWEFT_REGISTERS=${registers} ${ARGN})
 endfunction()
 
-weft_runtime_library(WeftRuntime Memory.cpp Session.cpp ThreadPool.cpp)
+weft_runtime_library(WeftRuntime 
+  Memory.cpp Pipeline.cpp Ranks.cpp Session.cpp ThreadPool.cpp)
 
 # Keep these in step with lib/Target/CPU/Linker.cpp.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -40,32 +40,41 @@ void Region::release() {
   capacity = 0;
 }
 
-static void *weights;
-static WeightTrailer trailer;
+static int ownFile = -1;
 
 /// Runs as the library loads, while the path that it was loaded by still holds.
-__attribute__((constructor)) static void mapWeights() {
+__attribute__((constructor)) static void openOwnFile() {
   Dl_info library;
-  int file = dladdr(&weights, &library)
-                 ? open(library.dli_fname, O_RDONLY | O_CLOEXEC)
-                 : -1;
-  if (file < 0)
+  if (dladdr(&ownFile, &library))
+    ownFile = open(library.dli_fname, O_RDONLY | O_CLOEXEC);
+}
+
+__attribute__((destructor)) static void closeOwnFile() {
+  if (ownFile >= 0)
+    close(ownFile);
+}
+
+template <typename Record>
+static bool readAt(int64_t offset, Record &record) {
+  return pread(ownFile, &record, sizeof(record), offset) == sizeof(record);
+}
+
+void WeightMapping::map(int64_t rank) {
+  WeightTrailer trailer;
+  WeightSection section;
+  int64_t end = lseek(ownFile, 0, SEEK_END) - sizeof(trailer);
+  if (!readAt(end, trailer) || trailer.magic != weightMagic ||
+      rank >= trailer.sectionCount ||
+      !readAt(end - (trailer.sectionCount - rank) * sizeof(section), section) ||
+      section.size < 0 || section.offset + section.size > end)
     return;
-  int64_t end = lseek(file, 0, SEEK_END) - sizeof(trailer);
-  if (pread(file, &trailer, sizeof(trailer), end) == sizeof(trailer) &&
-      trailer.magic == weightMagic && trailer.size == end - trailer.offset) {
-    void *memory = mmap(nullptr, trailer.size + 1, PROT_READ, MAP_PRIVATE, file,
-                        trailer.offset);
-    weights = memory == MAP_FAILED ? nullptr : memory;
-  }
-  close(file);
+  void *memory = mmap(nullptr, section.size + 1, PROT_READ, MAP_PRIVATE,
+                      ownFile, section.offset);
+  data = memory == MAP_FAILED ? nullptr : static_cast<char *>(memory);
+  size = section.size;
 }
 
-__attribute__((destructor)) static void unmapWeights() {
-  if (weights)
-    munmap(weights, trailer.size + 1);
-}
-
-const char *mlir::weft::runtime::getWeights() {
-  return static_cast<char *>(weights);
+WeightMapping::~WeightMapping() {
+  if (data)
+    munmap(data, size + 1);
 }

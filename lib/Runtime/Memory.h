@@ -9,6 +9,7 @@
 #define WEFT_LIB_RUNTIME_MEMORY_H
 
 #include <cstdint>
+#include <cstdlib>
 
 namespace mlir::weft::runtime {
 
@@ -28,9 +29,24 @@ private:
   int64_t capacity;
 };
 
-/// Returns the weights at the end of this library's file, or null if they have
-/// been cut off.
-const char *getWeights();
+/// One rank's weights, from the end of this library's file.
+class WeightMapping {
+public:
+  WeightMapping() = default;
+  WeightMapping(const WeightMapping &) = delete;
+  ~WeightMapping();
+
+  /// Leaves `data` null if they have been cut off.
+  void map(int64_t rank);
+
+  char *data = nullptr;
+  int64_t size = 0;
+};
+
+template <typename T>
+T *allocateZeros(int64_t count) {
+  return static_cast<T *>(calloc(count + 1, sizeof(T)));
+}
 
 } // namespace mlir::weft::runtime
 

@@ -12,6 +12,7 @@
 #include "Memory.h"
 #include "ThreadPool.h"
 
+#include "Session.h"
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
@@ -22,45 +23,32 @@
 
 using namespace mlir::weft::runtime;
 
-/// The compiler defines this: the number of slots that a run reserves.
-extern "C" const int64_t weftSlotCount;
-
 /// Below this many operations, handing work to other threads costs more.
 static constexpr int64_t smallestParallelWork = 1 << 14;
 
-namespace {
-struct Output {
-  /// Two, so that one run can read what the run before it wrote.
-  Region regions[2];
-  char *data;
-  int64_t *shape;
-};
-} // namespace
+bool WeftSession::fail(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof(message), format, arguments);
+  va_end(arguments);
+  return false;
+}
 
-struct WeftSession {
-  ThreadPool pool;
-  Region *slots = nullptr;
-  Output *outputs = nullptr;
-  int side = 0;
-  char message[1024] = "";
-
-  __attribute__((format(printf, 2, 3))) bool fail(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof(message), format, arguments);
-    va_end(arguments);
-    return false;
-  }
-};
-
-template <typename T>
-static T *allocateZeros(int64_t count) {
-  return static_cast<T *>(calloc(count + 1, sizeof(T)));
+char *WeftSession::reserve(Region &region, int64_t bytes) {
+  char *memory = region.reserve(bytes);
+  if (!memory)
+    fail("out of memory: these inputs need %" PRId64 " bytes at once", bytes);
+  return memory;
 }
 
 const WeftSignature *weftGetSignature() { return &weftSignature; }
 
 WeftSession *weftCreateSession(int64_t threads) {
+  return weftCreateRankSession(threads, nullptr);
+}
+
+WeftSession *weftCreateRankSession(int64_t threads,
+                                   const WeftCommunicator *communicator) {
   cpu_set_t cpus;
   if (threads <= 0)
     threads =
@@ -68,34 +56,30 @@ WeftSession *weftCreateSession(int64_t threads) {
   void *memory = aligned_alloc(alignof(WeftSession), sizeof(WeftSession));
   if (!memory)
     return nullptr;
-  auto *session = new (memory) WeftSession;
-  session->slots = allocateZeros<Region>(weftSlotCount);
-  session->outputs = allocateZeros<Output>(weftSignature.outputCount);
-  bool isReady =
-      session->slots && session->outputs && session->pool.start(threads);
-  for (int64_t i = 0; isReady && i < weftSignature.outputCount; ++i) {
-    session->outputs[i].shape =
-        allocateZeros<int64_t>(weftSignature.outputs[i].rank);
-    isReady = session->outputs[i].shape != nullptr;
-  }
-  if (isReady)
+  auto *session = new (memory) WeftSession(communicator);
+  session->weights.map(weftSignature.shards == 0 ? 0
+                                                 : session->ranks.getRank());
+  session->slots = allocateZeros<Region>(weftPlan.slotCount);
+  if (session->slots && session->pool.start(threads))
     return session;
   weftDestroySession(session);
   return nullptr;
 }
 
+void weftSetMicroBatches(WeftSession *session, int64_t count) {
+  session->pipeline.wantedBatches = count;
+}
+
+int64_t weftGetWeightBytes(const WeftSession *session) {
+  return session->weights.size;
+}
+
 void weftDestroySession(WeftSession *session) {
   if (!session)
     return;
-  for (int64_t i = 0; session->slots && i < weftSlotCount; ++i)
+  for (int64_t i = 0; session->slots && i < weftPlan.slotCount; ++i)
     session->slots[i].release();
-  for (int64_t i = 0; session->outputs && i < weftSignature.outputCount; ++i) {
-    for (Region &region : session->outputs[i].regions)
-      region.release();
-    free(session->outputs[i].shape);
-  }
   free(session->slots);
-  free(session->outputs);
   session->~WeftSession();
   free(session);
 }
@@ -124,63 +108,57 @@ static bool checkInput(WeftSession &session, const WeftTensor &given,
 
 const char *weftRun(WeftSession *session, const WeftTensor *inputs,
                     WeftTensor *outputs) {
-  if (!getWeights())
-    return "the weights at the end of the model's file are missing; was it "
-           "stripped or cut short?";
-  bool readsOutputs = false;
-  for (int64_t i = 0; i < weftSignature.inputCount; ++i) {
-    if (!checkInput(*session, inputs[i], weftSignature.inputs[i]))
-      return session->message;
-    for (int64_t j = 0; j < weftSignature.outputCount; ++j)
-      readsOutputs |=
-          session->outputs[j].regions[session->side].contains(inputs[i].data);
-  }
-  session->side ^= readsOutputs;
-  if (!weftMain(session, inputs, getWeights())) {
-    session->side ^= readsOutputs;
+  int64_t needed = weftSignature.stages * weftSignature.shards;
+  if (needed != 0 && needed != session->ranks.getSize()) {
+    session->fail("the model needs %" PRId64 " ranks, and has %" PRId64, needed,
+                  session->ranks.getSize());
     return session->message;
   }
-  for (int64_t i = 0; i < weftSignature.outputCount; ++i) {
-    outputs[i] = weftSignature.outputs[i];
-    outputs[i].shape = session->outputs[i].shape;
-    outputs[i].data = session->outputs[i].data;
-  }
-  for (int64_t i = 0; i < weftSignature.stateCount; ++i) {
-    const WeftState &state = weftSignature.states[i];
-    outputs[state.output].data = inputs[state.input].data;
-  }
-  return nullptr;
+  if (!session->weights.data)
+    return "the weights at the end of the model's file are missing; was it "
+           "stripped or cut short?";
+  for (int64_t i = 0; i < weftSignature.inputCount; ++i)
+    if (!checkInput(*session, inputs[i], weftSignature.inputs[i]))
+      return session->message;
+  return session->pipeline.run(inputs, outputs) ? nullptr : session->message;
 }
 
 //===----------------------------------------------------------------------===//
 // What generated code calls
 //===----------------------------------------------------------------------===//
 
-static char *reserve(WeftSession &session, Region &region, int64_t bytes) {
-  char *memory = region.reserve(bytes);
-  if (!memory)
-    session.fail("out of memory: these inputs need %" PRId64 " bytes at once",
-                 bytes);
-  return memory;
-}
-
 char *weftReserveSlot(WeftSession *session, int64_t slot, int64_t bytes) {
-  return reserve(*session, session->slots[slot], bytes);
+  return session->reserve(session->slots[slot], bytes);
 }
 
-char *weftReserveOutput(WeftSession *session, int64_t index, int64_t bytes) {
-  Output &output = session->outputs[index];
-  return output.data = reserve(*session, output.regions[session->side], bytes);
+char *weftReserveOutput(WeftSession *session, int64_t output, int64_t bytes) {
+  return session->pipeline.reserveOutput(output, bytes);
 }
 
 void weftSetOutputSize(WeftSession *session, int64_t output, int64_t axis,
                        int64_t size) {
-  session->outputs[output].shape[axis] = size;
+  session->pipeline.setOutputSize(output, axis, size);
 }
 
 void weftLaunch(WeftSession *session, Kernel kernel, const int64_t *arguments,
                 int64_t work) {
   session->pool.run(kernel, arguments, work >= smallestParallelWork);
+  session->ranks.poll();
+}
+
+bool weftStartAllReduce(WeftSession *session, const int64_t *arguments) {
+  return session->ranks.startSum(__builtin_bit_cast(char *, arguments[0]),
+                                 arguments[1], arguments[2]);
+}
+
+bool weftFinishAllReduce(WeftSession *session, const int64_t *) {
+  return session->ranks.finishSum();
+}
+
+bool weftAllGather(WeftSession *session, const int64_t *arguments) {
+  return session->ranks.gather(__builtin_bit_cast(char *, arguments[0]),
+                               arguments[1],
+                               __builtin_bit_cast(char *, arguments[2]));
 }
 
 bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,

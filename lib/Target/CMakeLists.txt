@@ -17,6 +17,7 @@ weft_library(WeftONNX
 
 weft_library(WeftCPU
   CPU/Clusters.cpp
+  CPU/Collectives.cpp
   CPU/Compile.cpp
   CPU/HostCode.cpp
   CPU/KernelLibrary.cpp

@@ -29,6 +29,10 @@ public:
   /// These apply no assumption, as is needed to check one.
   Shape getRawShape(Value tensor);
   SizeExpr getRawSize(Value index);
+  /// Returns a new unknown, for a counter that the IR does not show.
+  SizeExpr createSymbol(Value origin) {
+    return getSymbol(origin, std::nullopt);
+  }
 
   /// Returns true if the equality is proved or has been assumed.
   bool areEqual(const SizeExpr &lhs, const SizeExpr &rhs, Block *scope);

@@ -61,22 +61,61 @@ enum class WeightFormat : int64_t {
   Strided,
 };
 
-/// A compiled model is its shared library, then its weights, then this.
-struct WeightTrailer {
+/// A compiled model is its shared library, a section of weights for each rank,
+/// where each of those lies, and then the trailer.
+struct WeightSection {
   int64_t offset, size;
+};
+struct WeightTrailer {
+  int64_t sectionCount;
   uint64_t magic;
 };
 inline constexpr uint64_t weightMagic = 0x5354'4757'5446'4557; // "WEFTWGTS"
-/// The largest page size, which the weights' offset is a multiple of.
+/// The largest page size, which each section's offset is a multiple of.
 inline constexpr int64_t weightAlignment = 1 << 16;
+
+/// A tensor that goes into or out of some stretch. The model's inputs are
+/// first.
+struct LinkInfo {
+  int64_t rank, elementBytes;
+  /// The stage that computes it, and the input whose memory it has, or -1.
+  int64_t stage, state;
+  /// For an input, whether micro-batches split its first axis.
+  int64_t isBatched;
+  /// The other stages that need it.
+  int64_t readerCount;
+  const int64_t *readers;
+};
+
+struct StretchInfo {
+  /// Every stage runs one whose stage is -1, once and on the whole batch.
+  int64_t stage;
+  /// Returns false after one of the runtime's functions has failed.
+  bool (*run)(WeftSession *session, const WeftTensor *inputs,
+              const char *weights);
+  /// Numbers of links.
+  int64_t inputCount;
+  const int64_t *inputs;
+  int64_t outputCount;
+  const int64_t *outputs;
+};
+
+struct Plan {
+  int64_t linkCount;
+  const LinkInfo *links;
+  int64_t stretchCount;
+  const StretchInfo *stretches;
+  /// The link of each of the model's outputs.
+  const int64_t *results;
+  /// The most slots that a stretch reserves.
+  int64_t slotCount;
+};
 
 } // namespace mlir::weft::runtime
 
 // The compiler defines these.
 extern "C" const WeftSignature weftSignature;
-/// Returns false after one of the functions below has failed.
-extern "C" bool weftMain(WeftSession *session, const WeftTensor *inputs,
-                         const char *weights);
+extern "C" const mlir::weft::runtime::Plan weftPlan;
 
 // The runtime defines these.
 extern "C" {
@@ -88,6 +127,12 @@ void weftSetOutputSize(WeftSession *session, int64_t output, int64_t axis,
 /// `work` estimates the operations, to tell whether threads will pay.
 void weftLaunch(WeftSession *session, mlir::weft::runtime::Kernel kernel,
                 const int64_t *arguments, int64_t work);
+/// Starts to sum `{data, count, element bytes}` over the shards, in place,
+/// after finishing the sum before it.
+bool weftStartAllReduce(WeftSession *session, const int64_t *arguments);
+bool weftFinishAllReduce(WeftSession *session, const int64_t *arguments);
+/// Takes `{part, bytes, whole}`, and fills the last with each shard's part.
+bool weftAllGather(WeftSession *session, const int64_t *arguments);
 /// Waits for the other workers of the launch.
 void weftBarrier(mlir::weft::runtime::Worker *worker);
 /// Return false, and note `message`, unless the check holds.

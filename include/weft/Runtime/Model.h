@@ -48,6 +48,13 @@ typedef struct WeftState {
   /// For each axis, one of the same size in an input that is no state. Where
   /// there is none, its `input` is -1.
   const WeftAxis *sizes;
+  /// The stage that keeps it, or -1 if any may read it. Other stages read only
+  /// its shape.
+  int64_t stage;
+  /// If each shard keeps a part: the axis, its whole size, and for one shard
+  /// after another the positions that it keeps. Otherwise the axis is -1.
+  int64_t shardAxis, wholeSize;
+  const int64_t *positions;
 } WeftState;
 
 /// What a model takes and gives. A dynamic size is -1, and there is no data.
@@ -63,7 +70,26 @@ typedef struct WeftSignature {
   /// These exist from version 2 on.
   int64_t stateCount;
   const WeftState *states;
+  /// The model needs `stages * shards` ranks, of which each stage has
+  /// consecutive ones. With 0 shards it sums over any number.
+  int64_t stages, shards;
 } WeftSignature;
+
+/// How the ranks of a model reach each other. Messages with the same ranks and
+/// tag arrive in order. It is called only from the thread that calls `weftRun`.
+typedef struct WeftCommunicator {
+  void *context;
+  int64_t rank, size;
+  /// These start a transfer and return a request for it, without waiting.
+  void *(*send)(void *context, int64_t peer, int64_t tag, const void *data,
+                int64_t bytes);
+  void *(*receive)(void *context, int64_t peer, int64_t tag, void *data,
+                   int64_t bytes);
+  /// Ends a request. Returns 0 if it will never be done.
+  int (*wait)(void *context, void *request);
+  /// Lets transfers advance. It may be null.
+  void (*poll)(void *context);
+} WeftCommunicator;
 
 /// Threads and memory for running the model, one call at a time.
 typedef struct WeftSession WeftSession;
@@ -73,6 +99,17 @@ WEFT_MODEL_API const WeftSignature *weftGetSignature(void);
 /// Uses all CPUs that the process may if `threads` is 0. Returns null if memory
 /// or threads cannot be had.
 WEFT_MODEL_API WeftSession *weftCreateSession(int64_t threads);
+
+/// Does the same for one rank. All ranks must run with the same inputs, apart
+/// from their state, and the first stage gets the outputs. If a run fails on
+/// one rank the host must end the others. These three exist from version 2 on.
+WEFT_MODEL_API WeftSession *
+weftCreateRankSession(int64_t threads, const WeftCommunicator *communicator);
+/// Sets into how many parts a pipeline splits a batch of independent rows. All
+/// ranks must agree. The default, 0, is four for each stage.
+WEFT_MODEL_API void weftSetMicroBatches(WeftSession *session, int64_t count);
+/// Returns how many bytes of weights the session has mapped.
+WEFT_MODEL_API int64_t weftGetWeightBytes(const WeftSession *session);
 
 /// Takes the inputs in the signature's order and fills `outputs`. Returns null,
 /// or a message if the run failed. The session owns the message and the outputs

@@ -20,10 +20,10 @@ static std::optional<size_t> findNamed(ArrayRef<std::string> names,
   return std::nullopt;
 }
 
-Expected<Generator> Generator::create(CompiledModel &model,
+Expected<Generator> Generator::create(CompiledModel &model, Team &team,
                                       std::vector<Tensor> inputs,
                                       int64_t piece) {
-  Generator result(model, std::move(inputs), std::max<int64_t>(piece, 1));
+  Generator result(model, team, std::move(inputs), std::max<int64_t>(piece, 1));
   SmallVector<std::string> names = model.getInputNames();
   ArrayRef<WeftTensor> declared = model.getInputs();
   for (const WeftState &state : model.getStates())
@@ -167,6 +167,15 @@ Expected<SmallVector<int64_t>> Generator::predict(TokenSampler &sampler) {
     fed = first + count;
   }
 
+  SmallVector<int64_t> tokens;
+  if (team.getRank() == 0)
+    if (Error error = choose(sampler).moveInto(tokens))
+      return error;
+  team.broadcast(tokens);
+  return tokens;
+}
+
+Expected<SmallVector<int64_t>> Generator::choose(TokenSampler &sampler) {
   const WeftTensor &output = model.viewOutputs()[*scores];
   const ElementTypeInfo &element = *findElementType(output.type);
   bool isChosen = StringRef(output.name) == "argmax" && element.name == "int64";

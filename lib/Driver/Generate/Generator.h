@@ -21,7 +21,7 @@ class Generator {
 public:
   /// `inputs` holds those that are not about the tokens, such as an encoder's.
   /// At most `piece` positions are fed at a time.
-  static Expected<Generator> create(CompiledModel &model,
+  static Expected<Generator> create(CompiledModel &model, Team &team,
                                     std::vector<Tensor> inputs, int64_t piece);
 
   /// Pads `rows` as the model needs, and keeps what the caches hold of them.
@@ -33,14 +33,17 @@ public:
   void append(ArrayRef<int64_t> tokens);
 
 private:
-  Generator(CompiledModel &model, std::vector<Tensor> inputs, int64_t piece)
-      : model(model), inputs(std::move(inputs)), piece(piece) {}
+  Generator(CompiledModel &model, Team &team, std::vector<Tensor> inputs,
+            int64_t piece)
+      : model(model), team(team), inputs(std::move(inputs)), piece(piece) {}
 
   Error feed(int64_t first, int64_t count);
+  Expected<SmallVector<int64_t>> choose(TokenSampler &sampler);
   void fill(std::optional<size_t> input, ArrayRef<int64_t> shape,
             function_ref<int64_t(int64_t row, int64_t column)> getElement);
 
   CompiledModel &model;
+  Team &team;
   std::vector<Tensor> inputs;
   int64_t piece, capacity = 0;
   /// The model takes exactly `piece` positions.

@@ -36,7 +36,8 @@ static Expected<TokenRows> parsePrompt(StringRef text) {
 }
 
 static Error answer(Generator &generator, TokenSampler &sampler,
-                    StringRef prompt, const RunOptions &options) {
+                    StringRef prompt, const RunOptions &options, bool prints) {
+  raw_ostream &out = prints ? llvm::outs() : llvm::nulls();
   TokenRows rows;
   if (Error error = parsePrompt(prompt).moveInto(rows))
     return error;
@@ -48,7 +49,7 @@ static Error answer(Generator &generator, TokenSampler &sampler,
   int64_t read = generator.countUnfed() * rows.size(), decoded = 0;
   llvm::BitVector ended(rows.size());
   {
-    llvm::scope_exit endLine([] { (llvm::outs() << "\n").flush(); });
+    llvm::scope_exit endLine([&] { (out << "\n").flush(); });
     for (unsigned step = 0; step < options.generate && !ended.all(); ++step) {
       SmallVector<int64_t> tokens;
       if (Error error = generator.predict(sampler).moveInto(tokens))
@@ -58,20 +59,20 @@ static Error answer(Generator &generator, TokenSampler &sampler,
       else
         decoded += rows.size() - ended.count();
       for (auto [row, token] : llvm::enumerate(tokens)) {
-        llvm::outs() << (row    ? ";"
-                         : step ? " "
-                                : "")
-                     << (ended[row] ? "-" : std::to_string(token));
+        out << (row    ? ";"
+                : step ? " "
+                       : "")
+            << (ended[row] ? "-" : std::to_string(token));
         ended[row] = ended[row] || llvm::is_contained(options.stop, token);
       }
-      llvm::outs().flush();
+      out.flush();
       generator.append(tokens);
     }
   }
 
-  auto printSpeed = [](StringRef phase, int64_t tokens,
-                       std::chrono::duration<double> time) {
-    if (tokens > 0)
+  auto printSpeed = [&](StringRef phase, int64_t tokens,
+                        std::chrono::duration<double> time) {
+    if (prints && tokens > 0)
       llvm::errs() << phase << ": " << tokens
                    << (tokens == 1 ? " token, " : " tokens, ")
                    << llvm::format("%.1f tokens/s\n", tokens / time.count());
@@ -81,18 +82,26 @@ static Error answer(Generator &generator, TokenSampler &sampler,
   return Error::success();
 }
 
-Error weft::answerPrompts(CompiledModel &model, std::vector<Tensor> inputs,
+Error weft::answerPrompts(CompiledModel &model, Team &team,
+                          std::vector<Tensor> inputs,
                           const RunOptions &options) {
   Expected<Generator> generator =
-      Generator::create(model, std::move(inputs), options.prefill);
+      Generator::create(model, team, std::move(inputs), options.prefill);
   if (!generator)
     return generator.takeError();
   TokenSampler sampler(options.temperature, options.topK, options.seed);
+  bool isFirst = team.getRank() == 0;
   if (options.prompt != "-")
-    return answer(*generator, sampler, options.prompt, options);
-  for (std::string line; std::getline(std::cin, line);)
-    if (!StringRef(line).trim().empty())
-      if (Error error = answer(*generator, sampler, line, options))
-        return error;
-  return Error::success();
+    return answer(*generator, sampler, options.prompt, options, isFirst);
+  while (true) {
+    std::string line;
+    while (isFirst && std::getline(std::cin, line) &&
+           StringRef(line).trim().empty())
+      line.clear();
+    team.broadcast(line);
+    if (StringRef(line).trim().empty())
+      return Error::success();
+    if (Error error = answer(*generator, sampler, line, options, isFirst))
+      return error;
+  }
 }

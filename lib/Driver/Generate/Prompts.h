@@ -14,9 +14,9 @@
 namespace mlir::weft {
 
 /// Continues each prompt, streams the tokens to standard output, and tells
-/// standard error the speed.
-Error answerPrompts(CompiledModel &model, std::vector<Tensor> inputs,
-                    const RunOptions &options);
+/// standard error the speed. Only the first rank reads and prints.
+Error answerPrompts(CompiledModel &model, Team &team,
+                    std::vector<Tensor> inputs, const RunOptions &options);
 
 } // namespace mlir::weft
 

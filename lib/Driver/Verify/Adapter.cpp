@@ -39,21 +39,27 @@ static Error runPadded(CompiledModel &model, ArrayRef<Tensor> given,
                        std::vector<Tensor> &inputs) {
   ArrayRef<WeftTensor> declared = model.getInputs();
   int64_t past = 0;
-  for (const WeftState &state : model.getStates())
-    if (state.input < llvm::size(given))
-      for (auto [axis, size] : llvm::enumerate(given[state.input].shape))
-        if (size < declared[state.input].shape[axis])
-          past = size;
+  DenseMap<int64_t, int64_t> shardAxes;
+  for (const WeftState &state : model.getStates()) {
+    if (state.input >= llvm::size(given))
+      continue;
+    shardAxes[state.input] = state.shardAxis;
+    for (auto [axis, size] : llvm::enumerate(given[state.input].shape))
+      if (size < declared[state.input].shape[axis] &&
+          static_cast<int64_t>(axis) != state.shardAxis)
+        past = size;
+  }
 
   inputs.resize(declared.size());
   // Only a run that starts a sequence computes the caches of cross attention.
   for (int64_t length : {int64_t(0), past}) {
-    for (auto [input, source, wanted] : llvm::zip(inputs, given, declared)) {
+    for (auto [index, source] : llvm::enumerate(given)) {
       SmallVector<int64_t> shape = source.shape;
-      for (auto [size, fixed] :
-           llvm::zip(shape, ArrayRef(wanted.shape, wanted.rank)))
-        size = std::max(size, fixed);
-      input = source.resize(shape);
+      for (int64_t axis = 0;
+           axis < std::min(llvm::size(shape), declared[index].rank); ++axis)
+        if (axis != shardAxes.lookup_or(index, -1))
+          shape[axis] = std::max(shape[axis], declared[index].shape[axis]);
+      inputs[index] = source.resize(shape);
     }
     inputs[given.size()] = {
         pastLengthName.str(),

@@ -13,6 +13,7 @@
 #include "Scheduler.h"
 #include "Signature.h"
 #include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -110,15 +111,32 @@ static std::string emitObject(llvm::Module &module,
   return std::string(object);
 }
 
-static Error writeLibrary(StringRef object, const KernelFamily &family,
-                          const Schedule &schedule, StringRef path) {
-  if (Error error = linkModel(object, family, path))
-    return error;
+/// Appends a section for each rank, and what weft/Runtime/ABI.h wants after
+/// them.
+static Error appendWeights(StringRef path, ArrayRef<ConstantPool> stages,
+                           int64_t shards, std::optional<int64_t> onlyRank) {
   uint64_t size = 0;
   if (std::error_code code = llvm::sys::fs::file_size(path, size))
     return llvm::createFileError(path, code);
   auto append = [&](raw_ostream &stream) {
-    writeConstants(schedule, size, stream);
+    SmallVector<runtime::WeightSection> sections(stages.size() * shards,
+                                                 {0, -1});
+    for (auto [rank, section] : llvm::enumerate(sections)) {
+      if (onlyRank.value_or(rank) != static_cast<int64_t>(rank))
+        continue;
+      const ConstantPool &constants = stages[rank / shards];
+      section = {
+          static_cast<int64_t>(llvm::alignTo(size, runtime::weightAlignment)),
+          constants.getSize()};
+      stream.write_zeros(section.offset - size);
+      constants.write(stream, rank % shards);
+      size = section.offset + section.size;
+    }
+    runtime::WeightTrailer trailer = {llvm::size(sections),
+                                      runtime::weightMagic};
+    stream.write(reinterpret_cast<const char *>(sections.data()),
+                 sections.size_in_bytes());
+    stream.write(reinterpret_cast<const char *>(&trailer), sizeof(trailer));
     return Error::success();
   };
   return writeFile(path, append, llvm::sys::fs::OF_Append);
@@ -131,31 +149,56 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
   };
   MLIRContext *context = source.getContext();
   context->loadAllAvailableDialects();
-  OwningOpRef<ModuleOp> module = source.clone();
-  FailureOr<func::FuncOp> function = findEntry(*module);
-  if (failed(function) || failed(report(checkWeightsPresent(*module))) ||
-      failed(prepare(*function, options.tuned)))
+  FailureOr<func::FuncOp> function = findEntry(source);
+  if (failed(function) || failed(report(checkWeightsPresent(source))))
     return failure();
-  Expected<std::unique_ptr<llvm::TargetMachine>> machine =
-      createMachine(options.cpu);
-  if (!machine)
-    return report(machine.takeError());
-  const KernelFamily &family = chooseKernels(**machine);
-
+  FailureOr<Outline> outline = outlineStages(*function);
+  std::unique_ptr<llvm::TargetMachine> machine;
+  if (failed(outline) ||
+      failed(report(createMachine(options.cpu).moveInto(machine))))
+    return failure();
+  const KernelFamily &family = chooseKernels(*machine);
+  std::string features = listFeatures(*machine);
   VectorUnit unit = family.unit;
-  unit.hasBF16Dot = unit.lanes == 16 && listFeatures(**machine).find(
-                                            "+avx512bf16") != std::string::npos;
+  unit.hasBF16Dot =
+      unit.lanes == 16 && StringRef(features).contains("+avx512bf16");
+  int64_t shards = std::max<int64_t>(getShardCount(*function), 1);
+  std::optional<int64_t> onlyRank =
+      getShardCount(*function) > 0 ? options.onlyRank : std::nullopt;
+
   KernelLibrary library(context);
-  FailureOr<Schedule> schedule =
-      Scheduler(*function, library, unit, options.tuned).run();
-  if (failed(schedule))
-    return failure();
+  TiedTables tied(*function);
+  std::vector<ConstantPool> constants(getStageCount(*function));
+  std::vector<std::optional<Schedule>> schedules(outline->stretches.size());
+  for (auto [stretch, schedule] :
+       llvm::zip_equal(outline->stretches, schedules)) {
+    if (stretch.stage && onlyRank && *stretch.stage != *onlyRank / shards)
+      continue;
+    func::FuncOp body = *stretch.module->getOps<func::FuncOp>().begin();
+    if (failed(prepare(body, tied, options.tuned)))
+      return failure();
+    if (schedule = Scheduler(body, library, tied, unit, options.tuned).run();
+        !schedule)
+      return failure();
+    // The checks come first, so their constants lie alike on all stages.
+    planMemory(*schedule, constants[stretch.stage.value_or(0)]);
+    if (!stretch.stage)
+      llvm::fill(llvm::drop_begin(constants), constants.front());
+  }
+
   llvm::LLVMContext llvmContext;
   std::unique_ptr<llvm::Module> code = library.translate(llvmContext);
   if (!code)
     return failure();
-  emitHostCode(*schedule, *code);
-  emitSignature(*findEntry(source), listFeatures(**machine), *code);
-  return report(
-      writeLibrary(emitObject(*code, **machine), family, *schedule, path));
+  int64_t slots = 0;
+  auto entries = llvm::map_to_vector(
+      schedules, [&](const std::optional<Schedule> &schedule) {
+        slots = std::max(slots, schedule ? countSlots(*schedule) : 0);
+        return schedule ? emitHostCode(*schedule, *code) : nullptr;
+      });
+  emitSignature(*function, features, *code);
+  emitPlan(*function, *outline, entries, slots, *code);
+  Error error = linkModel(emitObject(*code, *machine), family, path);
+  return report(error ? std::move(error)
+                      : appendWeights(path, constants, shards, onlyRank));
 }

@@ -30,7 +30,7 @@ public:
   HostEmitter(const Schedule &schedule, llvm::Module &module)
       : schedule(schedule), module(module), b(module.getContext()) {}
 
-  void emitMain();
+  llvm::Function *emitMain();
 
 private:
   struct SizeOrder {
@@ -48,6 +48,8 @@ private:
 
   void emit(const Allocate &step);
   void emit(const Launch &step);
+  void emit(const Collective &step);
+  void storeArguments(ArrayRef<Word> words);
   void emit(const CheckEqual &step);
   void emit(const CheckIndices &step);
   void emit(const Define &step);
@@ -234,10 +236,19 @@ void HostEmitter::emit(const Allocate &step) {
   b.CreateStore(start, getVariable(starts, step.buffer));
 }
 
-void HostEmitter::emit(const Launch &step) {
-  for (auto [index, word] : llvm::enumerate(step.arguments))
+void HostEmitter::storeArguments(ArrayRef<Word> words) {
+  for (auto [index, word] : llvm::enumerate(words))
     b.CreateStore(evaluate(word),
                   b.CreateConstGEP1_64(b.getInt64Ty(), arguments, index));
+}
+
+void HostEmitter::emit(const Collective &step) {
+  storeArguments(step.arguments);
+  failIfZero(call(step.function, b.getInt1Ty(), {arguments}));
+}
+
+void HostEmitter::emit(const Launch &step) {
+  storeArguments(step.arguments);
   call("weftLaunch", b.getVoidTy(),
        {getKernel(step.kernel), arguments, evaluate(step.work)});
 }
@@ -309,13 +320,12 @@ void HostEmitter::emit(const EndFor &) {
   known.pop_back();
 }
 
-void HostEmitter::emitMain() {
+llvm::Function *HostEmitter::emitMain() {
   llvm::Type *pointer = b.getPtrTy();
   main = llvm::Function::Create(
       llvm::FunctionType::get(b.getInt1Ty(), {pointer, pointer, pointer},
                               false),
-      llvm::GlobalValue::ExternalLinkage, "weftMain", module);
-  main->setVisibility(llvm::GlobalValue::HiddenVisibility);
+      llvm::GlobalValue::InternalLinkage, "stretch", module);
   main->addRetAttr(llvm::Attribute::ZExt);
   // It is long and runs each instruction once, so optimising it cannot pay.
   main->addFnAttr(llvm::Attribute::OptimizeNone);
@@ -325,9 +335,12 @@ void HostEmitter::emitMain() {
   llvm::IRBuilder<>(failure).CreateRet(b.getFalse());
 
   size_t mostArguments = 0;
-  for (const Step &step : schedule.steps)
+  for (const Step &step : schedule.steps) {
     if (const auto *launch = std::get_if<Launch>(&step))
       mostArguments = std::max(mostArguments, launch->arguments.size());
+    if (const auto *collective = std::get_if<Collective>(&step))
+      mostArguments = std::max(mostArguments, collective->arguments.size());
+  }
   arguments = b.CreateAlloca(b.getInt64Ty(), b.getInt64(mostArguments));
 
   // The arena's size means something only once the inputs have been checked.
@@ -343,10 +356,14 @@ void HostEmitter::emitMain() {
       call("weftSetOutputSize", b.getVoidTy(),
            {b.getInt64(output), b.getInt64(axis), evaluate(size)});
   b.CreateRet(b.getTrue());
-  addGlobal(module, b.getInt64(firstLateSlot + schedule.lateSlots),
-            "weftSlotCount");
+  return main;
 }
 
-void cpu::emitHostCode(const Schedule &schedule, llvm::Module &module) {
-  HostEmitter(schedule, module).emitMain();
+llvm::Function *cpu::emitHostCode(const Schedule &schedule,
+                                  llvm::Module &module) {
+  return HostEmitter(schedule, module).emitMain();
+}
+
+int64_t cpu::countSlots(const Schedule &schedule) {
+  return firstLateSlot + schedule.lateSlots;
 }

@@ -14,8 +14,12 @@
 
 namespace mlir::weft::cpu {
 
-/// Adds `weftMain` to a module that holds the schedule's generated kernels.
-void emitHostCode(const Schedule &schedule, llvm::Module &module);
+/// Adds the function that runs a stretch to a module that holds its generated
+/// kernels.
+llvm::Function *emitHostCode(const Schedule &schedule, llvm::Module &module);
+
+/// Returns how many of the runtime's slots that function reserves.
+int64_t countSlots(const Schedule &schedule);
 
 } // namespace mlir::weft::cpu
 

@@ -34,6 +34,8 @@ static SmallVector<BufferId> getTouchedBuffers(const Step &step) {
     return end->carried;
   if (const auto *launch = std::get_if<Launch>(&step))
     words = launch->arguments;
+  else if (const auto *collective = std::get_if<Collective>(&step))
+    words = collective->arguments;
   else if (const auto *check = std::get_if<CheckIndices>(&step))
     words = check->indices;
   else if (const auto *define = std::get_if<Define>(&step))
@@ -105,7 +107,7 @@ static int64_t takeArenaSlot(Schedule &schedule, SmallVectorImpl<int64_t> &free,
   return schedule.arenaSlots.size() - 1;
 }
 
-void cpu::planMemory(Schedule &schedule) {
+void cpu::planMemory(Schedule &schedule, ConstantPool &constants) {
   dropUnusedWork(schedule);
   extendAcrossLoops(schedule);
   std::vector<const Step *> lastUse(schedule.buffers.size());
@@ -115,7 +117,7 @@ void cpu::planMemory(Schedule &schedule) {
 
   std::vector<bool> isPlaced(schedule.buffers.size());
   SmallVector<int64_t> freePlanned, freeLate;
-  int64_t constantBytes = 0;
+
   for (const Step &step : schedule.steps) {
     SmallVector<BufferId> touched = getTouchedBuffers(step);
     for (BufferId id : touched) {
@@ -129,9 +131,7 @@ void cpu::planMemory(Schedule &schedule) {
         buffer.index =
             freeLate.empty() ? schedule.lateSlots++ : freeLate.pop_back_val();
       } else if (buffer.kind == Buffer::Constant) {
-        buffer.index = llvm::alignTo(constantBytes, bufferAlignment);
-        constantBytes = buffer.index + *buffer.bytes.getConstant();
-        schedule.constants.push_back(id);
+        buffer.index = constants.place(buffer);
       }
     }
     for (BufferId id : touched) {
@@ -146,17 +146,22 @@ void cpu::planMemory(Schedule &schedule) {
   }
 }
 
-void cpu::writeConstants(const Schedule &schedule, uint64_t fileSize,
-                         raw_ostream &stream) {
-  runtime::WeightTrailer trailer = {
-      static_cast<int64_t>(llvm::alignTo(fileSize, runtime::weightAlignment)),
-      0, runtime::weightMagic};
-  stream.write_zeros(trailer.offset - fileSize);
-  for (BufferId id : schedule.constants) {
-    const Buffer &buffer = schedule.buffers[id];
-    stream.write_zeros(buffer.index - trailer.size);
-    buffer.write(stream);
-    trailer.size = buffer.index + *buffer.bytes.getConstant();
+int64_t ConstantPool::place(const Buffer &constant) {
+  auto [entry, isNew] =
+      offsets.try_emplace(constant.key, llvm::alignTo(size, bufferAlignment));
+  if (isNew) {
+    constants.push_back(constant);
+    size = entry->second + *constant.bytes.getConstant();
   }
-  stream.write(reinterpret_cast<const char *>(&trailer), sizeof(trailer));
+  return entry->second;
+}
+
+void ConstantPool::write(raw_ostream &stream, int64_t shard) const {
+  int64_t written = 0;
+  for (const Buffer &constant : constants) {
+    int64_t offset = offsets.at(constant.key);
+    stream.write_zeros(offset - written);
+    constant.write(stream, shard);
+    written = offset + *constant.bytes.getConstant();
+  }
 }

@@ -57,19 +57,20 @@ static void writePanels(const Matrix &matrix, ArrayRef<int64_t> places,
   }
 }
 
-PackedWeight cpu::packWeight(StringRef data, const View &view, VectorUnit unit,
-                             bool inPairs) {
+PackedWeight cpu::packWeight(const Buffer &source, const View &view,
+                             VectorUnit unit, bool inPairs) {
   int64_t bytes = getByteWidth(view.element);
-  Matrix matrix = {data.data() + *view.offset.getConstant() * bytes,
-                   *view.sizes[0].getConstant(), *view.sizes[1].getConstant(),
+  int64_t offset = *view.offset.getConstant() * bytes;
+  Matrix matrix = {nullptr, *view.sizes[0].getConstant(),
+                   *view.sizes[1].getConstant(),
                    *view.strides[0].getConstant() * bytes,
                    *view.strides[1].getConstant() * bytes};
   WeightFormat format =
       inPairs ? WeightFormat::BF16Pairs : getFormat(view.element);
-  if (format == WeightFormat::F32 && isExactInBF16(data)) {
+  if (format == WeightFormat::F32 && isExactInBF16(source.data)) {
     format = WeightFormat::BF16;
     bytes = 2;
-    matrix.start += 2;
+    offset += 2;
   }
 
   int64_t width = runtime::getPanelWidth(unit.lanes, unit.registers);
@@ -82,7 +83,18 @@ PackedWeight cpu::packWeight(StringRef data, const View &view, VectorUnit unit,
   Buffer buffer{Buffer::Constant,
                 static_cast<int64_t>(llvm::alignTo(matrix.columns, width)) *
                     matrix.depth * bytes};
-  buffer.write = [=](raw_ostream &stream) {
+  buffer.key = llvm::formatv(
+      "{0} packed from {1} as {2}x{3} by {4}, {5} in {6}", source.key, offset,
+      matrix.depth, matrix.columns, matrix.depthStride, matrix.columnStride,
+      llvm::to_underlying(format));
+  buffer.write = [=](raw_ostream &stream, int64_t shard) mutable {
+    std::string part;
+    if (source.isShard) {
+      llvm::raw_string_ostream gatherer(part);
+      source.write(gatherer, shard);
+    }
+    matrix.start = (source.isShard ? part.data() : source.data.data()) + offset;
+
     (bytes == 2 ? writePanels<uint16_t>
                 : writePanels<uint32_t>)(matrix, places, 1 + inPairs, stream);
   };

@@ -26,10 +26,10 @@ struct PackedWeight {
   runtime::WeightFormat format;
 };
 
-/// Packs a [depth, columns] view of `data`, whose sizes and strides are
+/// Packs a [depth, columns] view of `source`, whose sizes and strides are
 /// constant. An f32 weight whose values are all exact in bf16 is stored so.
-PackedWeight packWeight(StringRef data, const View &matrix, VectorUnit unit,
-                        bool inPairs);
+PackedWeight packWeight(const Buffer &source, const View &matrix,
+                        VectorUnit unit, bool inPairs);
 
 } // namespace mlir::weft::cpu
 

@@ -30,7 +30,9 @@ static bool hasKernel(CompositeOp op) {
     });
   if (isa<RopeOp>(op))
     return rankOf(op->getResult(0)) <= 4;
-  return isa<LinearOp, NormOp, EmbeddingOp>(op);
+  if (auto linear = dyn_cast<LinearOp>(*op))
+    return !linear.getReduces();
+  return isa<NormOp, EmbeddingOp>(op);
 }
 
 /// Rebuilds `op` in f32, with what its kernel does not do moved out of it.
@@ -56,24 +58,30 @@ static Value adaptToKernel(TensorBuilder &b, CompositeOp op) {
   return b.cast(bias ? b.add(value, bias) : value, elementOf(result));
 }
 
-/// A table that a linear packs anyway is read there, and so is stored once.
-static void decomposeUntiedEmbeddings(func::FuncOp function) {
-  DenseSet<std::pair<Value, int>> packed;
-  function.walk([&](LinearOp op) {
-    WeightSource source = findWeightSource(op);
-    packed.insert({source.matrix, source.isTransposed});
-  });
-  decomposeOps(function, [&](CompositeOp op) {
-    auto embedding = dyn_cast<EmbeddingOp>(*op);
-    if (!embedding)
-      return false;
-    WeightSource source = findWeightSource(embedding);
-    return !isStored(source.matrix) ||
-           !packed.contains({source.matrix, source.isTransposed});
-  });
+/// A shard of anything but a weight is gathered when the model runs.
+static Value gatherShard(TensorBuilder &b, ShardOp op) {
+  Partition partition = getPartition(op), rows;
+  SmallVector<int64_t> all;
+  for (ArrayRef<int64_t> held : partition.positions) {
+    rows.positions.push_back(llvm::to_vector(
+        llvm::seq<int64_t>(all.size(), all.size() + held.size())));
+    all.append(held.begin(), held.end());
+  }
+  Value table = b.indices(all);
+  Value mine = ShardOp::create(b.getBuilder(), b.getLoc(),
+                               typeOf(table).clone({partition.getLocalSize()}),
+                               table, 0, rows.encode(op.getContext()));
+  Value part = b.gather(op.getInput(), mine, op.getAxis());
+  if (!llvm::is_contained(all, Partition::zero))
+    return part;
+  Shape along(rankOf(part), 1);
+  along[op.getAxis()] = partition.getLocalSize();
+  return b.select(b.reshape(b.le(b.fromSize(0), mine), along), part,
+                  b.scalarLike(part, 0));
 }
 
-LogicalResult cpu::prepare(func::FuncOp function, bool tuned) {
+LogicalResult cpu::prepare(func::FuncOp function, const TiedTables &tied,
+                           bool tuned) {
   inlineRegions(function);
   WalkResult search = function.walk([](OpaqueOp op) -> WalkResult {
     return emitError(op.getLoc(), "the operator ")
@@ -81,14 +89,20 @@ LogicalResult cpu::prepare(func::FuncOp function, bool tuned) {
   });
   if (search.wasInterrupted() || failed(stateAssumptions(function)))
     return failure();
-  decomposeOps(function,
-               [&](CompositeOp op) { return !tuned || !hasKernel(op); });
-  decomposeUntiedEmbeddings(function);
+  decomposeOps(function, [&](CompositeOp op) {
+    auto embedding = dyn_cast<EmbeddingOp>(*op);
+    return !tuned || !hasKernel(op) || (embedding && !tied.contains(embedding));
+  });
+
   widenSums(function);
   {
     GraphRewriter rewriter(function);
     rewriter.forEach<CompositeOp>([&](CompositeOp op) {
       rewriter.replace(op->getResult(0), adaptToKernel(rewriter.b, op));
+    });
+    rewriter.forEach<ShardOp>([&](ShardOp op) {
+      if (!isStored(op))
+        rewriter.replace(op, gatherShard(rewriter.b, op));
     });
   }
   if (tuned)

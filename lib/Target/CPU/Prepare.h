@@ -8,6 +8,7 @@
 #ifndef WEFT_LIB_TARGET_CPU_PREPARE_H
 #define WEFT_LIB_TARGET_CPU_PREPARE_H
 
+#include "WeightSource.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::weft::cpu {
@@ -15,7 +16,8 @@ namespace mlir::weft::cpu {
 /// Leaves only primitives and, if `tuned`, the composite ops that have kernels:
 /// f32 linears without a bias, norms, attentions, ropes without positions,
 /// and embeddings whose table is a linear's weight.
-LogicalResult prepare(func::FuncOp function, bool tuned);
+LogicalResult prepare(func::FuncOp function, const TiedTables &tied,
+                      bool tuned);
 
 } // namespace mlir::weft::cpu
 

@@ -31,9 +31,12 @@ struct Buffer {
   SizeExpr bytes;
   /// Which input, output or slot; for a constant, its offset.
   int64_t index = 0;
-  /// A constant's elements, unless it has been packed.
+  /// A constant's elements; for a shard, those that it is taken from.
   StringRef data = {};
-  std::function<void(raw_ostream &)> write = nullptr;
+  bool isShard = false;
+  /// Constants with the same key have the same bytes.
+  std::string key = {};
+  std::function<void(raw_ostream &, int64_t shard)> write = nullptr;
 };
 
 /// One 64-bit argument: a number, a byte offset into a buffer, or a kernel.
@@ -59,6 +62,11 @@ struct Launch {
   std::vector<Word> arguments;
   SizeExpr work;
   BufferId result;
+};
+/// Calls a function of the runtime that other ranks call too.
+struct Collective {
+  std::string function;
+  std::vector<Word> arguments;
 };
 struct CheckEqual {
   SizeExpr lhs, rhs;
@@ -87,8 +95,8 @@ struct EndFor {
   /// The buffers that one round leaves for the next.
   SmallVector<BufferId> carried;
 };
-using Step = std::variant<Allocate, Launch, CheckEqual, CheckIndices, Define,
-                          If, Else, EndIf, For, EndFor>;
+using Step = std::variant<Allocate, Launch, Collective, CheckEqual,
+                          CheckIndices, Define, If, Else, EndIf, For, EndFor>;
 
 struct Schedule {
   std::vector<Buffer> buffers;
@@ -99,19 +107,27 @@ struct Schedule {
   /// The bytes of each slot of the arena.
   SmallVector<SizeExpr> arenaSlots;
   int64_t lateSlots = 0;
-  /// The constants that are used, in the order of their offsets.
-  SmallVector<BufferId> constants;
 };
 
 inline constexpr int64_t bufferAlignment = 64;
 
+/// The constants of one stage, which its stretches share.
+class ConstantPool {
+public:
+  /// Returns the constant's offset.
+  int64_t place(const Buffer &constant);
+  int64_t getSize() const { return size; }
+  void write(raw_ostream &stream, int64_t shard) const;
+
+private:
+  std::vector<Buffer> constants;
+  llvm::StringMap<int64_t> offsets;
+  int64_t size = 0;
+};
+
 /// Drops launches whose results nothing reads, lets buffers that are never live
 /// together share a slot, and places the constants.
-void planMemory(Schedule &schedule);
-
-/// Appends the constants and their trailer to a file of `fileSize` bytes.
-void writeConstants(const Schedule &schedule, uint64_t fileSize,
-                    raw_ostream &stream);
+void planMemory(Schedule &schedule, ConstantPool &constants);
 
 } // namespace mlir::weft::cpu
 

@@ -55,7 +55,8 @@ View Scheduler::viewConstant(Operation *op) {
   } else {
     buffer.data = *owned = getDenseBytes(cast<ConstantOp>(op).getValue());
   }
-  buffer.write = [owned, data = buffer.data](raw_ostream &stream) {
+  buffer.key = llvm::formatv("{0}", op->getAttr("value").getAsOpaquePointer());
+  buffer.write = [owned, data = buffer.data](raw_ostream &stream, int64_t) {
     stream << data;
   };
   return addBuffer(buffer, elementOf(op->getResult(0)),
@@ -228,6 +229,9 @@ LogicalResult Scheduler::visit(Operation *op) {
                                getShape(op)[op.getAxis()], op.getStep()));
       })
       .Case([&](ConcatOp op) { return bind(concatenate(op)); })
+      .Case([&](ShardOp op) { return bind(viewShard(op)); })
+      .Case([&](AllReduceOp op) { return bind(allReduce(op)); })
+      .Case([&](AllGatherOp op) { return bind(allGather(op)); })
       .Case([&](InsertOp op) { return bind(insert(op)); })
       .Case([&](EmbeddingOp op) { return bind(lookUp(op)); })
       .Case([&](TopKOp op) { return bindOrGenerate(rank(op)); })
@@ -295,6 +299,6 @@ FailureOr<Schedule> Scheduler::run() {
   if (failed(visit(*scope)))
     return failure();
   bindOutputs(scope->getTerminator()->getOperands());
-  planMemory(schedule);
+
   return std::move(schedule);
 }

@@ -20,15 +20,17 @@
 namespace mlir::weft::cpu {
 
 /// Gives each tensor a view, and each op that computes a launch. Scheduler.cpp
-/// has the primitives, State.cpp control flow and what is written in place, and
-/// TunedKernels.cpp the calls of the runtime's kernels.
+/// has the primitives, State.cpp control flow and what is written in place,
+/// Collectives.cpp what concerns ranks, and TunedKernels.cpp the calls of the
+/// runtime's kernels.
 class Scheduler {
 public:
-  Scheduler(func::FuncOp function, KernelLibrary &library, VectorUnit unit,
-            bool tuned)
-      : function(function), library(library), unit(unit), tuned(tuned),
-        sizes(function) {}
+  Scheduler(func::FuncOp function, KernelLibrary &library,
+            const TiedTables &tied, VectorUnit unit, bool tuned)
+      : function(function), library(library), tied(tied), unit(unit),
+        tuned(tuned), sizes(function) {}
 
+  /// The schedule's memory is not planned yet.
   FailureOr<Schedule> run();
 
 private:
@@ -50,10 +52,21 @@ private:
   void assign(SmallVector<View, 4> sources, ArrayRef<View> targets);
   void bindOutputs(ValueRange results);
 
+  View viewShard(ShardOp op);
+  View allReduce(AllReduceOp op);
+  View allGather(AllGatherOp op);
+  void startAllReduce(const View &dense);
+
   void visitProducts(const Cluster &cluster, Value result);
   void appendWeight(std::vector<Word> &words, LinearOp op);
+  /// Computes some rows of a cluster. `matrices` are the products' inputs, the
+  /// epilogue's other inputs, and the result.
+  void launchProducts(const Cluster &cluster, ArrayRef<View> matrices,
+                      const SizeExpr &first, const SizeExpr &count);
   /// Returns true if `op` multiplies bf16 with bf16 as the CPU does itself.
-  bool multipliesPairs(LinearOp op);
+  bool multipliesPairs(LinearOp op) {
+    return unit.hasBF16Dot && canMultiplyPairs(op);
+  }
   /// Returns false, and appends nothing, unless the matrix is a constant.
   bool appendPacked(std::vector<Word> &words, const WeightSource &source,
                     bool inPairs);
@@ -81,15 +94,15 @@ private:
 
   func::FuncOp function;
   KernelLibrary &library;
+  const TiedTables &tied;
   VectorUnit unit;
   bool tuned;
   SizeAnalysis sizes;
   Block *scope = nullptr;
   Schedule schedule;
   DenseMap<Value, View> views;
-  /// Keyed by the source's buffer, offset, sizes and strides.
-  std::map<SmallVector<int64_t>, std::pair<BufferId, runtime::WeightFormat>>
-      packedWeights;
+  /// Products whose rows have been sent off to be summed over the ranks.
+  DenseSet<Value> summed;
 };
 
 } // namespace mlir::weft::cpu

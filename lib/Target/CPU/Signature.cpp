@@ -5,13 +5,15 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// The structs that are built here are those of weft/Runtime/Model.h.
+// The structs that are built here are those of Model.h and ABI.h in
+// weft/Runtime.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Signature.h"
 
 #include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Dialect/SizeAnalysis.h"
 #include "weft/Runtime/Model.h"
 #include "weft/Support/ElementTypes.h"
@@ -22,8 +24,9 @@ using namespace mlir::weft;
 
 using namespace mlir::weft::cpu;
 
-llvm::Constant *cpu::addGlobal(llvm::Module &module, llvm::Constant *value,
-                               StringRef name) {
+/// A global without a name is private.
+static llvm::Constant *addGlobal(llvm::Module &module, llvm::Constant *value,
+                                 StringRef name = "") {
   auto *global = new llvm::GlobalVariable(
       module, value->getType(), /*isConstant=*/true,
       name.empty() ? llvm::GlobalValue::PrivateLinkage
@@ -51,6 +54,17 @@ public:
   }
   void addPointer(StringRef text) { fields.push_back(addText(module, text)); }
   void addPointer(const Record &record) { fields.push_back(record.define()); }
+  void addPointer(llvm::Function *code) { fields.push_back(code); }
+  void addPointer(ArrayRef<int64_t> numbers) {
+    Record array(module);
+    for (int64_t number : numbers)
+      array.addNumber(number);
+    addPointer(array);
+  }
+  void addList(ArrayRef<int64_t> numbers) {
+    addNumber(numbers.size());
+    addPointer(numbers);
+  }
   llvm::Constant *define(StringRef name = "") const {
     return addGlobal(module,
                      llvm::ConstantStruct::getAnon(module.getContext(), fields),
@@ -68,13 +82,12 @@ static Record describeTensors(llvm::Module &module, TypeRange types,
   Record tensors(module);
   for (auto [index, type] : llvm::enumerate(types)) {
     auto tensor = cast<RankedTensorType>(type);
-    Record shape(module);
-    for (int64_t size : tensor.getShape())
-      shape.addNumber(std::max<int64_t>(size, -1));
     tensors.addPointer(getName(index));
     tensors.addNumber(getElementTypeInfo(tensor.getElementType()).code);
     tensors.addNumber(tensor.getRank());
-    tensors.addPointer(shape);
+    tensors.addPointer(llvm::map_to_vector(tensor.getShape(), [](int64_t size) {
+      return std::max<int64_t>(size, -1);
+    }));
     tensors.addNumber(0);
   }
   return tensors;
@@ -100,14 +113,33 @@ static WeftAxis findSizeSource(func::FuncOp function, SizeAnalysis &sizes,
   return found;
 }
 
-static int64_t findPositionAxis(BlockArgument state) {
-  for (Operation *user : state.getUsers()) {
+static int64_t findPositionAxis(Value state) {
+  for (OpOperand &use : state.getUses()) {
+    Operation *user = use.getOwner();
+    if (auto stage = dyn_cast<StageOp>(user))
+      if (int64_t axis = findPositionAxis(
+              stage.getBody()->getArgument(use.getOperandNumber()));
+          axis >= 0)
+        return axis;
+    if (isa<ShardOp>(user))
+      return findPositionAxis(user->getResult(0));
     if (auto update = dyn_cast<KVUpdateOp>(user))
       return update.getAxis();
     if (auto insert = dyn_cast<InsertOp>(user))
       return insert.getAxis();
   }
   return -1;
+}
+
+/// Returns the stage that gives `updated` state, or -1 if it only passes it on.
+static int64_t findKeeper(Value updated) {
+  auto stage = updated.getDefiningOp<StageOp>();
+  if (!stage)
+    return 0;
+  Value inner = stage.getBody()->getTerminator()->getOperand(
+      cast<OpResult>(updated).getResultNumber());
+  return isa<BlockArgument>(inner) ? -1
+                                   : static_cast<int64_t>(stage.getStage());
 }
 
 static void addStates(Record &signature, func::FuncOp function,
@@ -129,6 +161,16 @@ static void addStates(Record &signature, func::FuncOp function,
     states.addNumber(*output);
     states.addNumber(findPositionAxis(input));
     states.addPointer(sources);
+    states.addNumber(
+        findKeeper(function.front().getTerminator()->getOperand(*output)));
+    ShardedState sharded =
+        getShardedState(input).value_or(ShardedState{-1, 0, {}});
+    SmallVector<int64_t> positions;
+    for (ArrayRef<int64_t> held : sharded.partition.positions)
+      llvm::append_range(positions, held);
+    states.addNumber(sharded.axis);
+    states.addNumber(sharded.size);
+    states.addPointer(positions);
     ++count;
   }
   signature.addNumber(count);
@@ -150,5 +192,55 @@ void cpu::emitSignature(func::FuncOp function, StringRef features,
                       [&](unsigned i) { return getOutputName(function, i); }));
   signature.addPointer(features);
   addStates(signature, function, module);
+  signature.addNumber(getStageCount(function));
+  signature.addNumber(getShardCount(function));
   signature.define("weftSignature");
+}
+
+static Record describeLinks(func::FuncOp function, const Outline &outline,
+                            llvm::Module &module) {
+  std::vector<SetVector<int64_t>> readers(outline.links.size());
+  for (const Stretch &stretch : outline.stretches)
+    for (int64_t link : stretch.inputs)
+      readers[link].insert(stretch.stage.value_or(0));
+  for (int64_t link : outline.results)
+    if (!outline.links[link].state)
+      readers[link].insert(0);
+  auto batched = function->getAttrOfType<DenseI64ArrayAttr>(batchedAttrName);
+
+  Record links(module);
+  for (auto [index, link] : llvm::enumerate(outline.links)) {
+    links.addNumber(link.type.getRank());
+    links.addNumber(getByteWidth(link.type.getElementType()));
+    links.addNumber(link.stage.value_or(-1));
+    links.addNumber(link.state.value_or(-1));
+    links.addNumber(
+        batched && !link.stage && link.type.getRank() > 0 &&
+        llvm::is_contained(batched.asArrayRef(), static_cast<int64_t>(index)));
+    readers[index].remove(link.stage.value_or(0));
+    links.addList(readers[index].getArrayRef());
+  }
+  return links;
+}
+
+void cpu::emitPlan(func::FuncOp function, const Outline &outline,
+                   ArrayRef<llvm::Function *> code, int64_t slots,
+                   llvm::Module &module) {
+  Record stretches(module), plan(module);
+  for (auto [stretch, run] : llvm::zip_equal(outline.stretches, code)) {
+    stretches.addNumber(stretch.stage.value_or(-1));
+    if (run)
+      stretches.addPointer(run);
+    else
+      stretches.addNumber(0);
+    stretches.addList(stretch.inputs);
+    stretches.addList(stretch.outputs);
+  }
+  plan.addNumber(outline.links.size());
+  plan.addPointer(describeLinks(function, outline, module));
+  plan.addNumber(outline.stretches.size());
+  plan.addPointer(stretches);
+  plan.addPointer(outline.results);
+  plan.addNumber(slots);
+  plan.define("weftPlan");
 }

@@ -9,18 +9,22 @@
 #define WEFT_LIB_TARGET_CPU_SIGNATURE_H
 
 #include "weft/Dialect/Ops.h"
+#include "weft/Transforms/Outline.h"
 #include "llvm/IR/Module.h"
 
 namespace mlir::weft::cpu {
 
-/// A global without a name is private.
-llvm::Constant *addGlobal(llvm::Module &module, llvm::Constant *value,
-                          StringRef name = "");
 llvm::Constant *addText(llvm::Module &module, StringRef text);
 
 /// Defines `weftSignature`.
 void emitSignature(func::FuncOp function, StringRef features,
                    llvm::Module &module);
+
+/// Defines `weftPlan`. `code` has a function for each stretch, or null for one
+/// that this library never runs.
+void emitPlan(func::FuncOp function, const Outline &outline,
+              ArrayRef<llvm::Function *> code, int64_t slots,
+              llvm::Module &module);
 
 } // namespace mlir::weft::cpu
 

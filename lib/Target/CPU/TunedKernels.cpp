@@ -33,38 +33,24 @@ bool Scheduler::appendPacked(std::vector<Word> &words,
   View matrix = getView(source.matrix);
   if (source.isTransposed)
     matrix = matrix.transpose({1, 0});
-  SmallVector<int64_t> key = getStaticShape(
-      joinShapes({matrix.buffer, matrix.offset}, matrix.sizes, matrix.strides));
   if (schedule.buffers[matrix.buffer].kind != Buffer::Constant ||
-      ShapedType::isDynamicShape(key))
+      ShapedType::isDynamicShape(getStaticShape(
+          joinShapes(matrix.offset, matrix.sizes, matrix.strides))))
     return false;
 
-  key.push_back(inPairs);
-  auto [entry, isNew] = packedWeights.try_emplace(key);
-  if (isNew) {
-    PackedWeight packed =
-        packWeight(schedule.buffers[matrix.buffer].data, matrix, unit, inPairs);
-    entry->second = {schedule.buffers.size(), packed.format};
-    schedule.buffers.push_back(packed.buffer);
-  }
-  words.emplace_back(llvm::to_underlying(entry->second.second));
+  auto [buffer, format] =
+      packWeight(schedule.buffers[matrix.buffer], matrix, unit, inPairs);
+  schedule.buffers.push_back(buffer);
+  words.emplace_back(llvm::to_underlying(format));
   matrix.sizes[0] = floorDiv(matrix.sizes[0], 1 + inPairs);
-  appendView(words,
-             View::getDense(entry->second.first, matrix.element, matrix.sizes));
+  appendView(words, View::getDense(schedule.buffers.size() - 1, matrix.element,
+                                   matrix.sizes));
   words.emplace_back(source.firstColumn ? getSize(source.firstColumn) : 0);
   return true;
 }
 
-bool Scheduler::multipliesPairs(LinearOp op) {
-  Value matrix = findWeightSource(op).matrix;
-  int64_t depth = op.getInput().getType().getShape().back();
-  return unit.hasBF16Dot && isStored(matrix) && elementOf(matrix).isBF16() &&
-         elementOf(skipWidening(op.getInput())).isBF16() && depth > 0 &&
-         depth % 2 == 0;
-}
-
 void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
-  if (appendPacked(words, findWeightSource(op), multipliesPairs(op)))
+  if (appendPacked(words, findProductSource(op), multipliesPairs(op)))
     return;
   View matrix = getView(op.getWeight());
   words.emplace_back(llvm::to_underlying(WeightFormat::Strided));
@@ -75,13 +61,8 @@ void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
 View Scheduler::lookUp(EmbeddingOp op) {
   checkIndices(op);
   std::vector<Word> words;
-  WeightSource source = findWeightSource(op);
-  bool inPairs = false;
-  function.walk([&](LinearOp tied) {
-    inPairs |=
-        findWeightSource(tied).matrix == source.matrix && multipliesPairs(tied);
-  });
-  appendPacked(words, source, inPairs);
+  appendPacked(words, findWeightSource(op),
+               unit.hasBF16Dot && tied.canBeInPairs(op));
   words.push_back(Word::getAddress(asDense(getView(op.getIds()))));
   View result = allocate(elementOf(op), getShape(op));
   appendView(words, asMatrix(result));
@@ -120,42 +101,61 @@ std::optional<View> Scheduler::reduceRows(ReduceOp op) {
   return result;
 }
 
-void Scheduler::visitProducts(const Cluster &cluster, Value result) {
-  Shape shape = getShape(result);
+void Scheduler::launchProducts(const Cluster &cluster, ArrayRef<View> matrices,
+                               const SizeExpr &first, const SizeExpr &count) {
   std::vector<Word> words = {0, llvm::size(cluster.products),
-                             llvm::size(cluster.formula.inputs) -
-                                 llvm::size(cluster.products) + 1};
-  SizeExpr depth = 0;
+                             llvm::size(matrices) -
+                                 llvm::size(cluster.products)};
+  SizeExpr depth = 0, columns = matrices.back().sizes[1];
   SmallVector<View, 4> tiles;
-  for (LinearOp op : cluster.products) {
-    View left = multipliesPairs(op)
-                    ? asMatrix(asDense(getView(skipWidening(op.getInput()))))
-                    : withDenseRows(asMatrix(getView(op.getInput())));
-    View packed = left;
-    if (multipliesPairs(op))
-      packed.strides[0] = packed.sizes[1] = floorDiv(left.sizes[1], 2);
-    appendView(words, packed);
-    appendWeight(words, op);
+  for (auto [product, matrix] : llvm::zip(cluster.products, matrices)) {
+    View left = matrix.slice(0, first, count);
     depth = depth + left.sizes[1];
+    if (multipliesPairs(product))
+      left.strides[0] = left.sizes[1] = floorDiv(left.sizes[1], 2);
+    appendView(words, left);
+    appendWeight(words, product);
     tiles.push_back(
-        View::getDense(0, elementOf(op), {left.sizes[0], shape.back()}));
+        View::getDense(0, elementOf(product->getResult(0)), {count, columns}));
   }
-
-  auto addOperand = [&](const View &view) {
-    tiles.push_back(asMatrix(view));
+  for (const View &matrix : matrices.drop_front(cluster.products.size())) {
+    tiles.push_back(matrix.slice(0, first, count));
     appendView(words, tiles.back());
-    words.emplace_back(getByteWidth(view.element));
-  };
-  for (Value input :
-       llvm::drop_begin(cluster.formula.inputs, cluster.products.size()))
-    addOperand(getView(input));
-  View output = allocate(elementOf(result), shape);
-  addOperand(output);
+    words.emplace_back(getByteWidth(matrix.element));
+  }
   words[0].kernel =
       library.addFormula(cluster.formula, tiles, /*isTiled=*/true);
-  schedule.steps.emplace_back(
-      Launch{"weftLinear", words, product(shape) * depth, output.buffer});
+  schedule.steps.emplace_back(Launch{
+      "weftLinear", words, count * columns * depth, matrices.back().buffer});
+}
+
+void Scheduler::visitProducts(const Cluster &cluster, Value result) {
+  SmallVector<View, 4> matrices;
+  for (LinearOp op : cluster.products)
+    matrices.push_back(
+        multipliesPairs(op)
+            ? asMatrix(asDense(getView(skipWidening(op.getInput()))))
+            : withDenseRows(asMatrix(getView(op.getInput()))));
+  for (Value input :
+       llvm::drop_begin(cluster.formula.inputs, cluster.products.size()))
+    matrices.push_back(asMatrix(getView(input)));
+  View output = allocate(elementOf(result), getShape(result));
   views.insert({result, output});
+  matrices.push_back(asMatrix(output));
+  SizeExpr rows = matrices.back().sizes[0];
+  auto sum = dyn_cast_if_present<AllReduceOp>(getSoleUser(result));
+  if (!sum || !sum.getRows())
+    return launchProducts(cluster, matrices, 0, rows);
+
+  // Each piece is on its way to the other ranks while the next is computed.
+  int64_t piece = *sum.getRows();
+  SizeExpr first = sizes.createSymbol(sum);
+  SizeExpr count = minOf(rows - first, piece);
+  schedule.steps.emplace_back(For{first.getAtom()->id, 0, rows, piece});
+  launchProducts(cluster, matrices, first, count);
+  startAllReduce(matrices.back().slice(0, first, count));
+  schedule.steps.emplace_back(EndFor{});
+  summed.insert(result);
 }
 
 View Scheduler::multiply(MatmulOp op) {

@@ -33,8 +33,10 @@ static WeightSource trace(Value weight, bool isTransposed) {
   }
 }
 
-WeightSource cpu::findWeightSource(LinearOp op) {
-  return trace(op.getWeight(), op.getTransposed());
+WeightSource cpu::findProductSource(Operation *op) {
+  auto linear = dyn_cast<LinearOp>(op);
+  return trace(op->getOperand(1), linear ? linear.getTransposed()
+                                         : cast<LMHeadOp>(op).getTransposed());
 }
 
 WeightSource cpu::findWeightSource(EmbeddingOp op) {
@@ -44,5 +46,34 @@ WeightSource cpu::findWeightSource(EmbeddingOp op) {
 }
 
 bool cpu::isStored(Value value) {
+  if (auto shard = value.getDefiningOp<ShardOp>())
+    value = shard.getInput();
+
   return isa_and_present<WeightOp, ConstantOp>(value.getDefiningOp());
+}
+
+bool cpu::canMultiplyPairs(Operation *op) {
+  Value matrix = findProductSource(op).matrix, input = op->getOperand(0);
+  int64_t depth = typeOf(input).getShape().back();
+  return isStored(matrix) && elementOf(matrix).isBF16() &&
+         elementOf(skipWidening(input)).isBF16() && depth > 0 && depth % 2 == 0;
+}
+
+/// Stages have their own copies of the ops, so tables are told by attributes.
+Attribute TiedTables::getKey(const WeightSource &source) {
+  if (!isStored(source.matrix))
+    return nullptr;
+  Operation *op = source.matrix.getDefiningOp();
+  Operation *data = isa<ShardOp>(op) ? op->getOperand(0).getDefiningOp() : op;
+  Builder builder(op);
+  return builder.getArrayAttr({data->getAttr("value"), op->getAttrDictionary(),
+                               builder.getBoolAttr(source.isTransposed)});
+}
+
+TiedTables::TiedTables(func::FuncOp function) {
+  function.walk([&](Operation *op) {
+    if (isa<LinearOp, LMHeadOp>(op) && !elementOf(op->getResult(0)).isF64())
+      if (Attribute key = getKey(findProductSource(op)))
+        tables[key] |= canMultiplyPairs(op);
+  });
 }

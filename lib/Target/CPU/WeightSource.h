@@ -21,12 +21,35 @@ struct WeightSource {
   Value firstColumn;
 };
 
-WeightSource findWeightSource(LinearOp op);
+/// `op` is a linear or a head.
+WeightSource findProductSource(Operation *op);
 /// The table's rows count as columns, as they do in a tied head.
 WeightSource findWeightSource(EmbeddingOp op);
 
-/// Returns true if `value` is a weight or a constant.
+/// Returns true if `value` is a weight, a constant, or a shard of one.
 bool isStored(Value value);
+
+/// Returns true if `op`, a linear or a head, multiplies bf16 with stored bf16
+/// and can take them two at a time.
+bool canMultiplyPairs(Operation *op);
+
+/// The tables that some product of a model packs. An embedding reads them
+/// there, so that they are stored once.
+class TiedTables {
+public:
+  explicit TiedTables(func::FuncOp function);
+
+  bool contains(EmbeddingOp op) const {
+    return tables.contains(getKey(findWeightSource(op)));
+  }
+  bool canBeInPairs(EmbeddingOp op) const {
+    return tables.lookup(getKey(findWeightSource(op)));
+  }
+
+private:
+  static Attribute getKey(const WeightSource &source);
+  DenseMap<Attribute, bool> tables;
+};
 
 } // namespace mlir::weft::cpu
 

@@ -19,6 +19,8 @@ struct NativeOptions {
   /// Without this every op is decomposed, and each primitive becomes a loop
   /// nest of its own. That plain path is the reference for the tuned one.
   bool tuned = true;
+  /// Leaves out the code and the weights that this rank does not need.
+  std::optional<int64_t> onlyRank = std::nullopt;
 };
 
 void registerNativeDialects(DialectRegistry &registry);

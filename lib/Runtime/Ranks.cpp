@@ -1,0 +1,169 @@
+//===- Ranks.cpp - Messages and collectives -------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Ranks.h"
+
+#include "Session.h"
+
+#include <cstring>
+
+using namespace mlir::weft::runtime;
+
+/// The tag 0 is the host's own, and each link has one from `firstLinkTag` on.
+static constexpr int64_t collectiveTag = 1, firstLinkTag = 2;
+/// Below this size a second round of messages costs more than it saves.
+static constexpr int64_t fewestScatteredBytes = 1 << 15;
+
+bool Requests::makeRoom() {
+  if (count == capacity) {
+    void *larger = realloc(static_cast<void *>(requests),
+                           (2 * capacity + 16) * sizeof(void *));
+    if (!larger) {
+      hasFailed = true;
+      return false;
+    }
+    requests = static_cast<void **>(larger);
+    capacity = 2 * capacity + 16;
+  }
+  return true;
+}
+
+void Requests::send(int64_t peer, int64_t tag, const void *data,
+                    int64_t bytes) {
+  if (bytes > 0 && makeRoom())
+    requests[count++] =
+        communicator.send(communicator.context, peer, tag, data, bytes);
+}
+
+void Requests::receive(int64_t peer, int64_t tag, void *data, int64_t bytes) {
+  if (bytes > 0 && makeRoom())
+    requests[count++] =
+        communicator.receive(communicator.context, peer, tag, data, bytes);
+}
+
+bool Requests::waitForAll() {
+  bool isDone = !hasFailed;
+  for (int64_t i = 0; i < count; ++i)
+    isDone &= communicator.wait(communicator.context, requests[i]) != 0;
+  count = 0;
+  hasFailed = false;
+  return isDone;
+}
+
+Ranks::Ranks(WeftSession &session, const WeftCommunicator *given)
+    : session(session) {
+  if (given)
+    communicator = *given;
+  shards = weftSignature.shards > 0 ? weftSignature.shards : getSize();
+}
+
+bool Ranks::wait(Requests &requests) {
+  return requests.waitForAll() ||
+         session.fail("another rank has failed, or cannot be reached");
+}
+
+void Ranks::poll() {
+  if (communicator.poll && !(outgoing.isEmpty() && exchanged.isEmpty()))
+    communicator.poll(communicator.context);
+}
+
+void Ranks::send(int64_t stage, int64_t link, const void *data, int64_t bytes) {
+  outgoing.send(stage * shards + getShard(), firstLinkTag + link, data, bytes);
+}
+
+bool Ranks::receive(int64_t stage, int64_t link, void *data, int64_t bytes) {
+  exchanged.receive(stage * shards + getShard(), firstLinkTag + link, data,
+                    bytes);
+  return wait(exchanged);
+}
+
+bool Ranks::gather(const char *part, int64_t bytes, char *whole) {
+  if (!finishSum())
+    return false;
+  for (int64_t shard = 0; shard < shards; ++shard) {
+    if (shard == getShard())
+      continue;
+    exchanged.receive(getPeer(shard), collectiveTag, whole + shard * bytes,
+                      bytes);
+    exchanged.send(getPeer(shard), collectiveTag, part, bytes);
+  }
+  std::memcpy(whole + getShard() * bytes, part, bytes);
+  return wait(exchanged);
+}
+
+//===----------------------------------------------------------------------===//
+// Sums
+//===----------------------------------------------------------------------===//
+
+Ranks::Span Ranks::getSpan(int64_t shard) const {
+  int64_t begin = sum.isScattered ? sum.count * shard / shards : 0;
+  int64_t end = sum.isScattered ? sum.count * (shard + 1) / shards : sum.count;
+  return {begin * sum.elementBytes, (end - begin) * sum.elementBytes};
+}
+
+bool Ranks::startSum(char *data, int64_t count, int64_t elementBytes) {
+  if (!finishSum())
+    return false;
+  if (shards == 1)
+    return true;
+  sum = {data, nullptr, count, elementBytes,
+         shards > 2 && count * elementBytes >= fewestScatteredBytes};
+  int64_t bytes = getSpan(getShard()).bytes;
+  if (sum.received = session.reserve(inbox, shards * bytes); !sum.received)
+    return false;
+  for (int64_t shard = 0; shard < shards; ++shard) {
+    if (shard == getShard())
+      continue;
+    Span theirs = getSpan(shard);
+    exchanged.receive(getPeer(shard), collectiveTag,
+                      sum.received + shard * bytes, bytes);
+    exchanged.send(getPeer(shard), collectiveTag, data + theirs.offset,
+                   theirs.bytes);
+  }
+  return true;
+}
+
+/// Replaces `own`, the term at `place`, by the sum of all terms in order.
+template <typename Element>
+static void addUp(char *ownBytes, char *termBytes, int64_t bytes, int64_t terms,
+                  int64_t place) {
+  auto *own = reinterpret_cast<Element *>(ownBytes),
+       *others = reinterpret_cast<Element *>(termBytes);
+  int64_t count = bytes / sizeof(Element);
+  const Element *total = place == 0 ? own : others;
+  for (int64_t term = 1; term < terms; ++term) {
+    const Element *next = term == place ? own : others + term * count;
+    Element *result = term >= place ? own : others;
+    for (int64_t i = 0; i < count; ++i)
+      result[i] = total[i] + next[i];
+    total = result;
+  }
+}
+
+bool Ranks::finishSum() {
+  char *received = sum.received;
+  if (!received)
+    return true;
+  sum.received = nullptr;
+  if (!wait(exchanged))
+    return false;
+  Span own = getSpan(getShard());
+  (sum.elementBytes == sizeof(float) ? addUp<float>
+                                     : addUp<double>)(sum.data + own.offset,
+                                                      received, own.bytes,
+                                                      shards, getShard());
+  for (int64_t shard = 0; sum.isScattered && shard < shards; ++shard) {
+    if (shard == getShard())
+      continue;
+    Span theirs = getSpan(shard);
+    exchanged.receive(getPeer(shard), collectiveTag, sum.data + theirs.offset,
+                      theirs.bytes);
+    exchanged.send(getPeer(shard), collectiveTag, sum.data + own.offset,
+                   own.bytes);
+  }
+  return wait(exchanged);
+}

@@ -1,0 +1,93 @@
+//===- Ranks.h - Messages and collectives ---------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// Sums are built from plain messages, because MPI's own promise neither an
+// order of the terms nor the same bits on every rank.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_RUNTIME_RANKS_H
+#define WEFT_LIB_RUNTIME_RANKS_H
+
+#include "Memory.h"
+#include "weft/Runtime/ABI.h"
+
+namespace mlir::weft::runtime {
+
+/// Transfers that have been started.
+class Requests {
+public:
+  explicit Requests(const WeftCommunicator &communicator)
+      : communicator(communicator) {}
+  Requests(const Requests &) = delete;
+  ~Requests() { free(requests); }
+
+  void send(int64_t peer, int64_t tag, const void *data, int64_t bytes);
+  void receive(int64_t peer, int64_t tag, void *data, int64_t bytes);
+  bool isEmpty() const { return count == 0; }
+  /// Returns false if one of them failed.
+  bool waitForAll();
+
+private:
+  bool makeRoom();
+
+  const WeftCommunicator &communicator;
+  void **requests = nullptr;
+  int64_t count = 0, capacity = 0;
+  bool hasFailed = false;
+};
+
+/// Functions that return false have noted why in the session.
+class Ranks {
+public:
+  Ranks(WeftSession &session, const WeftCommunicator *given);
+  ~Ranks() { inbox.release(); }
+
+  int64_t getRank() const { return communicator.rank; }
+  int64_t getSize() const { return communicator.size; }
+  int64_t getStage() const { return getRank() / shards; }
+
+  /// These go between the same shard of two stages. What is sent must stay as
+  /// it is until `finishSending`.
+  void send(int64_t stage, int64_t link, const void *data, int64_t bytes);
+  bool receive(int64_t stage, int64_t link, void *data, int64_t bytes);
+  bool finishSending() { return wait(outgoing); }
+
+  /// These involve all shards of this stage.
+  bool startSum(char *data, int64_t count, int64_t elementBytes);
+  bool finishSum();
+  bool gather(const char *part, int64_t bytes, char *whole);
+
+  void poll();
+
+private:
+  /// The bytes of the sum in progress that one shard adds up.
+  struct Span {
+    int64_t offset, bytes;
+  };
+  Span getSpan(int64_t shard) const;
+  int64_t getShard() const { return getRank() % shards; }
+  int64_t getPeer(int64_t shard) const { return getStage() * shards + shard; }
+  bool wait(Requests &requests);
+
+  WeftSession &session;
+  WeftCommunicator communicator = {nullptr, 0,       1,      nullptr,
+                                   nullptr, nullptr, nullptr};
+  int64_t shards;
+  Requests outgoing{communicator}, exchanged{communicator};
+  Region inbox = {};
+  struct {
+    char *data, *received;
+    int64_t count, elementBytes;
+    /// Each shard adds up a part and shares it. Otherwise each adds up all.
+    bool isScattered;
+  } sum = {};
+};
+
+} // namespace mlir::weft::runtime
+
+#endif // WEFT_LIB_RUNTIME_RANKS_H

@@ -1,0 +1,32 @@
+//===- Session.h - What a session holds -----------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_RUNTIME_SESSION_H
+#define WEFT_LIB_RUNTIME_SESSION_H
+
+#include "Pipeline.h"
+#include "Ranks.h"
+#include "ThreadPool.h"
+
+struct WeftSession {
+  explicit WeftSession(const WeftCommunicator *communicator)
+      : ranks(*this, communicator), pipeline(*this) {}
+
+  /// Notes the message, and returns false.
+  __attribute__((format(printf, 2, 3))) bool fail(const char *format, ...);
+  /// Notes a message if it returns null.
+  char *reserve(mlir::weft::runtime::Region &region, int64_t bytes);
+
+  mlir::weft::runtime::ThreadPool pool;
+  mlir::weft::runtime::WeightMapping weights;
+  mlir::weft::runtime::Ranks ranks;
+  mlir::weft::runtime::Pipeline pipeline;
+  mlir::weft::runtime::Region *slots = nullptr;
+  char message[1024] = "";
+};
+
+#endif // WEFT_LIB_RUNTIME_SESSION_H
