@@ -80,7 +80,7 @@ def test_bad_labels(folder):
         library = compile_model(source, folder / "model.so", *flags)
         for name, labels, phrase in (
             ("negative", np.where(LABELS == 31, -1, LABELS), "from 0 to 100, or -100"),
-            ("large", LABELS + (LABELS == 100), "node 'loss'"),
+            ("large", LABELS + (LABELS == 100), "from 0 to 100, or -100"),
             ("short", LABELS[:, :3], "labels.shape[1]"),
         ):
             inputs = INPUTS | {"labels": labels}

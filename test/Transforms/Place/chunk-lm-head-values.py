@@ -256,6 +256,43 @@ def test_f16_model(folder):
     head.check(folder, "log-sum-exp, argmax, gather")
 
 
+def check_either_way(head, folder):
+    """The values must hold whether or not the consumers join the loop."""
+    source = save_model(head.g.model(), folder)
+    with Library(compile_model(source, folder / "model.so", CHUNK)) as library:
+        assert_same(library.run(head.inputs()), Reference(source).run(head.inputs()))
+
+
+def test_shift_that_absorbs_the_logits_with_two_users(folder):
+    head = Head()
+    head.g.output(head.g.op("ReduceMax", head.logits, [-1]), "peak", [*ROWS, 1])
+    head.apply("Add", 1e9)
+    head.add_argmax()
+    check_either_way(head, folder)
+
+
+def test_masked_rows_with_two_users(folder):
+    head = Head()
+    head.add_argmax()
+    shifts = head.g.op("Mul", head.g.cast("ids", np.float32), -1e8)
+    head.apply("Add", head.g.op("Unsqueeze", shifts, [2]))
+    head.add_scores()
+    check_either_way(head, folder)
+
+
+def test_gather_reads_fewer_rows(folder):
+    head = Head()
+    g = head.g
+    shifted = g.op(
+        "Slice", g.op("Unsqueeze", head.labels(), [2]), [1], [INT64_MAX], [1]
+    )
+    scores = g.op(
+        "GatherElements", g.op("LogSoftmax", head.logits, axis=-1), shifted, axis=2
+    )
+    g.output(scores, "scores", ["batch", "kept", 1])
+    check_either_way(head, folder)
+
+
 def test_selected_positions(folder):
     selections = {
         "last": lambda g, x: g.op("Slice", x, [-1], [INT64_MAX], [1]),
