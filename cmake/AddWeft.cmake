@@ -14,20 +14,43 @@ endif()
 # -O1 would only lengthen the build. The runtime sets its own level.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 
-add_library(onnx STATIC IMPORTED)
-set_target_properties(onnx PROPERTIES
-  IMPORTED_LOCATION ${WEFT_ONNX_ROOT}/lib/libonnx.a
-  INTERFACE_LINK_LIBRARIES protobuf::libprotobuf-lite)
-
-# What every part of the compiler is built with.
+# What every part of the compiler, and whatever links one, is built with.
 add_library(WeftOptions INTERFACE)
-target_include_directories(WeftOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(WeftOptions INTERFACE cxx_std_17)
+target_include_directories(WeftOptions INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_include_directories(WeftOptions SYSTEM INTERFACE
-  ${PROJECT_BINARY_DIR}/include ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}
-  ${WEFT_ONNX_ROOT}/include)
-target_compile_definitions(WeftOptions INTERFACE ONNX_ML=1 ONNX_NAMESPACE=onnx)
-target_compile_options(WeftOptions INTERFACE "SHELL:-Xclang -fno-pch-timestamp")
-target_link_libraries(WeftOptions INTERFACE MLIR LLVM)
+  "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include;${LLVM_INCLUDE_DIRS};${MLIR_INCLUDE_DIRS}>")
+if(NOT LLVM_ENABLE_RTTI)
+  target_compile_options(WeftOptions INTERFACE -fno-rtti)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  target_compile_options(WeftOptions INTERFACE
+    "$<BUILD_INTERFACE:SHELL:-Xclang -fno-pch-timestamp>")
+endif()
+set_target_properties(WeftOptions PROPERTIES EXPORT_NAME Options)
+install(TARGETS WeftOptions EXPORT WeftTargets)
+
+if(WEFT_LINK_DYLIB AND TARGET MLIR AND TARGET LLVM)
+  set(WEFT_USES_DYLIB ON)
+  target_link_libraries(WeftOptions INTERFACE MLIR LLVM)
+else()
+  target_link_libraries(WeftOptions INTERFACE
+    MLIRControlFlowDialect MLIRFuncTransforms MLIRLinalgDialect MLIRMathDialect
+    MLIRMLProgramDialect MLIRParser MLIRPass MLIRSCFTransforms MLIRTransforms)
+endif()
+
+if(WEFT_ENABLE_ONNX)
+  add_library(Weft::libonnx STATIC IMPORTED)
+  set_target_properties(Weft::libonnx PROPERTIES
+    IMPORTED_LOCATION ${WEFT_ONNX_ROOT}/lib/libonnx.a
+    INTERFACE_LINK_LIBRARIES protobuf::libprotobuf-lite)
+  # The precompiled header holds ONNX's, and all libraries share it.
+  target_include_directories(WeftOptions SYSTEM INTERFACE
+    $<BUILD_INTERFACE:${WEFT_ONNX_ROOT}/include>)
+  target_compile_definitions(WeftOptions INTERFACE
+    "$<BUILD_INTERFACE:ONNX_ML=1;ONNX_NAMESPACE=onnx>")
+endif()
 
 # weft_tablegen(<source.td> <output> <generator flags>...)
 function(weft_tablegen source output)
@@ -44,13 +67,20 @@ function(weft_tablegen source output)
   target_sources(WeftGenerated PRIVATE ${folder}/${output})
 endfunction()
 
-# weft_library(<name> <sources>... [LINK <libraries>...])
+# weft_library(<name> <sources>... [LINK <libraries>...] [INTERNAL])
+# Unless it is internal, WeftName is installed as Weft::Name.
 function(weft_library name)
-  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  cmake_parse_arguments(ARG "INTERNAL" "" "LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PUBLIC WeftOptions ${ARG_LINK})
   target_precompile_headers(${name} REUSE_FROM WeftPrecompiled)
   add_dependencies(${name} WeftGenerated)
+  if(NOT ARG_INTERNAL)
+    string(REGEX REPLACE "^Weft" "" exported ${name})
+    set_target_properties(${name} PROPERTIES EXPORT_NAME ${exported})
+    install(TARGETS ${name} EXPORT WeftTargets
+      ARCHIVE DESTINATION lib COMPONENT development)
+  endif()
 endfunction()
 
 # weft_tool(<name> <source>)
@@ -61,4 +91,11 @@ function(weft_tool name source)
   # The precompiled header is made for position-independent libraries.
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${name} PRIVATE -fPIC)
+endfunction()
+
+# weft_embed(<source> <macro> <file>) lets a source `.incbin` a file.
+function(weft_embed source macro file)
+  set_property(SOURCE ${source} APPEND PROPERTY OBJECT_DEPENDS ${file})
+  set_property(SOURCE ${source} APPEND
+    PROPERTY COMPILE_DEFINITIONS ${macro}="${file}")
 endfunction()

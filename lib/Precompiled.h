@@ -16,9 +16,12 @@
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"
-#include "onnx/onnx_pb.h"
 #include "weft/Dialect/Ops.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#ifdef ONNX_NAMESPACE
+#include "onnx/onnx_pb.h"
+#endif
 
 #endif // WEFT_LIB_PRECOMPILED_H

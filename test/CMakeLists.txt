@@ -1,3 +1,4 @@
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
 get_filename_component(python_bin_dir "${Python3_EXECUTABLE}" DIRECTORY)
@@ -8,4 +9,4 @@ add_custom_target(check-weft
   COMMENT "Running Weft's tests"
   USES_TERMINAL)
 weft_tool(faulty-opt-tool Inputs/FaultyOptTool.cpp)
-add_dependencies(check-weft faulty-opt-tool opt-tool weft-run)
+add_dependencies(check-weft faulty-opt-tool opt-tool weft-run WeftPlugin)

@@ -11,7 +11,7 @@ apt_packages=(
   libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools
   clang-22 clang-tidy-22 clang-format-22 lld-22 ninja-build ccache
   libprotobuf-dev protobuf-compiler libzstd-dev zlib1g-dev python3-venv
-  libopenmpi-dev openmpi-bin
+  libopenmpi-dev openmpi-bin libdlpack-dev
 )
 
 as_root() {
@@ -59,7 +59,7 @@ check_system_without_apt() {
   [[ -f $mlir_dir/MLIRConfig.cmake ]] ||
     missing+=("MLIR 22 with its tools (set MLIR_DIR to the folder of MLIRConfig.cmake)")
   if command -v clang++-22 >/dev/null; then
-    for header in google/protobuf/message_lite.h zstd.h zlib.h; do
+    for header in google/protobuf/message_lite.h zstd.h zlib.h dlpack/dlpack.h; do
       has_header "$header" || missing+=("the header $header, with its library")
     done
   fi

@@ -7,7 +7,9 @@
 
 #include "Job.h"
 
+#include "Embedded.h"
 #include "PassPlan.h"
+#include "Report/Page.h"
 #include "Verify/NonFinite.h"
 #include "Verify/Reproducer.h"
 #include "weft/Dialect/Entry.h"
@@ -16,6 +18,7 @@
 #include "weft/Transforms/Extract.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Weights/Weights.h"
+#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -81,6 +84,7 @@ LogicalResult Job::runOnOnnx() {
       return extractByNames(function, options.extract, tensors);
     };
   }
+  progress.show("reading");
   return compile(importOnnx(options.input, session.getContext(), import));
 }
 
@@ -123,11 +127,28 @@ static Error writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
 
 LogicalResult Job::writeMlir(ModuleOp module) {
   if (options.emit == Emit::Linalg) {
+    bool isExternal =
+        options.weights == WeightPlace::File && !collectWeights(module).empty();
+    // The lowering leaves only the weights' names.
+    if (isExternal && hasOwnFile(options)) {
+      module->setAttr(versionAttrName,
+                      Builder(module).getI64IntegerAttr(formatVersion));
+      if (failed(
+              session.report(writeSideFile(module, options.output, outputs))))
+        return failure();
+    }
     PassManager lowering(module.getContext());
-    lowering.addPass(createWeftToLinalg());
+    lowering.addPass(createWeftToLinalg(
+        {llvm::to_vector_of<std::string>(options.keep), isExternal}));
     if (failed(applyPassManagerCLOptions(lowering)) ||
         failed(lowering.run(module)))
       return failure();
+    if (isExternal && hasOwnFile(options))
+      return session.report(
+          outputs.write(options.output, [&](raw_ostream &stream) {
+            printModule(module, stream);
+            return Error::success();
+          }));
   }
   if (hasOwnFile(options))
     return session.report(
@@ -175,8 +196,17 @@ LogicalResult Job::write(ModuleOp module) {
   if (kind != OutputKind::Native)
     return kind == OutputKind::ONNX ? writeOnnx(module) : writeMlir(module);
   Expected<std::string> path = outputs.reserve(options.output);
-  return path ? compileNative(module, *path, {options.cpu})
-              : session.report(path.takeError());
+  if (!path)
+    return session.report(path.takeError());
+  if (failed(compileNative(module, *path, {options.cpu})))
+    return failure();
+  // One name for all models, so that no header of the user's is replaced.
+  SmallString<256> header(llvm::sys::path::parent_path(options.output));
+  llvm::sys::path::append(header, "weft_model.h");
+  return session.report(outputs.write(header, [](raw_ostream &stream) {
+    stream << getModelHeader();
+    return Error::success();
+  }));
 }
 
 //===----------------------------------------------------------------------===//
@@ -296,6 +326,7 @@ LogicalResult Job::runPasses(OwningOpRef<ModuleOp> &module) {
   if (failed(session.report(planPasses(passes, options))) ||
       failed(applyPassManagerCLOptions(passes)))
     return failure();
+  progress.watch(passes);
   if (!options.report.empty())
     report.watch(passes);
   if (checker)
@@ -327,14 +358,24 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
                         : getDefaultTolerance(
                               *module, getPipelineOptions(options).autocast));
   if (options.isVerifying()) {
+    progress.show("running the unoptimised model");
     OwningOpRef<ModuleOp> reference = withHead(*module);
     if (!reference ||
         failed(checker->prepare(*reference, options.verifyInputs,
                                 options.kvCache ? options.kvCache : INT64_MAX)))
       return failure();
   }
-  if (failed(runPasses(module)) || failed(write(*module)))
+  if (!options.report.empty())
+    report.recordSource(*module);
+  if (failed(runPasses(module)))
     return failure();
+  // Lowering to linalg changes the module, and the report is about Weft's ops.
+  OwningOpRef<ModuleOp> optimised =
+      options.report.empty() ? nullptr : module->clone();
+  progress.show("writing " + options.output);
+  if (failed(write(*module)))
+    return failure();
+  progress.clear();
   if (!isMlirPath(options.input) || !report.isEmpty())
     report.printSummary(llvm::errs());
   llvm::errs() << notes;
@@ -343,7 +384,11 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
   if (options.report.empty())
     return success();
   return session.report(outputs.write(options.report, [&](raw_ostream &stream) {
-    stream << llvm::formatv("{0:2}\n", report.toJSON(*module));
+    llvm::json::Value contents = report.toJSON(*optimised);
+    if (StringRef(options.report).ends_with_insensitive(".html"))
+      printPage(contents, stream);
+    else
+      stream << llvm::formatv("{0:2}\n", contents);
     return Error::success();
   }));
 }

@@ -9,7 +9,8 @@
 #define WEFT_LIB_DRIVER_JOB_H
 
 #include "OptOptions.h"
-#include "Report.h"
+#include "Progress.h"
+#include "Report/Report.h"
 #include "Session.h"
 #include "Verify/Checker.h"
 #include "Verify/History.h"
@@ -24,7 +25,9 @@ public:
   /// MLIR output goes to `text`, and all other files to `outputs`.
   Job(const OptOptions &options, OutputFiles &outputs, raw_ostream &text)
       : options(options), outputs(outputs), text(text), session(options.input),
-        report(session.getContext(), options.input, options.remarks) {}
+        report(session.getContext(), options.input, options.remarks),
+        progress(session.getContext(),
+                 !options.remarks && !isMlirPath(options.input)) {}
 
   LogicalResult runOnOnnx();
   LogicalResult runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source);
@@ -45,6 +48,7 @@ private:
   raw_ostream &text;
   Session session;
   Report report;
+  Progress progress;
   std::optional<Checker> checker;
   std::vector<PassRun> history;
   /// Lines for the summary, about the output.

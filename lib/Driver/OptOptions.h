@@ -37,6 +37,9 @@ struct OptOptions {
       "emit", cl::cat(files), cl::desc("The dialects of MLIR output"),
       cl::values(clEnumValN(Emit::Weft, "weft", "Weft's own (default)"),
                  clEnumValN(Emit::Linalg, "linalg", "Only upstream ones"))};
+  cl::list<std::string> keep{
+      "keep", cl::value_desc("op"), cl::CommaSeparated, cl::cat(files),
+      cl::desc("In linalg, leave these ops as calls of external functions")};
   cl::opt<WeightPlace> weights{
       "weights", cl::cat(files), cl::desc("Where large weights are kept"),
       cl::values(
@@ -135,7 +138,7 @@ struct OptOptions {
   cl::opt<bool> remarks{"remarks", cl::cat(checking),
                         cl::desc("Print each rewrite and each near miss")};
   cl::opt<std::string> report{
-      "report", cl::value_desc("file.json"), cl::cat(checking),
+      "report", cl::value_desc("file.json|file.html"), cl::cat(checking),
       cl::desc("Write the remarks, and the effect of each pass")};
   cl::opt<bool> verify{"verify", cl::cat(checking),
                        cl::desc("Run the output beside the unoptimised model")};

@@ -30,6 +30,7 @@ static void warnOfUnusedFlags(const OptOptions &options) {
   warnUnless(kind == OutputKind::ONNX, options.opset);
   warnUnless(kind == OutputKind::ONNX, options.onnxTarget);
   warnUnless(kind == OutputKind::Native, options.cpu);
+  warnUnless(options.emit == Emit::Linalg, options.keep);
 }
 
 static Error checkOptions(const OptOptions &options) {
@@ -45,8 +46,9 @@ static Error checkOptions(const OptOptions &options) {
     return makeError(
         "ONNX is written only in its binary form, as in -o out.onnx");
   if (!options.report.empty() &&
-      !StringRef(options.report).ends_with_insensitive(".json"))
-    return makeError("--report needs a file name that ends in .json");
+      !StringRef(options.report).ends_with_insensitive(".json") &&
+      !StringRef(options.report).ends_with_insensitive(".html"))
+    return makeError("--report needs a file name that ends in .json or .html");
   if (int64_t size = 0;
       options.headChunk != "auto" && options.headChunk != "off" &&
       (StringRef(options.headChunk).getAsInteger(10, size) || size <= 0))
@@ -127,11 +129,15 @@ int weft::runOptTool(int argc, char **argv) {
   registerPassManagerCLOptions();
   hideLLVMFlags("stop-after");
   OptOptions options;
-  cl::ParseCommandLineOptions(argc, argv,
-                              "Optimises and compiles transformer graphs\n\n"
-                              "  opt-tool model.onnx -o out.mlir\n"
-                              "  opt-tool model.onnx -o out.onnx --verify\n"
-                              "  opt-tool model.onnx -o model.so\n"
-                              "  opt-tool in.mlir --weft-fuse-rope\n");
+  cl::ParseCommandLineOptions(
+      argc, argv,
+      "Optimises and compiles transformer graphs\n\n"
+      "  opt-tool model.onnx -o out.mlir\n"
+      "  opt-tool model.onnx -o out.onnx --verify\n"
+      "  opt-tool model.onnx -o model.so\n"
+      "  opt-tool model.onnx -o model.so --kv-cache=2048 --logits=last\n"
+      "  opt-tool model.onnx -o model.so --autocast=bf16 --tensor-parallel=2\n"
+      "  opt-tool model.onnx -o out.mlir --report=report.html\n"
+      "  opt-tool in.mlir --weft-fuse-rope\n");
   return failed(run(options));
 }

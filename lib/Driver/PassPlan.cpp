@@ -11,6 +11,7 @@
 #include "Session.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Transforms/Passes.h"
+#include "weft/Registration.h"
 #include "weft/Target/CPU/Compile.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Transforms/Pipeline.h"
@@ -19,21 +20,13 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-namespace {
-#define GEN_PASS_REGISTRATION
-#include "weft/Transforms/Passes.h.inc"
-} // namespace
-
 void weft::registerToolPasses() {
-  registerWeftPasses();
+  registerPassesAndPipelines();
   registerCanonicalizerPass();
   registerCSEPass();
 
   registerSymbolDCEPass();
   registerStripDebugInfoPass();
-  PassPipelineRegistration<>(
-      "weft-pipeline", "The default pipeline",
-      [](OpPassManager &passes) { addDefaultPipeline(passes); });
 }
 
 static Error checkNames(const OptOptions &options) {

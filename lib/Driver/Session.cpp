@@ -8,6 +8,7 @@
 #include "Session.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Parser/Parser.h"
 #include "weft/Import/Import.h"
 #include "weft/Target/CPU/Compile.h"
@@ -50,7 +51,8 @@ bool weft::isMlirPath(StringRef path) {
 
 static DialectRegistry getDialects() {
   DialectRegistry registry;
-  registry.insert<WeftDialect, cf::ControlFlowDialect>();
+  registry.insert<WeftDialect, cf::ControlFlowDialect,
+                  ml_program::MLProgramDialect>();
   registerNativeDialects(registry);
   return registry;
 }

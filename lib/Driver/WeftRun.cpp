@@ -15,6 +15,7 @@
 #include "llvm/Support/InitLLVM.h"
 
 #include "Generate/Prompts.h"
+#include "Progress.h"
 #include "Ranks/Launcher.h"
 #include "Ranks/SharedState.h"
 #include "RunOptions.h"
@@ -63,6 +64,8 @@ static std::unique_ptr<CompiledModel> loadModel(const RunOptions &options,
     return model;
   }
   Session session(path);
+  Progress progress(session.getContext(), team.getSize() == 1);
+  progress.show("compiling");
   OwningOpRef<ModuleOp> module =
       isMlirPath(path) ? session.loadMlir() : session.loadOnnx();
   if (!module)
@@ -137,7 +140,12 @@ int weft::runWeftRun(int argc, char **argv) {
 
   hideLLVMFlags("threads");
   RunOptions options;
-  cl::ParseCommandLineOptions(argc, argv, "Runs a model on the CPU\n");
+  cl::ParseCommandLineOptions(
+      argc, argv,
+      "Runs a model on the CPU\n\n"
+      "  weft-run model.so --inputs in --outputs out\n"
+      "  weft-run model.onnx --prompt=1,2,3 --generate=32\n"
+      "  mpirun -n 2 weft-run sharded.so --inputs in --outputs out\n");
   if (failed(reportError("weft-run", checkOptions(options))))
     return 1;
   warnOfUnusedFlags(options);

@@ -18,5 +18,5 @@ weft_library(WeftImport
   Rules/Resize.cpp
   Rules/Transcendental.cpp
   WireFormat.cpp
-  LINK WeftDialect WeftWeights onnx
+  LINK WeftDialect WeftWeights Weft::libonnx
 )

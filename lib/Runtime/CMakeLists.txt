@@ -15,7 +15,7 @@ function(weft_kernels family lanes registers)
 endfunction()
 
 weft_runtime_library(WeftRuntime 
-  Memory.cpp Pipeline.cpp Ranks.cpp Session.cpp ThreadPool.cpp)
+  DLPack.cpp Host.cpp Memory.cpp Pipeline.cpp Ranks.cpp Session.cpp ThreadPool.cpp)
 
 # Keep these in step with lib/Target/CPU/Linker.cpp.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

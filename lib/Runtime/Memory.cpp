@@ -59,6 +59,12 @@ static bool readAt(int64_t offset, Record &record) {
   return pread(ownFile, &record, sizeof(record), offset) == sizeof(record);
 }
 
+bool mlir::weft::runtime::hasWeightTrailer() {
+  WeightTrailer trailer;
+  return readAt(lseek(ownFile, 0, SEEK_END) - sizeof(trailer), trailer) &&
+         trailer.magic == weightMagic;
+}
+
 void WeightMapping::map(int64_t rank) {
   WeightTrailer trailer;
   WeightSection section;

@@ -29,6 +29,13 @@ private:
   int64_t capacity;
 };
 
+inline constexpr const char *missingWeights =
+    "the weights at the end of the model's file are missing; was it stripped "
+    "or cut short?";
+
+/// Returns true if this library's file ends as it should.
+bool hasWeightTrailer();
+
 /// One rank's weights, from the end of this library's file.
 class WeightMapping {
 public:

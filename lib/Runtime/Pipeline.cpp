@@ -39,7 +39,7 @@ bool Pipeline::prepare(int64_t batch) {
     held[batch] = static_cast<Held *>(calloc(bytes + 1, 1));
   }
   if (!operands || !held[batch])
-    return session.fail("out of memory");
+    return session.fail(WeftOutOfMemory, "out of memory");
   auto *shape = reinterpret_cast<int64_t *>(held[batch] + weftPlan.linkCount);
   for (int64_t link = 0; link < weftPlan.linkCount;
        shape += weftPlan.links[link++].rank) {

@@ -63,7 +63,8 @@ Ranks::Ranks(WeftSession &session, const WeftCommunicator *given)
 
 bool Ranks::wait(Requests &requests) {
   return requests.waitForAll() ||
-         session.fail("another rank has failed, or cannot be reached");
+         session.fail(WeftRankFailure,
+                      "another rank has failed, or cannot be reached");
 }
 
 void Ranks::poll() {

@@ -26,7 +26,8 @@ using namespace mlir::weft::runtime;
 /// Below this many operations, handing work to other threads costs more.
 static constexpr int64_t smallestParallelWork = 1 << 14;
 
-bool WeftSession::fail(const char *format, ...) {
+bool WeftSession::fail(WeftStatus cause, const char *format, ...) {
+  status = cause;
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(message, sizeof(message), format, arguments);
@@ -37,7 +38,8 @@ bool WeftSession::fail(const char *format, ...) {
 char *WeftSession::reserve(Region &region, int64_t bytes) {
   char *memory = region.reserve(bytes);
   if (!memory)
-    fail("out of memory: these inputs need %" PRId64 " bytes at once", bytes);
+    fail(WeftOutOfMemory,
+         "out of memory: these inputs need %" PRId64 " bytes at once", bytes);
   return memory;
 }
 
@@ -49,6 +51,8 @@ WeftSession *weftCreateSession(int64_t threads) {
 
 WeftSession *weftCreateRankSession(int64_t threads,
                                    const WeftCommunicator *communicator) {
+  if (weftCheckHost(nullptr) == WeftUnsupportedCPU)
+    return nullptr;
   cpu_set_t cpus;
   if (threads <= 0)
     threads =
@@ -74,11 +78,18 @@ int64_t weftGetWeightBytes(const WeftSession *session) {
   return session->weights.size;
 }
 
+WeftStatus weftGetStatus(const WeftSession *session) { return session->status; }
+
+const char *weftGetMessage(const WeftSession *session) {
+  return session->message;
+}
+
 void weftDestroySession(WeftSession *session) {
   if (!session)
     return;
   for (int64_t i = 0; session->slots && i < weftPlan.slotCount; ++i)
     session->slots[i].release();
+  session->converted.release();
   free(session->slots);
   session->~WeftSession();
   free(session);
@@ -87,18 +98,21 @@ void weftDestroySession(WeftSession *session) {
 static bool checkInput(WeftSession &session, const WeftTensor &given,
                        const WeftTensor &expected) {
   if (given.type != expected.type)
-    return session.fail("the input '%s' must have element type %" PRId64
+    return session.fail(WeftBadInput,
+                        "the input '%s' must have element type %" PRId64
                         ", not %" PRId64,
                         expected.name, expected.type, given.type);
   if (given.rank != expected.rank)
-    return session.fail("the input '%s' must have rank %" PRId64
-                        ", not %" PRId64,
-                        expected.name, expected.rank, given.rank);
+    return session.fail(
+        WeftBadInput, "the input '%s' must have rank %" PRId64 ", not %" PRId64,
+        expected.name, expected.rank, given.rank);
   for (int64_t axis = 0; axis < given.rank; ++axis) {
     if (given.shape[axis] < 0)
-      return session.fail("the input '%s' has a negative size", expected.name);
+      return session.fail(WeftBadInput, "the input '%s' has a negative size",
+                          expected.name);
     if (expected.shape[axis] >= 0 && given.shape[axis] != expected.shape[axis])
-      return session.fail("the input '%s' must have size %" PRId64
+      return session.fail(WeftBadInput,
+                          "the input '%s' must have size %" PRId64
                           " on axis %" PRId64 ", not %" PRId64,
                           expected.name, expected.shape[axis], axis,
                           given.shape[axis]);
@@ -108,15 +122,19 @@ static bool checkInput(WeftSession &session, const WeftTensor &given,
 
 const char *weftRun(WeftSession *session, const WeftTensor *inputs,
                     WeftTensor *outputs) {
+  session->status = WeftOk;
+  session->message[0] = 0;
   int64_t needed = weftSignature.stages * weftSignature.shards;
   if (needed != 0 && needed != session->ranks.getSize()) {
-    session->fail("the model needs %" PRId64 " ranks, and has %" PRId64, needed,
+    session->fail(WeftRankFailure,
+                  "the model needs %" PRId64 " ranks, and has %" PRId64, needed,
                   session->ranks.getSize());
     return session->message;
   }
-  if (!session->weights.data)
-    return "the weights at the end of the model's file are missing; was it "
-           "stripped or cut short?";
+  if (!session->weights.data) {
+    session->fail(WeftDamagedFile, "%s", missingWeights);
+    return session->message;
+  }
   for (int64_t i = 0; i < weftSignature.inputCount; ++i)
     if (!checkInput(*session, inputs[i], weftSignature.inputs[i]))
       return session->message;
@@ -167,8 +185,9 @@ bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,
     return true;
   // In other checks the two sides only stand for a condition.
   if (rhs == 0 || !strstr(message, " must equal "))
-    return session->fail("%s", message);
-  return session->fail("%s, but they are %" PRId64 " and %" PRId64, message,
+    return session->fail(WeftBadInput, "%s", message);
+  return session->fail(WeftBadInput,
+                       "%s, but they are %" PRId64 " and %" PRId64, message,
                        lhs, rhs);
 }
 
@@ -176,7 +195,8 @@ bool weftCheckIndices(WeftSession *session, const int64_t *indices,
                       int64_t count, int64_t length, const char *message) {
   for (int64_t i = 0; i < count; ++i)
     if (indices[i] < -length || indices[i] >= length)
-      return session->fail("%s %" PRId64
+      return session->fail(WeftBadInput,
+                           "%s %" PRId64
                            " is out of range: it must be in [%" PRId64
                            ", %" PRId64 ")",
                            message, indices[i], -length, length);

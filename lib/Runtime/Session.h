@@ -17,7 +17,8 @@ struct WeftSession {
       : ranks(*this, communicator), pipeline(*this) {}
 
   /// Notes the message, and returns false.
-  __attribute__((format(printf, 2, 3))) bool fail(const char *format, ...);
+  __attribute__((format(printf, 3, 4))) bool fail(WeftStatus cause,
+                                                  const char *format, ...);
   /// Notes a message if it returns null.
   char *reserve(mlir::weft::runtime::Region &region, int64_t bytes);
 
@@ -26,6 +27,10 @@ struct WeftSession {
   mlir::weft::runtime::Ranks ranks;
   mlir::weft::runtime::Pipeline pipeline;
   mlir::weft::runtime::Region *slots = nullptr;
+  /// Room for the inputs and outputs of a run on DLPack tensors, and their
+  /// strides.
+  mlir::weft::runtime::Region converted = {};
+  WeftStatus status = WeftOk;
   char message[1024] = "";
 };
 

@@ -7,6 +7,7 @@
 
 #include "weft/Support/Files.h"
 
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Signals.h"
 
@@ -144,4 +145,8 @@ ScratchFolder::~ScratchFolder() {
 
 std::string ScratchFolder::getFile(StringRef name) const {
   return (path + "/" + name).str();
+}
+
+std::string weft::toUTF8(StringRef text) {
+  return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
 }

@@ -1,4 +1,5 @@
 weft_library(WeftTransforms
+  AttachWeights.cpp
   Axes.cpp
   Decompose.cpp
   Extract.cpp

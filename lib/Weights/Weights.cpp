@@ -18,8 +18,7 @@ DenseResourceElementsAttr weft::makeWeightAttr(RankedTensorType type,
                                                StringRef name, StringRef bytes,
                                                MappedFile file) {
   // The name becomes a key in the side file's JSON header.
-  std::string key =
-      llvm::json::isUTF8(name) ? name.str() : llvm::json::fixUTF8(name);
+  std::string key = toUTF8(name);
   if (key.empty() || key == "__metadata__")
     key = "weight";
   auto keepFileMapped = [file = std::move(file)](void *, size_t, size_t) {};

@@ -6,7 +6,8 @@
 //===----------------------------------------------------------------------===//
 //
 // `opt-tool model.onnx -o model.so` writes a shared library that exports these
-// functions. It holds its weights and needs nothing but the C library.
+// functions. It holds its weights and needs nothing but the C library. Separate
+// sessions may be used in separate threads.
 //
 //===----------------------------------------------------------------------===//
 
@@ -14,6 +15,12 @@
 #define WEFT_RUNTIME_MODEL_H
 
 #include <stdint.h>
+
+#if defined(__has_include)
+#if __has_include(<dlpack/dlpack.h>)
+#include <dlpack/dlpack.h>
+#endif
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,6 +30,19 @@ extern "C" {
 
 #define WEFT_MODEL_VERSION 2
 #define WEFT_MODEL_API __attribute__((visibility("default")))
+
+typedef enum WeftStatus {
+  WeftOk,
+  /// The host lacks instructions that the model was compiled with.
+  WeftUnsupportedCPU,
+  /// The weights at the end of the file are missing.
+  WeftDamagedFile,
+  WeftOutOfMemory,
+  /// An input has the wrong type, sizes or layout, or an index is out of range.
+  WeftBadInput,
+  /// There are too few or too many ranks, or one of them has failed.
+  WeftRankFailure,
+} WeftStatus;
 
 /// A dense row-major tensor, with a byte for each boolean.
 typedef struct WeftTensor {
@@ -96,8 +116,12 @@ typedef struct WeftSession WeftSession;
 
 WEFT_MODEL_API const WeftSignature *weftGetSignature(void);
 
-/// Uses all CPUs that the process may if `threads` is 0. Returns null if memory
-/// or threads cannot be had.
+/// Says whether this host can run the model. If not, and `message` is not null,
+/// that gets the reason. This exists from version 2 on.
+WEFT_MODEL_API WeftStatus weftCheckHost(const char **message);
+
+/// Uses all CPUs that the process may if `threads` is 0. Returns null if the
+/// CPU does not suit, or memory or threads cannot be had.
 WEFT_MODEL_API WeftSession *weftCreateSession(int64_t threads);
 
 /// Does the same for one rank. All ranks must run with the same inputs, apart
@@ -116,6 +140,19 @@ WEFT_MODEL_API int64_t weftGetWeightBytes(const WeftSession *session);
 /// until the next run, which may take those outputs as its inputs.
 WEFT_MODEL_API const char *
 weftRun(WeftSession *session, const WeftTensor *inputs, WeftTensor *outputs);
+
+/// How the last run ended, and why. These exist from version 2 on, as does the
+/// next.
+WEFT_MODEL_API WeftStatus weftGetStatus(const WeftSession *session);
+WEFT_MODEL_API const char *weftGetMessage(const WeftSession *session);
+
+#ifdef DLPACK_DLL
+/// Does what `weftRun` does, on dense row-major tensors in the CPU's memory.
+/// Nothing is copied.
+WEFT_MODEL_API WeftStatus weftRunDLPack(WeftSession *session,
+                                        const DLTensor *inputs,
+                                        DLTensor *outputs);
+#endif
 
 WEFT_MODEL_API void weftDestroySession(WeftSession *session);
 

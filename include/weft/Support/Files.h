@@ -27,6 +27,9 @@ inline LogicalResult emitIfError(Location loc, Error error) {
   return error ? emitError(loc, llvm::toString(std::move(error))) : success();
 }
 
+/// Replaces what is no UTF-8, which JSON cannot hold and a model's names can.
+std::string toUTF8(StringRef text);
+
 using MappedFile = std::shared_ptr<llvm::MemoryBuffer>;
 
 /// Maps a file. An error's message completes a sentence about the file.

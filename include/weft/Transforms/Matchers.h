@@ -64,6 +64,10 @@ bool isProduct(Operation *op);
 /// does.
 bool feedsLayers(Value value);
 
+/// Returns the ops of the first of the layers that repeat, without the masks
+/// and tables that it reads.
+SmallVector<Operation *> findFirstLayer(func::FuncOp function);
+
 /// Returns true if two values are equal to the precision of `element`.
 bool isClose(double actual, double expected, Type element);
 

@@ -18,6 +18,18 @@ class Weft_FunctionPass<string name> : Pass<name, "::mlir::func::FuncOp"> {
 // Normalise
 //===----------------------------------------------------------------------===//
 
+def WeftAttachWeights : Pass<"weft-attach-weights", "::mlir::ModuleOp"> {
+  let summary = "Map the side file of a module that another tool has parsed";
+  let description = [{
+    `opt-tool` does this itself. Without it, passes cannot compare, narrow or
+    evaluate weights, and leave them as they are.
+  }];
+  let options = [
+    Option<"path", "path", "std::string", "",
+           "The .mlir file that the side file was written with">
+  ];
+}
+
 def WeftNormalize : Weft_FunctionPass<"weft-normalize"> {
   let summary = "Give each computation one spelling";
   let description = [{
@@ -366,7 +378,14 @@ def WeftToLinalg : Pass<"weft-to-linalg", "::mlir::ModuleOp"> {
   }];
   let dependentDialects = [
     "::mlir::cf::ControlFlowDialect", "::mlir::linalg::LinalgDialect",
-    "::mlir::math::MathDialect", "::mlir::weft::WeftDialect"
+    "::mlir::math::MathDialect", "::mlir::ml_program::MLProgramDialect",
+    "::mlir::weft::WeftDialect"
+  ];
+  let options = [
+    ListOption<"keep", "keep", "std::string",
+               "Ops, such as 'rope', to leave as calls of external functions">,
+    Option<"hasExternalWeights", "external-weights", "bool", "false",
+           "Make weights external globals, named as in the side file">
   ];
 }
 

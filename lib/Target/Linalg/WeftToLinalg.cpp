@@ -5,9 +5,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Externals.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/Transforms/FuncConversions.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"
 #include "mlir/Transforms/DialectConversion.h"
@@ -75,8 +77,9 @@ static Value lowerData(ImplicitLocOpBuilder &b, Operation *op,
 namespace {
 struct LowerSizedOp : OpInterfaceConversionPattern<SizedOp> {
   LowerSizedOp(const TypeConverter &converter, MLIRContext *context,
-               const ResultSizes &sizes)
-      : OpInterfaceConversionPattern(converter, context), sizes(sizes) {}
+               const ResultSizes &sizes, Externals &externals)
+      : OpInterfaceConversionPattern(converter, context), sizes(sizes),
+        externals(externals) {}
 
   LogicalResult
   matchAndRewrite(SizedOp op, ArrayRef<Value> operands,
@@ -84,6 +87,10 @@ struct LowerSizedOp : OpInterfaceConversionPattern<SizedOp> {
     ImplicitLocOpBuilder b(op.getLoc(), rewriter);
     auto type = getTypeConverter()->convertType<RankedTensorType>(
         op->getResult(0).getType());
+    if (Value external = externals.use(b, op, operands, type)) {
+      rewriter.replaceOp(op, external);
+      return success();
+    }
     if (isa<ConstantOp, WeightOp>(op)) {
       rewriter.replaceOp(op, lowerData(b, op, type));
       return success();
@@ -101,6 +108,7 @@ struct LowerSizedOp : OpInterfaceConversionPattern<SizedOp> {
   }
 
   const ResultSizes &sizes;
+  Externals &externals;
 };
 
 template <typename OpType>
@@ -143,6 +151,8 @@ static SmallVector<Value> lowerDim(ImplicitLocOpBuilder &b, tensor::DimOp,
 
 namespace {
 struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     WalkResult search = module.walk([](OpaqueOp op) -> WalkResult {
@@ -152,18 +162,28 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
     if (search.wasInterrupted())
       return signalPassFailure();
 
+    Externals externals(module, hasExternalWeights);
+    for (StringRef name : keep)
+      if (failed(externals.keep(name)))
+        return signalPassFailure();
     ResultSizes sizes;
     for (auto function : module.getOps<func::FuncOp>()) {
-      if (getShardCount(function) != 1) {
-        emitError(
-            function.getLoc(),
-            "a sharded model cannot be lowered to linalg, which has no ranks");
-        return signalPassFailure();
-      }
+      if (function.isExternal())
+        continue;
+
       inlineRegions(function);
       if (failed(stateAssumptions(function)))
         return signalPassFailure();
-      decomposeOps(function, [](CompositeOp) { return true; });
+      decomposeOps(function,
+                   [&](CompositeOp op) { return !externals.isKept(op); });
+      search = function.walk([&](Operation *op) -> WalkResult {
+        if (!isa<ShardOp, AllGatherOp, AllReduceOp>(op) || externals.isKept(op))
+          return WalkResult::advance();
+        return emitError(op->getLoc(), "linalg has no ranks, so '")
+               << op->getName().stripDialect() << "' must be kept as a call";
+      });
+      if (search.wasInterrupted())
+        return signalPassFailure();
       widenSums(function);
       materializeResultSizes(function, sizes);
     }
@@ -182,7 +202,7 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
                       : converter.isLegal(op);
     });
     RewritePatternSet patterns(context);
-    patterns.add<LowerSizedOp>(converter, context, sizes);
+    patterns.add<LowerSizedOp>(converter, context, sizes, externals);
     patterns.add<LowerWith<AssumeOp>>(converter, context, lowerAssume);
     patterns.add<LowerWith<ToSizeOp>>(converter, context, lowerToSize);
     patterns.add<LowerWith<tensor::DimOp>>(converter, context, lowerDim);
@@ -193,6 +213,7 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
     scf::populateSCFStructuralTypeConversions(converter, patterns);
     if (failed(applyPartialConversion(module, target, std::move(patterns))))
       return signalPassFailure();
+    externals.declare();
     for (auto function : module.getOps<func::FuncOp>())
       tidyUp(function);
   }

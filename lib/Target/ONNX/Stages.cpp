@@ -19,10 +19,6 @@ namespace json = llvm::json;
 
 static constexpr int64_t manifestVersion = 1;
 
-static std::string toUTF8(StringRef text) {
-  return json::isUTF8(text) ? text.str() : json::fixUTF8(text);
-}
-
 FailureOr<ExportSummary> weft::exportStages(ModuleOp module, StringRef path,
                                             OutputFiles &outputs,
                                             const ExportOptions &options) {

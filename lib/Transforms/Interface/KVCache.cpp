@@ -220,9 +220,9 @@ LogicalResult CacheRewriter::run() {
   if (llvm::any_of(function.getArguments(), [](BlockArgument input) {
         return getInputName(input) == pastLengthName;
       }))
-    return emitError(
-        function.getLoc(),
-        "the model has fixed caches, or an input 'past_length', already");
+    return emitError(function.getLoc(),
+                     "the model has fixed caches, or an input 'past_length', "
+                     "already; start from the exported model");
   dropIdentityGathers(function);
   findCaches();
   if (caches.empty())

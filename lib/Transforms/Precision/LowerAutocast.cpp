@@ -102,6 +102,7 @@ private:
   /// Those of them that hold whole numbers, such as positions, keep theirs.
   DenseSet<Value> whole;
   int64_t products = 0;
+  bool hasWideCache = false;
 };
 } // namespace
 
@@ -182,8 +183,13 @@ void AutocastLowering::lower(SizedOp op) {
   // Narrowing a cache that is updated in place would copy it at each step.
   if (auto attention = dyn_cast<AttentionOp>(*op);
       attention && attention.getLength() &&
-      elementOf(attention.getKey()) == wide)
+      elementOf(attention.getKey()) == wide) {
     element = wide;
+    if (!std::exchange(hasWideCache, true))
+      remarkNote(op.getLoc(), "wide",
+                 "attention stays f32, as its cache is; narrow inputs and "
+                 "outputs would change both");
+  }
   if (isKeptWide(op) || exactOps.contains(op))
     element = wide;
   if (isa<KVUpdateOp>(op))

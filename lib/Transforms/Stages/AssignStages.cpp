@@ -84,7 +84,7 @@ struct AssignStagesPass : weft::impl::WeftAssignStagesBase<AssignStagesPass> {
 
   Ends balance(const Balancer &balancer) {
     if (static_cast<size_t>(stages) > balancer.countGroups())
-      return refuse() << "the model cannot fill " << stages
+      return refuse() << "the model cannot fill " << stages.getValue()
                       << " stages: it has "
                       << balancer.weigh(0, balancer.countGroups()).layers
                       << " layers with weights of their own, and fills at most "
@@ -100,8 +100,9 @@ struct AssignStagesPass : weft::impl::WeftAssignStagesBase<AssignStagesPass> {
     for (size_t end : *leanest)
       least = std::max(
           least, balancer.weigh(std::exchange(begin, end), end).heldBytes);
-    return refuse() << "no cut into " << stages << " stages keeps each within "
-                    << memoryLimit << " bytes; the best needs "
+    return refuse() << "no cut into " << stages.getValue()
+                    << " stages keeps each within " << memoryLimit.getValue()
+                    << " bytes; the best needs "
                     << static_cast<int64_t>(std::ceil(least));
   }
 
@@ -117,7 +118,7 @@ struct AssignStagesPass : weft::impl::WeftAssignStagesBase<AssignStagesPass> {
       return refuse() << "a stage's number of layers must be from 0 to "
                       << places.size();
     if (stages != 0 && stages != llvm::size(layers))
-      return refuse() << stages
+      return refuse() << stages.getValue()
                       << " stages need as many numbers of layers, not "
                       << layers.size();
     if (size_t sum = std::accumulate(layers.begin(), layers.end(), size_t(0));
@@ -137,7 +138,8 @@ struct AssignStagesPass : weft::impl::WeftAssignStagesBase<AssignStagesPass> {
       if (Load load = balancer.weigh(begin, ends.back()); !fits(load))
         return refuse() << "stage " << ends.size() - 1 << " needs "
                         << static_cast<int64_t>(std::ceil(load.heldBytes))
-                        << " bytes, which is more than " << memoryLimit;
+                        << " bytes, which is more than "
+                        << memoryLimit.getValue();
     }
     return ends;
   }

@@ -46,6 +46,16 @@ private:
 };
 } // namespace
 
+static Landmark describe(size_t place, const Work &work) {
+  Type matrix = work.matrices.empty() ? Type() : work.matrices[0].getType();
+  if (auto matmul = dyn_cast<MatmulOp>(work.op);
+      matmul && isConstantData(skipBroadcast(matmul.getRhs())))
+    matrix = skipBroadcast(matmul.getRhs()).getType();
+  return {place,
+          {work.op->getName(), matrix},
+          !matrix && isa<AttentionOp, MatmulOp>(work.op)};
+}
+
 LayerFinder::LayerFinder(WorkGraph &graph)
     : work(graph.getWork()), crossing(work.size() + 1) {
   llvm::MapVector<Value, size_t> lastUses;
@@ -53,11 +63,7 @@ LayerFinder::LayerFinder(WorkGraph &graph)
     for (Value input : each.inputs)
       lastUses[input] = place;
     if (isProduct(each.op) || !each.matrices.empty())
-      landmarks.push_back(
-          {place,
-           {each.op->getName(),
-            each.matrices.empty() ? Type() : each.matrices[0].getType()},
-           isa<AttentionOp, MatmulOp>(each.op)});
+      landmarks.push_back(describe(place, each));
   }
   for (auto [value, last] : lastUses) {
     double bytes = graph.countBytes(value);
@@ -149,4 +155,15 @@ SmallVector<Unit> LayerFinder::run() {
 
 SmallVector<Unit> weft::findUnits(WorkGraph &graph) {
   return LayerFinder(graph).run();
+}
+
+SmallVector<Operation *> weft::findFirstLayer(func::FuncOp function) {
+  WorkGraph graph(function, /*positions=*/128);
+  SmallVector<Unit> units = findUnits(graph);
+  const Unit *layer =
+      llvm::find_if(units, [](const Unit &unit) { return unit.isLayer; });
+  layer = layer == units.end() ? units.begin() : layer;
+  return llvm::map_to_vector(
+      graph.getWork().slice(layer->begin, layer->end - layer->begin),
+      [](const Work &work) { return work.op; });
 }

@@ -5,9 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef WEFT_LIB_DRIVER_REPORT_H
-#define WEFT_LIB_DRIVER_REPORT_H
+#ifndef WEFT_LIB_DRIVER_REPORT_REPORT_H
+#define WEFT_LIB_DRIVER_REPORT_REPORT_H
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/Support/JSON.h"
 
@@ -20,13 +21,15 @@ public:
   Report(MLIRContext &context, StringRef input, bool echoes);
 
   void watch(PassManager &passes);
+  /// Notes what the model is like before any pass.
+  void recordSource(ModuleOp module);
 
   /// The remarks of passes that only serve a check are ignored.
   void setListening(bool listens) { isListening = listens; }
 
   bool isEmpty() const { return remarks.empty(); }
   void printSummary(raw_ostream &stream) const;
-  llvm::json::Value toJSON(Operation *result) const;
+  llvm::json::Value toJSON(ModuleOp result) const;
 
 private:
   class Streamer;
@@ -40,9 +43,10 @@ private:
   std::string input;
   std::vector<Entry> remarks;
   llvm::json::Array passes;
+  llvm::json::Object source;
   bool isListening = true;
 };
 
 } // namespace mlir::weft
 
-#endif // WEFT_LIB_DRIVER_REPORT_H
+#endif // WEFT_LIB_DRIVER_REPORT_REPORT_H

@@ -7,12 +7,14 @@
 
 #include "Report.h"
 
-#include "Session.h"
+#include "../Session.h"
 #include "mlir/IR/Remarks.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/ADT/MapVector.h"
 
+#include "Sketch.h"
 #include "weft/Dialect/Placement.h"
+#include "weft/Support/Files.h"
 #include <chrono>
 
 using namespace mlir;
@@ -20,10 +22,6 @@ using namespace mlir::weft;
 namespace json = llvm::json;
 
 static constexpr int64_t reportVersion = 1;
-
-static std::string toUTF8(StringRef text) {
-  return json::isUTF8(text) ? text.str() : json::fixUTF8(text);
-}
 
 static json::Object measure(Operation *root) {
   json::Object counts;
@@ -112,6 +110,14 @@ void Report::watch(PassManager &manager) {
   manager.addInstrumentation(std::make_unique<Watcher>(*this));
 }
 
+static json::Object describe(ModuleOp module) {
+  json::Object description = measure(module);
+  addSketch(module, description);
+  return description;
+}
+
+void Report::recordSource(ModuleOp module) { source = describe(module); }
+
 void Report::printSummary(raw_ostream &stream) const {
   constexpr size_t mostExamples = 5, mostNotes = 16;
   for (StringRef kind : {"fused", "missed"}) {
@@ -169,7 +175,7 @@ static json::Array describeStages(Operation *root) {
   return stages;
 }
 
-json::Value Report::toJSON(Operation *result) const {
+json::Value Report::toJSON(ModuleOp result) const {
   json::Array entries;
   for (const Entry &entry : remarks)
     entries.push_back(json::Object{{"kind", entry.kind},
@@ -179,5 +185,6 @@ json::Value Report::toJSON(Operation *result) const {
   return json::Object{
       {"version", reportVersion},         {"input", toUTF8(input)},
       {"remarks", std::move(entries)},    {"passes", json::Array(passes)},
-      {"stages", describeStages(result)}, {"result", measure(result)}};
+      {"stages", describeStages(result)}, {"source", json::Object(source)},
+      {"result", describe(result)}};
 }

@@ -1,0 +1,97 @@
+//===- DLPack.cpp - Running on DLPack tensors -----------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Session.h"
+
+#include <dlpack/dlpack.h>
+
+namespace {
+struct ElementType {
+  /// As in `WeftTensor`.
+  int64_t number;
+  uint8_t code, bits;
+};
+} // namespace
+
+/// DLPack names this from version 0.8 on.
+static constexpr uint8_t boolCode = 6;
+
+static constexpr ElementType elementTypes[] = {
+    {1, kDLFloat, 32},   {2, kDLUInt, 8},   {3, kDLInt, 8},
+    {4, kDLUInt, 16},    {5, kDLInt, 16},   {6, kDLInt, 32},
+    {7, kDLInt, 64},     {9, boolCode, 8},  {10, kDLFloat, 16},
+    {11, kDLFloat, 64},  {12, kDLUInt, 32}, {13, kDLUInt, 64},
+    {16, kDLBfloat, 16},
+};
+
+static bool isRowMajor(const DLTensor &tensor) {
+  bool isDense = true;
+  int64_t expected = 1;
+  for (int axis = tensor.ndim - 1; tensor.strides && axis >= 0;
+       expected *= tensor.shape[axis--])
+    isDense &= tensor.shape[axis] == 1 || tensor.strides[axis] == expected;
+  return isDense || expected == 0;
+}
+
+static bool convert(WeftSession &session, const DLTensor &given,
+                    WeftTensor &tensor) {
+  if (given.device.device_type != kDLCPU || given.dtype.lanes != 1 ||
+      !isRowMajor(given))
+    return session.fail(
+        WeftBadInput,
+        "the input '%s' must be dense, row-major and in the CPU's memory",
+        tensor.name);
+  tensor = {tensor.name, 0, given.ndim, given.shape,
+            static_cast<char *>(given.data) + given.byte_offset};
+  for (const ElementType &element : elementTypes)
+    if (element.code == given.dtype.code && element.bits == given.dtype.bits)
+      tensor.type = element.number;
+  return true;
+}
+
+/// Returns where the next tensor's strides may go.
+static int64_t *convert(const WeftTensor &tensor, DLTensor &result,
+                        int64_t *strides) {
+  result = {tensor.data,
+            {kDLCPU, 0},
+            static_cast<int>(tensor.rank),
+            {},
+            const_cast<int64_t *>(tensor.shape),
+            strides,
+            0};
+  for (const ElementType &element : elementTypes)
+    if (element.number == tensor.type)
+      result.dtype = {element.code, element.bits, 1};
+  for (int64_t axis = tensor.rank - 1, stride = 1; axis >= 0;
+       stride *= tensor.shape[axis--])
+    strides[axis] = stride;
+  return strides + tensor.rank;
+}
+
+WeftStatus weftRunDLPack(WeftSession *session, const DLTensor *inputs,
+                         DLTensor *outputs) {
+  int64_t bytes = (weftSignature.inputCount + weftSignature.outputCount) *
+                  sizeof(WeftTensor);
+  for (int64_t i = 0; i < weftSignature.outputCount; ++i)
+    bytes += weftSignature.outputs[i].rank * sizeof(int64_t);
+  auto *taken = reinterpret_cast<WeftTensor *>(
+      session->reserve(session->converted, bytes));
+  if (!taken)
+    return session->status;
+  for (int64_t i = 0; i < weftSignature.inputCount; ++i)
+    if (!convert(*session, inputs[i], taken[i] = weftSignature.inputs[i]))
+      return session->status;
+
+  WeftTensor *given = taken + weftSignature.inputCount;
+  if (weftRun(session, taken, given))
+    return session->status;
+  auto *strides =
+      reinterpret_cast<int64_t *>(given + weftSignature.outputCount);
+  for (int64_t i = 0; i < weftSignature.outputCount; ++i)
+    strides = convert(given[i], outputs[i], strides);
+  return WeftOk;
+}

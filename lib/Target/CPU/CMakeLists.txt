@@ -1,0 +1,33 @@
+weft_library(WeftCPU
+  Clusters.cpp
+  Collectives.cpp
+  Compile.cpp
+  HostCode.cpp
+  KernelLibrary.cpp
+  KernelLowering.cpp
+  Linker.cpp
+  MemoryPlan.cpp
+  Packing.cpp
+  Prepare.cpp
+  Scheduler.cpp
+  Signature.cpp
+  State.cpp
+  TunedKernels.cpp
+  View.cpp
+  WeightSource.cpp
+  LINK WeftLinalg WeftWeights ${CMAKE_DL_LIBS}
+)
+add_dependencies(WeftCPU ${WEFT_RUNTIME_LIBRARIES})
+list(TRANSFORM WEFT_RUNTIME_LIBRARIES
+  REPLACE ".+" "${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}/lib\\0.a"
+  OUTPUT_VARIABLE archives)
+set(definitions
+  WEFT_ARCHIVE_DIR="${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}"
+  WEFT_LLVM_TOOLS_DIR="${LLVM_TOOLS_BINARY_DIR}")
+set_source_files_properties(Linker.cpp PROPERTIES
+  OBJECT_DEPENDS "${archives}" COMPILE_DEFINITIONS "${definitions}")
+if(NOT WEFT_USES_DYLIB)
+  llvm_map_components_to_libnames(codegen native passes)
+  target_link_libraries(WeftCPU PUBLIC MLIRRegisterAllPasses
+    MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation ${codegen})
+endif()

@@ -1,0 +1,7 @@
+weft_library(WeftLinalg
+  Externals.cpp
+  Primitives.cpp
+  Scalars.cpp
+  WeftToLinalg.cpp
+  LINK WeftTransforms
+)

@@ -1,0 +1,9 @@
+weft_library(WeftONNX
+  Export.cpp
+  GraphBuilder.cpp
+  Legalize.cpp
+  Operators.cpp
+  Stages.cpp
+  Translator.cpp
+  LINK WeftImport WeftTransforms
+)

@@ -1,0 +1,24 @@
+//===- plugin.cpp - Weft as a plugin for mlir-opt -------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "mlir/Tools/Plugins/DialectPlugin.h"
+#include "mlir/Tools/Plugins/PassPlugin.h"
+#include "weft/Dialect/Ops.h"
+#include "weft/Registration.h"
+
+using namespace mlir;
+
+extern "C" DialectPluginLibraryInfo mlirGetDialectPluginInfo() {
+  return {
+      MLIR_PLUGIN_API_VERSION, "Weft", WEFT_VERSION,
+      [](DialectRegistry *registry) { registry->insert<weft::WeftDialect>(); }};
+}
+
+extern "C" PassPluginLibraryInfo mlirGetPassPluginInfo() {
+  return {MLIR_PLUGIN_API_VERSION, "Weft", WEFT_VERSION,
+          weft::registerPassesAndPipelines};
+}
