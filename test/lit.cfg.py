@@ -1,5 +1,7 @@
 import os
 import shlex
+import shutil
+from pathlib import Path
 
 import lit.formats
 
@@ -20,6 +22,13 @@ config.environment.update(
     # lit already keeps every core busy.
     OPENBLAS_NUM_THREADS="1",
 )
+
+mpi_plugin = Path(config.weft_tools_dir).parent / "lib" / "libWeftMPI.so"
+if shutil.which("mpirun") and mpi_plugin.exists():
+    config.available_features.add("mpi")
+    config.environment.update(
+        OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1"
+    )
 
 python = shlex.quote(config.python)
 config.substitutions += [
