@@ -30,6 +30,9 @@ if shutil.which("mpirun") and mpi_plugin.exists():
         OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1"
     )
 
+if shutil.which("chromium"):
+    config.available_features.add("browser")
+
 python = shlex.quote(config.python)
 config.substitutions += [
     ("%check-values", f"{python} -m support.check_values --scratch %t.values"),
