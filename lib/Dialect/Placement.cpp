@@ -185,6 +185,14 @@ LogicalResult StageOp::verifyRegions() {
   return verifyYield(*this);
 }
 
+LogicalResult weft::checkNotStaged(func::FuncOp function) {
+  if (function.getOps<StageOp>().empty())
+    return success();
+  return emitError(function.getLoc(),
+                   "the model is staged already; give all flags at once, to "
+                   "the model without stages");
+}
+
 void weft::inlineRegion(Operation *op) {
   Block &body = op->getRegion(0).front();
   Operation *yield = body.getTerminator();

@@ -31,6 +31,10 @@ static void warnOfUnusedFlags(const OptOptions &options) {
   warnUnless(kind == OutputKind::ONNX, options.onnxTarget);
   warnUnless(kind == OutputKind::Native, options.cpu);
   warnUnless(options.emit == Emit::Linalg, options.keep);
+  if (!options.keepWide.empty() && !options.autocast.getNumOccurrences() &&
+      !options.passes.hasAnyOccurrences())
+    llvm::WithColor::warning(llvm::errs(), "opt-tool")
+        << "--keep-wide has no effect without --autocast\n";
 }
 
 static Error checkOptions(const OptOptions &options) {

@@ -108,6 +108,10 @@ static Expected<TensorFolder> readInputs(CompiledModel &model, Team &team,
 
 static Error run(CompiledModel &model, Team &team, const RunOptions &options) {
   model.setMicroBatches(options.microBatches);
+  if (model.getShards() == 0 && team.getSize() == 1)
+    llvm::WithColor::warning(llvm::errs(), makePrintable(options.model))
+        << "the model sums over ranks, and this is the only one; start all its "
+           "shards with mpirun\n";
   Expected<TensorFolder> inputs = readInputs(model, team, options.inputs);
   if (!inputs)
     return inputs.takeError();

@@ -159,10 +159,10 @@ bool weft::feedsLayers(Value value) {
   reached.insert(value);
   for (size_t next = 0; next < reached.size(); ++next) {
     for (Operation *user : reached[next].getUsers()) {
-      if (isa<NormOp, LinearOp, LMHeadOp>(user))
+      if (isa<NormOp, LinearOp, LMHeadOp, ConvOp>(user))
         return true;
-      if (isa<ElementwiseOp, ReshapeOp, BroadcastOp, ConcatOp, AllReduceOp>(
-              user))
+      if (isa<ElementwiseOp, ReshapeOp, BroadcastOp, TransposeOp, ConcatOp,
+              AllReduceOp>(user))
         reached.insert(user->getResult(0));
     }
   }

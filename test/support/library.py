@@ -32,6 +32,10 @@ class _State(ctypes.Structure):
         ("output", c_int64),
         ("position_axis", c_int64),
         ("sizes", c_void_p),
+        ("stage", c_int64),
+        ("shard_axis", c_int64),
+        ("whole_size", c_int64),
+        ("positions", c_void_p),
     )
 
 

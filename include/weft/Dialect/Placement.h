@@ -54,6 +54,9 @@ struct ShardedState {
 };
 std::optional<ShardedState> getShardedState(BlockArgument input);
 
+/// Reports an error for a function with stages, as those are placed last.
+LogicalResult checkNotStaged(func::FuncOp function);
+
 /// Replaces a `weft.autocast` or a `weft.stage` by its ops.
 void inlineRegion(Operation *op);
 /// Does so for all of them, which changes no value.

@@ -81,7 +81,7 @@ void weft::addSketch(ModuleOp module, json::Object &description) {
           weight.getNumElements() * getByteWidth(weight.getElementType()));
   function->walk([&](Operation *op) {
     if (isProduct(op))
-      addTo(products, elementOf(op->getResult(0)), 1);
+      addTo(products, elementOf(skipWidening(op->getOperand(0))), 1);
   });
   description["inputs"] = std::move(inputs);
   description["outputs"] = std::move(outputs);

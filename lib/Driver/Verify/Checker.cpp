@@ -59,7 +59,7 @@ LogicalResult Checker::prepare(ModuleOp reference, StringRef folder,
   }
 
   // A prompt, a padded batch, a piece after a cache, and a step of decoding.
-  constexpr SampleSizes usual[] = {{1, 7, 0}, {3, 19, 0}, {3, 5, 6}, {2, 1, 9}};
+  constexpr SampleSizes usual[] = {{1, 7, 0}, {4, 19, 0}, {3, 5, 6}, {2, 1, 9}};
 
   func::FuncOp function = *findEntry(reference);
   std::string cause;

@@ -212,13 +212,15 @@ void Sampler::solveAssumptions() {
 }
 
 /// The first row is full, the second is padded at its end, the third at its
-/// start.
+/// start, and the fourth is all padding.
 double Sampler::chooseMask(const Tensor &tensor, int64_t index) {
   if (tensor.shape.size() < 2)
     return 1;
   int64_t width = tensor.shape.back(), column = index % width;
   int64_t row =
       index / (ShapedType::getNumElements(tensor.shape) / tensor.shape[0]);
+  if (row == 3 && padsLeft)
+    return 0;
   if (row % 3 == 2 && padsLeft)
     return column >= width / 3;
   return row % 3 == 0 || column < width - width / 3;

@@ -38,8 +38,8 @@ Value Externals::use(ImplicitLocOpBuilder &b, Operation *op,
       weight && includesWeights && !names.contains(weight.getWeightName())) {
     StringAttr name = b.getStringAttr(weight.getWeightName());
     globals[name] = type;
-    return ml_program::GlobalLoadConstOp::create(b, type,
-                                                 FlatSymbolRefAttr::get(name));
+    return ml_program::GlobalLoadOp::create(b, type,
+                                            FlatSymbolRefAttr::get(name));
   }
   if (!isKept(op))
     return nullptr;
@@ -58,11 +58,10 @@ Value Externals::use(ImplicitLocOpBuilder &b, Operation *op,
 void Externals::declare() {
   auto b = ImplicitLocOpBuilder::atBlockBegin(
       UnknownLoc::get(module.getContext()), module.getBody());
+  // The host sets these. IREE cannot compile the immutable `extern` form.
   for (auto [name, type] : globals)
-    ml_program::GlobalOp::create(
-        b, name, type, /*is_mutable=*/false,
-        ml_program::ExternAttr::get(b.getContext(), type),
-        b.getStringAttr("private"));
+    ml_program::GlobalOp::create(b, name, type, /*is_mutable=*/true,
+                                 Attribute(), b.getStringAttr("public"));
   for (const auto &[key, name] : functions) {
     auto [op, type, attributes] = key;
     auto function = func::FuncOp::create(b, name, type);

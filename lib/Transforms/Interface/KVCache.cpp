@@ -9,6 +9,7 @@
 
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Transforms/Axes.h"
 #include "weft/Transforms/Passes.h"
 
@@ -215,8 +216,12 @@ void CacheRewriter::updateInPlace() {
 }
 
 LogicalResult CacheRewriter::run() {
-  if (failed(stateAssumptions(function)))
+  if (failed(checkNotStaged(function)) || failed(stateAssumptions(function)))
     return failure();
+  if (getShardCount(function) > 1)
+    return emitError(function.getLoc(),
+                     "the model is sharded already; give all flags at once, to "
+                     "the model without shards");
   if (llvm::any_of(function.getArguments(), [](BlockArgument input) {
         return getInputName(input) == pastLengthName;
       }))

@@ -8,6 +8,7 @@
 #include "../Place/RowSelection.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Passes.h"
 
@@ -155,7 +156,8 @@ struct SetHeadPass : weft::impl::WeftSetHeadBase<SetHeadPass> {
       emitError(function.getLoc(),
                 "the model gives no logits: no output comes from "
                 "an LM head, or is called 'logits'");
-    if (!result || failed(stateAssumptions(function)) ||
+    if (!result || failed(checkNotStaged(function)) ||
+        failed(stateAssumptions(function)) ||
         failed(replace(function, *result)))
       return signalPassFailure();
     tidyUp(function);

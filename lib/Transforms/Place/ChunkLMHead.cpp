@@ -29,7 +29,7 @@ static constexpr int64_t fewestTileRows = 512;
 static constexpr int64_t panel = 128;
 
 static std::string describeBytes(int64_t bytes) {
-  return bytes >= 1 << 20 ? std::to_string(bytes >> 20) + " MB"
+  return bytes >= 1 << 20 ? std::to_string(bytes >> 20) + " MiB"
                           : std::to_string(bytes) + " bytes";
 }
 

@@ -48,6 +48,17 @@ static void mergeReductions(GraphRewriter &rewriter, AddOp op) {
   rewriter.replace(op, b.broadcast(total, b.shape(op)));
 }
 
+static void split(GraphRewriter &rewriter, LinearOp op) {
+  Value result = op.decompose(rewriter.b);
+  // A user that widens the result takes the sum as it is.
+  if (auto rounding = result.getDefiningOp<CastOp>())
+    for (Operation *user : op->getUsers())
+      if (isa<CastOp>(user) &&
+          user->getResult(0).getType() == rounding.getInput().getType())
+        user->replaceAllUsesWith(ValueRange(rounding.getInput()));
+  rewriter.replace(op, result);
+}
+
 static bool followsProduct(Value value) {
   Operation *op = value.getDefiningOp();
   return isa_and_present<LinearOp>(op) ||
@@ -66,12 +77,12 @@ struct SplitAllReducePass
       return;
     if (failed(stateAssumptions(function)))
       return signalPassFailure();
-    decomposeOps(function, [](CompositeOp op) {
-      auto linear = dyn_cast<LinearOp>(*op);
-      return linear && linear.getReduces();
-    });
     {
       GraphRewriter rewriter(function);
+      rewriter.forEach<LinearOp>([&](LinearOp op) {
+        if (op.getReduces())
+          split(rewriter, op);
+      });
       rewriter.forEach<AddOp>([&](AddOp op) { mergeReductions(rewriter, op); });
       rewriter.forEach<AllReduceOp>([&](AllReduceOp op) {
         Shape shape = rewriter.b.shape(op);

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {
@@ -45,7 +46,7 @@ struct AutocastPass : weft::impl::WeftAutocastBase<AutocastPass> {
     if (!function.getBody().hasOneBlock() || function.getNumResults() == 0 ||
         !function.getOps<AutocastOp>().empty())
       return;
-    if (failed(stateAssumptions(function)))
+    if (failed(checkNotStaged(function)) || failed(stateAssumptions(function)))
       return signalPassFailure();
     tidyUp(function);
     Builder builder(function);

@@ -36,14 +36,19 @@ static Value copyOut(Value value, AutocastOp region, IRMapping &copies) {
   return copies.lookup(value);
 }
 
-/// A loop's own values, and the sizes of scores, exist only in the region.
+/// The sizes of scores exist only in the region, and what a branch or a loop
+/// computes may fail outside it.
 static bool canCopyOut(Value value, AutocastOp region, const MaskFinder &finder,
                        DenseSet<Value> &approved) {
   if (!region.getRegion().isAncestor(value.getParentRegion()) ||
       approved.contains(value))
     return true;
   Operation *op = value.getDefiningOp();
-  if (!op || finder.comesFromProduct(value) || !isMemoryEffectFree(op) ||
+  if (!op ||
+      (op->getParentOp() != region &&
+       !isa<ConstantOp, BroadcastOp, ReshapeOp>(op) &&
+       !value.getType().isIndex()) ||
+      finder.comesFromProduct(value) || !isMemoryEffectFree(op) ||
       !llvm::all_of(op->getOperands(), [&](Value operand) {
         return canCopyOut(operand, region, finder, approved);
       }))
@@ -55,7 +60,7 @@ static bool canCopyOut(Value value, AutocastOp region, const MaskFinder &finder,
 static void hoistFrom(AutocastOp region, const MaskFinder &finder) {
   SmallVector<Operation *> consumers;
   region.walk([&](Operation *op) {
-    if (isa<SoftmaxOp, AttentionOp>(op))
+    if (finder.takesMasks(op))
       consumers.push_back(op);
   });
   IRMapping copies;
@@ -68,9 +73,10 @@ static void hoistFrom(AutocastOp region, const MaskFinder &finder) {
         continue;
       if (!canCopyOut(mask, region, finder, approved)) {
         keepWide(use->getOwner());
-        remarkMissed(consumer->getLoc(), "mask",
-                     "it depends on the region's own sizes or loops, so it "
-                     "stays there, in f32");
+        remarkMissed(
+            consumer->getLoc(), "mask",
+            "it depends on the region's own sizes, branches or loops, so it "
+            "stays there, in f32");
         continue;
       }
       use->set(copyOut(mask, region, copies));

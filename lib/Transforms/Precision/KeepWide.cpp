@@ -8,6 +8,7 @@
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Regex.h"
 
 namespace mlir::weft {
@@ -17,6 +18,26 @@ namespace mlir::weft {
 
 using namespace mlir;
 using namespace mlir::weft;
+
+/// Spells out the classes that Python's patterns have and POSIX's lack.
+static std::string toPosix(StringRef pattern) {
+  std::string result;
+  bool isInBrackets = false;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    StringRef next = pattern.substr(i, pattern[i] == '\\' ? 2 : 1);
+    StringRef members = llvm::StringSwitch<StringRef>(next)
+                            .Case("\\d", "0-9")
+                            .Case("\\w", "[:alnum:]_")
+                            .Case("\\s", "[:space:]")
+                            .Default("");
+    result += members.empty() ? next.str()
+              : isInBrackets  ? members.str()
+                              : "[" + members.str() + "]";
+    isInBrackets = next == "[" || (isInBrackets && next != "]");
+    i += next.size() - 1;
+  }
+  return result;
+}
 
 static bool matches(const llvm::Regex &pattern, Operation *op) {
   if (auto weight = dyn_cast<WeightOp>(op);
@@ -47,7 +68,7 @@ struct KeepWidePass : weft::impl::WeftKeepWideBase<KeepWidePass> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     for (const std::string &text : patterns) {
-      llvm::Regex pattern(text);
+      llvm::Regex pattern(toPosix(text));
       if (std::string problem; !pattern.isValid(problem)) {
         emitError(function.getLoc(), "the pattern '")
             << text << "' is no regular expression: " << problem;
@@ -62,7 +83,9 @@ struct KeepWidePass : weft::impl::WeftKeepWideBase<KeepWidePass> {
       });
       if (!hasMatch) {
         emitError(function.getLoc(), "the pattern '")
-            << text << "' matches the name of no node, weight or module";
+            << text
+            << "' matches the name of no node, weight or module that computes "
+               "something";
         return signalPassFailure();
       }
     }

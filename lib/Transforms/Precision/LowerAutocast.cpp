@@ -99,8 +99,8 @@ private:
   /// Tensors that come from no float data, such as constants and tables. They
   /// are computed as declared, and take the type of the data that they meet.
   DenseSet<Value> free;
-  /// Those of them that hold whole numbers, such as positions, keep theirs.
-  DenseSet<Value> whole;
+  /// Those that come from integers, and so may be of any size, keep theirs.
+  DenseSet<Value> counted;
   int64_t products = 0;
   bool hasWideCache = false;
 };
@@ -120,7 +120,7 @@ Type AutocastLowering::follow(Operation *op) {
       op->getOperands().take_front(isa<RopeOp>(op) ? 1 : op->getNumOperands());
   bool isWide = llvm::any_of(operands, [&](Value operand) {
     return isCastable(operand) && elementOf(operand) != narrow &&
-           (!free.contains(operand) || whole.contains(operand));
+           (!free.contains(operand) || counted.contains(operand));
   });
   return isWide ? wide : narrow;
 }
@@ -144,9 +144,13 @@ std::string AutocastLowering::findObstacle(Operation *op) {
                           ? "the weight '" + weight.getWeightName().str() + "'"
                           : "an operand",
                       operand);
-    if (double number = std::abs(getSplat(operand).value_or(0));
-        number > 0 && number < smallest)
-      return llvm::formatv("the constant {0:e1} would lose its digits", number);
+    if (double reach = ranges.getReach(operand);
+        isConstantData(source) && reach > 0 && reach < smallest)
+      return weight ? "the weight '" + weight.getWeightName().str() +
+                          "' is so small that it would lose its digits"
+                    : llvm::formatv("the constant {0:e1} would lose its digits",
+                                    reach)
+                          .str();
   }
   return overflows(op->getResult(0)) ? describe("its result", op->getResult(0))
                                      : "";
@@ -156,17 +160,16 @@ void AutocastLowering::lower(SizedOp op) {
   Value result = op->getResult(0);
   if (isFree(op)) {
     free.insert(result);
-    bool counts = isa<CastOp>(op)
-                      ? !elementOf(op->getOperand(0)).isInteger(1) &&
-                            (!isCastable(op->getOperand(0)) ||
-                             whole.contains(op->getOperand(0)))
-                      : isa<AddOp, SubOp, NegOp, ReshapeOp, BroadcastOp,
-                            TransposeOp, SliceOp>(op) &&
-                            llvm::any_of(op->getOperands(), [&](Value operand) {
-                              return whole.contains(operand);
-                            });
+    bool counts =
+        llvm::any_of(op->getOperands(),
+                     [&](Value operand) {
+                       return counted.contains(operand) ||
+                              (isa<CastOp>(op) && !isCastable(operand) &&
+                               !elementOf(operand).isInteger(1));
+                     }) &&
+        isCastable(result) && !isa<SinOp, CosOp, TanhOp, SigmoidOp>(op);
     if (counts)
-      whole.insert(result);
+      counted.insert(result);
     return;
   }
   // The source's own casts give way to the table.
@@ -224,7 +227,7 @@ void AutocastLowering::narrowInputs() {
   DenseSet<Value> masks;
   MaskFinder finder(function);
   function.walk([&](Operation *op) {
-    if (isa<SoftmaxOp, AttentionOp>(op))
+    if (finder.takesMasks(op))
       for (OpOperand *use : finder.findMasks(op))
         masks.insert(use->get());
   });
@@ -312,7 +315,8 @@ void AutocastLowering::lower(AutocastOp region, bool narrowsInterface) {
         convert(operand, element);
   }
   remarkNote(function.getLoc(), "autocast",
-             Twine(products) + " products in " +
+             Twine(products) +
+                 (products == 1 ? " product in " : " products in ") +
                  (narrow.isF16() ? "f16" : "bf16"));
 }
 

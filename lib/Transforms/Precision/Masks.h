@@ -19,9 +19,13 @@ public:
 
   bool comesFromProduct(Value value) const { return computed.contains(value); }
 
-  /// Returns the operands by which masks and biases reach the scores of a
-  /// softmax
-  /// or an attention.
+  /// Returns true for a softmax, an attention, or the exponential of scores.
+  bool takesMasks(Operation *op) const {
+    return isa<SoftmaxOp, AttentionOp>(op) ||
+           (isa<ExpOp>(op) && comesFromProduct(op->getOperand(0)));
+  }
+
+  /// Returns the operands by which masks and biases reach such an op's scores.
   SmallVector<OpOperand *> findMasks(Operation *consumer) const;
 
 private:

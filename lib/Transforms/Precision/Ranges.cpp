@@ -104,8 +104,13 @@ double RangeAnalysis::computeElementwise(ElementwiseOp op) {
   case Kind::Gelu:
   case Kind::GeluTanh:
   case Kind::Silu:
-  case Kind::Cast:
     return lhs;
+  case Kind::Cast:
+    return isa<FloatType>(elementOf(last)) ? lhs : 1;
+  case Kind::Exp:
+    // A difference is there to keep the exponential small.
+    return isa_and_present<SubOp, NegOp>(last.getDefiningOp()) ? 1
+                                                               : std::exp(lhs);
   case Kind::Sqrt:
     return std::sqrt(lhs);
   case Kind::Add:

@@ -13,8 +13,8 @@
 namespace mlir::weft {
 
 /// Follows magnitudes forwards from the constants and the weights, given that
-/// float inputs and normalised rows have elements of magnitude 1. A sum of n
-/// products counts as sqrt(n) of them. Nothing is assumed of integers.
+/// inputs and normalised rows have elements of magnitude 1. A sum of n products
+/// counts as sqrt(n) of them.
 class RangeAnalysis {
 public:
   explicit RangeAnalysis(func::FuncOp function);

@@ -191,6 +191,21 @@ void weft::repairMasks(func::FuncOp function, bool onlyInfinite) {
           b.cast(b.softmax(scores, op.getAxis()), elementOf(op)));
       repaired.push_back(op.getLoc());
     });
+    // A log-softmax widens its scores, and then takes their maximum.
+    rewriter.forEach<CastOp>([&](CastOp op) {
+      bool isShifted =
+          elementOf(op).isF32() &&
+          llvm::any_of(op->getUsers(), [&](Operation *user) {
+            return isa<SubOp>(user) &&
+                   matchSpread(user->getOperand(1), Combiner::Max, op);
+          });
+      if (Value scores = isShifted
+                             ? repair.repair(op.getInput(), /*hasGuard=*/false)
+                             : Value()) {
+        op.replaceAllUsesWith(scores);
+        repaired.push_back(op.getLoc());
+      }
+    });
     rewriter.forEach<AttentionOp>([&](AttentionOp op) {
       if (Value bias = op.getBias()
                            ? repair.repair(op.getBias(), op.getNanGuard())

@@ -41,11 +41,12 @@ static void forecast(func::FuncOp function, ArrayRef<Load> loads) {
   SmallVector<Attribute> entries;
   for (auto [stage, load] : llvm::enumerate(loads)) {
     remarkNote(function.getLoc(), "stage",
-               llvm::formatv("{0} has {1} layers, holds {2}, sends {3}, and "
+               llvm::formatv("{0} has {1} layer{5}, holds {2}, sends {3}, and "
                              "takes {4:P0} of the time",
                              stage, load.layers, describeBytes(load.heldBytes),
                              describeBytes(load.sentBytes),
-                             load.seconds / total));
+                             load.seconds / total,
+                             load.layers == 1 ? "" : "s"));
     entries.push_back(builder.getDictionaryAttr(
         {builder.getNamedAttr("layers", builder.getI64IntegerAttr(load.layers)),
          builder.getNamedAttr("weight_bytes",
@@ -149,9 +150,11 @@ struct AssignStagesPass : weft::impl::WeftAssignStagesBase<AssignStagesPass> {
     if (count < 1 || count > mostRanks || positions < 1)
       return refuse() << "a pipeline needs from 1 to " << mostRanks
                       << " stages, balanced for 1 position or more";
-    if (!function.getOps<StageOp>().empty() || getShardCount(function) == 0)
-      return refuse() << "the model is staged already, or does not say how "
-                         "many shards it has";
+    if (failed(checkNotStaged(function)))
+      return failure();
+    if (getShardCount(function) == 0)
+      return refuse() << "a file that is one shard of a model cannot be cut "
+                         "into stages; start from the whole model";
     if (failed(stateAssumptions(function)))
       return failure();
     foldShapeArithmetic(function);

@@ -37,6 +37,8 @@ private:
   Repeat chooseStart(size_t first, size_t end, size_t period) const;
   Repeat findRepeat(size_t begin, size_t end) const;
   void cover(size_t begin, size_t end);
+  void coverIrregular(size_t begin, size_t end);
+  void addUnit(size_t begin, size_t end, bool isLayer);
 
   ArrayRef<Work> work;
   SmallVector<Landmark> landmarks;
@@ -45,6 +47,10 @@ private:
   SmallVector<Unit> units;
 };
 } // namespace
+
+static bool attends(ArrayRef<Landmark> some) {
+  return llvm::any_of(some, [](const Landmark &each) { return each.attends; });
+}
 
 static Landmark describe(size_t place, const Work &work) {
   Type matrix = work.matrices.empty() ? Type() : work.matrices[0].getType();
@@ -65,6 +71,10 @@ LayerFinder::LayerFinder(WorkGraph &graph)
     if (isProduct(each.op) || !each.matrices.empty())
       landmarks.push_back(describe(place, each));
   }
+  // Attentions show where layers are, so their widths may differ.
+  if (attends(landmarks))
+    for (Landmark &landmark : landmarks)
+      landmark.signature.second = nullptr;
   for (auto [value, last] : lastUses) {
     double bytes = graph.countBytes(value);
     for (size_t place = *graph.findWork(value) + 1; place <= last; ++place)
@@ -99,10 +109,6 @@ Repeat LayerFinder::chooseStart(size_t first, size_t end, size_t period) const {
 }
 
 Repeat LayerFinder::findRepeat(size_t begin, size_t end) const {
-  auto attends = [](ArrayRef<Landmark> some) {
-    return llvm::any_of(some,
-                        [](const Landmark &each) { return each.attends; });
-  };
   bool needsAttention = attends(landmarks);
   Repeat best;
   for (size_t period = 1; 2 * period <= end - begin; ++period) {
@@ -122,18 +128,54 @@ Repeat LayerFinder::findRepeat(size_t begin, size_t end) const {
   return best;
 }
 
+void LayerFinder::addUnit(size_t begin, size_t end, bool isLayer) {
+  if (begin < end)
+    units.push_back({findBorder(begin), findBorder(end), isLayer});
+}
+
+/// Makes a layer of each attention, apart from any embedding and head.
+void LayerFinder::coverIrregular(size_t begin, size_t end) {
+  auto isInLayer = [&](size_t landmark) {
+    return isa<LinearOp, MatmulOp, AttentionOp>(
+        work[landmarks[landmark].place].op);
+  };
+  size_t first = begin, last = end;
+  while (!isInLayer(first))
+    ++first;
+  while (!isInLayer(last - 1))
+    --last;
+  addUnit(begin, first, false);
+  std::optional<size_t> previous;
+  for (size_t next = first; next < last; ++next) {
+    if (!landmarks[next].attends)
+      continue;
+    // An attention that did not fuse is two products in a row.
+    if (previous && *previous + 2 < next) {
+      size_t border = next;
+      for (size_t other = next; other > *previous; --other)
+        border = crossing[findBorder(other)] < crossing[findBorder(border)]
+                     ? other
+                     : border;
+      addUnit(std::exchange(first, border), border, true);
+    }
+    previous = next;
+  }
+  addUnit(first, last, true);
+  addUnit(last, end, false);
+}
+
 void LayerFinder::cover(size_t begin, size_t end) {
-  if (begin == end)
-    return;
   Repeat repeat = findRepeat(begin, end);
+  if (repeat.count == 0 &&
+      attends(ArrayRef(landmarks).slice(begin, end - begin)))
+    return coverIrregular(begin, end);
   if (repeat.count == 0 && end - begin == landmarks.size())
     repeat = {0, 1, landmarks.size()};
   if (repeat.count == 0)
-    return units.push_back({findBorder(begin), findBorder(end), false});
+    return addUnit(begin, end, false);
   cover(begin, repeat.first);
   for (size_t i = 0; i < repeat.count; ++i, repeat.first += repeat.period)
-    units.push_back({findBorder(repeat.first),
-                     findBorder(repeat.first + repeat.period), true});
+    addUnit(repeat.first, repeat.first + repeat.period, true);
   cover(repeat.first, end);
 }
 

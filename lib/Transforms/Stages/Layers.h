@@ -20,8 +20,9 @@ struct Unit {
   size_t group = 0;
 };
 
-/// Covers all work with at least one unit. If no sequence of products repeats,
-/// each product counts as a layer.
+/// Covers all work with at least one unit. Where no sequence of products
+/// repeats, each attention makes a layer, or in a model without any, each
+/// product.
 SmallVector<Unit> findUnits(WorkGraph &graph);
 
 } // namespace mlir::weft

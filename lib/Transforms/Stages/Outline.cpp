@@ -10,6 +10,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Placement.h"
+#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -33,6 +34,7 @@ private:
   OpBuilder builder;
   Outline outline;
   DenseMap<Value, int64_t> linkOf;
+  llvm::StringSet<> names;
 };
 } // namespace
 
@@ -65,7 +67,8 @@ void Outliner::addWhole() {
 void Outliner::addChecks() {
   func::FuncOp checks = function.clone();
   checks.front().getTerminator()->setOperands({});
-  for (StageOp op : llvm::reverse(llvm::to_vector(checks.getOps<StageOp>())))
+  auto stages = llvm::to_vector(checks.getOps<StageOp>());
+  for (StageOp op : llvm::reverse(stages))
     op.erase();
   checks.removeResAttrsAttr();
   updateType(checks);
@@ -110,6 +113,8 @@ LogicalResult Outliner::addStage(StageOp op) {
                : llvm::formatv("stretch{0}.{1}", outline.stretches.size() - 2,
                                value.getResultNumber())
                      .str();
+    while (!result && !names.insert(name).second)
+      name += "_";
     stretch.outputs.push_back(
         linkOf[value] =
             addLink({name, typeOf(value), op.getStage(), std::nullopt}));
@@ -168,6 +173,10 @@ FailureOr<Outline> Outliner::run() {
       return emitError(
           op.getLoc(),
           "a stage may give only tensors, and only to stages and outputs");
+  for (const Link &input : outline.links)
+    names.insert(input.name);
+  for (unsigned i = 0; i < function.getNumResults(); ++i)
+    names.insert(getOutputName(function, i));
   addChecks();
   for (StageOp op : function.getOps<StageOp>())
     if (failed(addStage(op)))

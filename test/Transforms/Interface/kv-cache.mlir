@@ -10,7 +10,7 @@
 // RUN: not opt-tool %t/taken.mlir --weft-kv-cache=positions=16 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=TAKEN
 
-// ZERO: error: {{.*}}a cache needs more than 0 positions
+// ZERO: error: {{.*}}a cache needs from 1 to 67108864 positions
 // NONE: error: {{.*}}the model has no cache{{.*}}export it with past_key_values
 
 //--- hits.mlir

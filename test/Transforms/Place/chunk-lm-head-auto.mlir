@@ -32,7 +32,7 @@ func.func @wide(%x: tensor<?x64xf32>, %w: tensor<64x128000xf32>) -> tensor<?x128
   return %y : tensor<?x128000xf32>
 }
 
-// WIDENED: 'narrow': {{.*}}slices of {{.*}}its weight would take 31 MB in f32
+// WIDENED: 'narrow': {{.*}}slices of {{.*}}its weight would take 31 MiB in f32
 // NATIVE: 'narrow': {{.*}}not chunked: {{.*}}the avx2 kernels widen its weight in registers
 func.func @narrow(%x: tensor<?x64xf32>, %w: tensor<64x128000xbf16>) -> tensor<?x128000xf32> {
   %wide = weft.cast %w : tensor<64x128000xbf16> to tensor<64x128000xf32>

@@ -63,7 +63,9 @@ def test_unequal_layers_with_and_without_a_limit(folder):
 
     too_little = f"--stage-memory={limits[0] - 1}"
     command = ["opt-tool", source, flag, too_little, "-o", folder / "refused.mlir"]
-    assert_refused(command, folder, f"needs {limits[0]}")
+    assert_refused(
+        command, folder, f"within {limits[0] - 1} bytes", f"needs {limits[0]}"
+    )
 
 
 def test_a_large_head_counts(folder):
@@ -85,11 +87,11 @@ def test_refusals(folder):
     for flags, *phrases in (
         (["--layers-per-stage=1,2"], "add up to 3", "has 2 layers"),
         (["--layers-per-stage=3,-1"], "from 0 to 2"),
-        (["--layers-per-stage=1,1", "--pipeline-stages=3"], "not 2"),
-        (["--pipeline-stages=3"], "cannot fill", "at most 2"),
+        (["--layers-per-stage=1,1", "--pipeline-stages=3"], "3 stages", "not 2"),
+        (["--pipeline-stages=3"], "cannot fill 3 stages", "at most 2"),
         (["--pipeline-stages=0"], "above 0"),
         (["--pipeline-stages=-2"], "above 0"),
-        (["--layers-per-stage=2,0", "--stage-memory=1000"], "stage 0 needs"),
+        (["--layers-per-stage=2,0", "--stage-memory=1000"], "stage 0 needs", "1000"),
         (["--pipeline-stages=2", "--stage-memory=lots"], "number of bytes"),
         (["--tensor-parallel=0"], "above 0"),
         (["--tensor-parallel=-1"], "above 0"),

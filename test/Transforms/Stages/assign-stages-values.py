@@ -12,6 +12,7 @@ from support import layers
 from support.blocks_for_ranks import (
     STATES,
     WIDTH,
+    attention,
     layer,
     mlp,
     model_of,
@@ -165,6 +166,32 @@ def test_uneven_micro_batches(folder):
                 parts = [size / (2 * WIDTH * 4) for size in job.ranks[0].sent[1::2]]
                 assert len(parts) == min(rows, wanted or 8)
                 assert sum(parts) == rows and max(parts) - min(parts) <= 1
+
+
+def test_many_stretches(folder):
+    def body(g, x):
+        for _ in range(8):
+            x = g.op("Tanh", project(g, "linear", x))
+        return x
+
+    assert check(model_of(body), folder, 8) == list(range(8))
+
+
+def test_an_input_that_is_named_like_a_link(folder):
+    g = Graph()
+    x = g.input("stretch0.0", STATES)
+    g.output(g.op("Add", mlp(g, mlp(g, x)), x), "y", STATES)
+    check(g.model(), folder, 2, data_sets=[{x: normal(2, 3, WIDTH)}])
+
+
+def test_layers_of_different_widths(folder):
+    def body(g, x):
+        for inner in (30, 30, 50, 70):
+            x = g.op("Add", x, attention(g, x))
+            x = g.op("Add", x, mlp(g, x, inner))
+        return x
+
+    assert check(model_of(body), folder, 2, "--layers-per-stage=3,1") == [0, 1]
 
 
 def row_numbers(g, x):
