@@ -30,11 +30,6 @@ def Weft_RopeOp : Weft_DecomposedOp<"rope", [
     has an entry for each lane, or one for each pair. With `positions` they are
     instead matrices, whose rows `positions` picks; it broadcasts against all
     but the last axis of the input.
-
-    ```mlir
-    %r = weft.rope halves %q, %cos, %sin width 64
-        : tensor<?x9x?x64xf32>, tensor<?x1x?x32xf32>
-    ```
   }];
   let arguments = (ins Weft_RopeLayout:$layout, Weft_FloatTensor:$input,
                        Weft_FloatTensor:$cos, Weft_FloatTensor:$sin,
@@ -75,11 +70,6 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
     `mask` and `bias` have rank 4 and broadcast against the scores. With
     `length`, T is that number, and whatever lies past it in the keys, the
     values, the mask and the bias has no effect.
-
-    ```mlir
-    %o = weft.attention %q, %k, %v mask(%padding : tensor<?x1x1x?xi1>)
-        {causal, scale = 0.125 : f32} : ...
-    ```
   }];
   let arguments = (ins Weft_FloatTensor:$query, Weft_FloatTensor:$key,
                        Weft_FloatTensor:$value, Optional<Weft_BoolTensor>:$mask,
@@ -120,11 +110,6 @@ def Weft_KVUpdateOp : Weft_OverwriteOp<"kv_update",
   let description = [{
     A `weft.insert` into a cache. The cache is an argument that `weft.tied` ties
     to a result, so that it is updated in place.
-
-    ```mlir
-    %keys = weft.kv_update %cache, %new axis 2 from %past_length
-        : tensor<1x3x512x64xf32>, tensor<1x3x?x64xf32>
-    ```
   }];
 }
 

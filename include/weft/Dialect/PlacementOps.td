@@ -36,13 +36,6 @@ def Weft_AutocastOp : Weft_RegionOp<"autocast", [NoRegionArguments]> {
     `--weft-lower-autocast` decides what in the region is narrowed. Tensors
     that are computed before the region are rounded only to be multiplied.
     Until then the region means what its ops do.
-
-    ```mlir
-    %y = weft.autocast bf16 -> tensor<?x64xf32> {
-      %p = weft.linear %x, %w : ...
-      weft.yield %p : tensor<?x64xf32>
-    }
-    ```
   }];
   let arguments = (ins TypeAttrOf<AnyTypeOf<[F16, BF16]>>:$narrowType);
   let assemblyFormat = [{
@@ -55,14 +48,6 @@ def Weft_StageOp : Weft_RegionOp<"stage", [IsolatedFromAbove]> {
   let description = [{
     The region sees only its arguments. Several stretches may share a stage.
     The function's `weft.stages` says how many stages there are.
-
-    ```mlir
-    %y = weft.stage 1 (%x : tensor<?x64xf32>) -> tensor<?x64xf32> {
-    ^bb0(%input: tensor<?x64xf32>):
-      ...
-      weft.yield %result : tensor<?x64xf32>
-    }
-    ```
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$stage,
                        Variadic<Weft_Tensor>:$inputs);
@@ -97,11 +82,6 @@ def Weft_ShardOp : Weft_PartitionOp<"shard"> {
     `parts` lists for each rank the start and the length of each run of
     positions that it takes. A run that starts at -1 holds zeros. Of a weight,
     a rank stores only its part.
-
-    ```mlir
-    %mine = weft.shard %w axis 0 [array<i64: 0, 16>, array<i64: 16, 4, -1, 12>]
-        : tensor<20x8xf32> to tensor<16x8xf32>
-    ```
   }];
 }
 
@@ -121,10 +101,6 @@ def Weft_AllReduceOp : Weft_TensorOp<"all_reduce", [
     rank gets the same bits. Native code sums in the input's own buffer. With
     `rows` it computes a product in pieces of that many rows, and sends each
     while it computes the next.
-
-    ```mlir
-    %sum = weft.all_reduce %partial {rows = 192} : tensor<?x64xf32>
-    ```
   }];
   let arguments = (ins Weft_FloatTensor:$input,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$rows);

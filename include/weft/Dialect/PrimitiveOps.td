@@ -31,10 +31,6 @@ def Weft_WeightOp : Weft_TensorOp<"weight", [
     The elements are row-major and little-endian, with a byte for each boolean,
     and need not be aligned. Folding never copies a weight: a transpose or a
     slice of one stays in the IR, and a back end reads through it.
-
-    ```mlir
-    %w = weft.weight dense_resource<embed.weight> : tensor<331x64xf32>
-    ```
   }];
   let arguments = (ins Builtin_DenseResourceElementsAttr:$value);
   let results = (outs Weft_Tensor:$result);
@@ -97,10 +93,6 @@ def Weft_AssumeOp : Weft_Op<"assume"> {
     Passes take the equality as a fact throughout the op's block. A run in which
     it does not hold ends with `message`. Assumptions stand as early in their
     block as they can, so those about the inputs form one list at the entry.
-
-    ```mlir
-    weft.assume %total, %sum, "mask.shape[1] must equal ..."
-    ```
   }];
   let arguments = (ins Index:$lhs, Index:$rhs, StrAttr:$message);
   let assemblyFormat = "$lhs `,` $rhs `,` $message attr-dict";

@@ -21,8 +21,10 @@ class Weft_FunctionPass<string name> : Pass<name, "::mlir::func::FuncOp"> {
 def WeftAttachWeights : Pass<"weft-attach-weights", "::mlir::ModuleOp"> {
   let summary = "Map the side file of a module that another tool has parsed";
   let description = [{
-    `opt-tool` does this itself. Without it, passes cannot compare, narrow or
-    evaluate weights, and leave them as they are.
+    Maps the weights of a module that another tool has parsed; `opt-tool` does
+    this itself. Without it, passes cannot compare, narrow or evaluate weights,
+    and leave them as they are. The module then no longer refers to its side
+    file, as the tool prints mapped weights into its output.
   }];
   let options = [
     Option<"path", "path", "std::string", "",
@@ -37,20 +39,15 @@ def WeftNormalize : Weft_FunctionPass<"weft-normalize"> {
     ops, drops arithmetic that changes nothing, and turns whatever is computed
     from one boolean tensor and constants into a select. Values do not change,
     apart from the sign of a zero.
-
-    ```mlir
-    %t = weft.transpose %x [1, 0] : ...
-    %y = weft.transpose %t [1, 0] : ...    // becomes %x
-    ```
   }];
 }
 
 def WeftShareWeights : Weft_FunctionPass<"weft-share-weights"> {
   let summary = "Store equal weights once";
   let description = [{
-    A weight with the bytes of an earlier one is replaced by it. A matrix that
-    is the transpose of an earlier one, as a tied head often is, becomes a
-    `weft.transpose` of it.
+    A weight with the bytes of an earlier one is replaced by it. A matrix of
+    16-bit or 32-bit elements that is the transpose of an earlier one, as a tied
+    head often is, becomes a `weft.transpose` of it.
   }];
 }
 
@@ -67,13 +64,6 @@ def WeftFuseRope : Weft_FunctionPass<"weft-fuse-rope"> {
     matrices, so the spelling does not matter. The rotated axis must have a
     static size. Lanes that pass through, casts around the rotation and a lookup
     of the tables by position become part of the op.
-
-    ```mlir
-    %turned = weft.concat %minus_high, %low axis 3 : ...
-    %a = weft.mul %x, %cos : ...
-    %b = weft.mul %turned, %sin : ...
-    %y = weft.add %a, %b : ...    // becomes weft.rope halves %x, %cos, %sin
-    ```
   }];
 }
 
@@ -83,10 +73,6 @@ def WeftFuseNorm : Weft_FunctionPass<"weft-fuse-norm"> {
     Finds `x / sqrt(mean(x²) + epsilon)` over the last axis, however its factors
     are grouped, and takes in a subtracted mean, a scale and a bias that vary
     only along that axis, and casts to a wider type and back.
-
-    ```mlir
-    %y = weft.div %x, %root : ...    // becomes weft.norm rms %x
-    ```
   }];
 }
 
@@ -97,11 +83,6 @@ def WeftFuseActivation : Weft_FunctionPass<"weft-fuse-activation"> {
     and compares its coefficients with the activation's, to the precision of the
     element type. Also finds `1 / (1 + exp(-x))` and
     `exp(x - max(x)) / sum(...)`.
-
-    ```mlir
-    %s = weft.sigmoid %x : ...
-    %y = weft.mul %x, %s : ...    // becomes weft.silu %x
-    ```
   }];
 }
 
@@ -112,12 +93,6 @@ def WeftFuseAttention : Weft_FunctionPass<"weft-fuse-attention"> {
     and masks. Repeated key heads become a group, and causal and window masks
     become attributes. Scores or probabilities that something else needs are
     left as they are.
-
-    ```mlir
-    %s = weft.matmul %q, %kt : ...
-    %p = weft.softmax %s axis 3 : ...
-    %y = weft.matmul %p, %v : ...    // becomes weft.attention %q, %k, %v
-    ```
   }];
 }
 
@@ -127,11 +102,6 @@ def WeftFuseLinear : Weft_FunctionPass<"weft-fuse-linear"> {
     A product with a constant matrix becomes a `weft.linear`, together with its
     bias and the reshapes that flatten its input. A lookup of rows in a constant
     matrix becomes a `weft.embedding`.
-
-    ```mlir
-    %p = weft.matmul %x, %w : ...
-    %y = weft.add %p, %b : ...    // becomes weft.linear %x, %w bias(%b)
-    ```
   }];
 }
 
@@ -154,11 +124,6 @@ def WeftSetHead : Weft_FunctionPass<"weft-set-head"> {
     Changes the output that is called `logits`, or else the first that comes
     from a `weft.lm_head`. `logprobs` and `loss` add the input `labels`, in
     which -100 is ignored.
-
-    ```mlir
-    %logits = weft.lm_head %x, %w : ...
-    return %logits    // becomes return (weft.top_k %logits), with head=argmax
-    ```
   }];
   let options = [
     Option<"logits", "logits", "::mlir::weft::Logits", "Logits::All",
@@ -181,11 +146,6 @@ def WeftKVCache : Weft_FunctionPass<"weft-kv-cache"> {
     gets a fixed length and is tied to that output. So do the masks that cover
     it, and the new input `past_length` says how much is in use. Keys and values
     that no step changes are computed only when that is 0.
-
-    ```mlir
-    %keys = weft.concat %past, %new axis 2 : ...
-    // becomes weft.kv_update %past, %new axis 2 from %past_length
-    ```
   }];
   let options = [
     Option<"positions", "positions", "int64_t", "0", "The length of a cache">
@@ -200,8 +160,8 @@ def WeftKeepWide : Weft_FunctionPass<"weft-keep-wide"> {
   let summary = "Mark ops that autocast must leave in f32";
   let description = [{
     Marks the ops whose node, module or weight has a name that a pattern matches
-    a part of. It runs before fusion, which hands the marks on. A pattern that
-    matches nothing is an error.
+    a part of. The mark is in the op's location. The pass runs before fusion,
+    which hands the marks on. A pattern that matches nothing is an error.
   }];
   let options = [
     ListOption<"patterns", "patterns", "std::string", "Regular expressions">
@@ -221,18 +181,13 @@ def WeftAutocast : Weft_FunctionPass<"weft-autocast"> {
 def WeftHoistMask : Weft_FunctionPass<"weft-hoist-mask"> {
   let summary = "Keep masks out of 16-bit types";
   let description = [{
-    Goes backwards from each softmax and attention. Whatever joins the scores
-    and comes from no product is a mask, and moves out of its `weft.autocast`.
+    Goes backwards from each softmax, attention and exponential of scores.
+    Whatever joins the scores and comes from no product is a mask, and moves out
+    of its `weft.autocast`.
+
     Where the IR itself computes a mask in a 16-bit type that it can overflow,
     the mask and the scores are computed in f32 instead, with the lowest f32 in
     place of -inf. A -inf that is selected behind a NaN guard stays.
-
-    ```mlir
-    %p = weft.autocast f16 -> ... {
-      %bias = weft.mul %hidden, %lowest : ...    // moves before the region
-      %sum = weft.add %scores, %bias : ...
-      %p = weft.softmax %sum axis 3 : ...
-    ```
   }];
   let options = [
     Option<"onlyInfinite", "only-infinite", "bool", "false",
@@ -246,12 +201,8 @@ def WeftLowerAutocast : Weft_FunctionPass<"weft-lower-autocast"> {
     Products and embeddings take narrow operands. Softmax, norms, reductions,
     exponentials, squares and quotients are f32. Any other op is narrow if all
     its data is. Angles, indices, marked ops and values that can be shown to
-    overflow stay f32. Weights are narrowed at once.
-
-    ```mlir
-    %y = weft.linear %x, %w : tensor<?x8xf32>, ...
-    // becomes a cast of %x, a linear in 16 bits, and a cast back
-    ```
+    overflow stay f32. Weights are narrowed at once, unless they are too large
+    or too small for the type.
   }];
   let options = [
     Option<"narrowsInterface", "narrow-io", "bool", "false",
@@ -270,11 +221,6 @@ def WeftShard : Weft_FunctionPass<"weft-shard"> {
     position, from other linears; those are split by columns, and attentions on
     the way by heads. Embeddings and heads are split along the vocabulary. All
     else is computed by every rank.
-
-    ```mlir
-    %h = weft.linear %x, %up : ...      // takes a weft.shard of %up's columns
-    %y = weft.linear %h, %down : ...    // takes one of its rows, and `reduces`
-    ```
   }];
   let options = [Option<"ranks", "ranks", "int64_t", "1", "How many there are">];
 }
@@ -285,11 +231,6 @@ def WeftSplitAllReduce : Weft_FunctionPass<"weft-split-all-reduce"> {
     Leaves the local product, a `weft.all_reduce` in f32, and then the bias.
     Reductions whose results are only added become one. One that follows a
     product is marked to be sent in pieces.
-
-    ```mlir
-    %y = weft.linear %h, %w bias(%b) {reduces} : ...
-    // becomes weft.add (weft.all_reduce (weft.linear %h, %w)), %b
-    ```
   }];
   let options = [
     Option<"rows", "rows", "int64_t", "192",
@@ -314,12 +255,6 @@ def WeftChunkLMHead : Weft_FunctionPass<"weft-chunk-lm-head"> {
     softmax and gathers, those join the loop and the logits never exist whole;
     then many positions are sliced too. A selection of positions moves in front
     of the head in any case. A head that is in a loop already is left alone.
-
-    ```mlir
-    %logits = weft.lm_head %x, %w : ...
-    %best = weft.top_k %logits : ...
-    // becomes scf.for ... { weft.lm_head %x, %slice ... weft.top_k ... }
-    ```
   }];
   let options = [
     Option<"size", "size", "std::string", [{"auto"}],
@@ -336,16 +271,11 @@ def WeftChunkLMHead : Weft_FunctionPass<"weft-chunk-lm-head"> {
 def WeftAssignStages : Weft_FunctionPass<"weft-assign-stages"> {
   let summary = "Cut a function into the stages of a pipeline";
   let description = [{
-    Finds layers as the repeats in the sequence of products, and gives each stage
-    consecutive ones, so that the slowest stage is as fast as it can be. Whatever
-    shares a weight with something earlier goes back to that stage. Each stretch
-    becomes a `weft.stage`, which computes masks and tables for itself.
-
-    ```mlir
-    %h = weft.stage 0 (%ids : ...) -> ... { embedding, layers 0 to 11 }
-    %g = weft.stage 1 (%h : ...) -> ... { layers 12 to 29 }
-    %y = weft.stage 0 (%g : ...) -> ... { the tied head }
-    ```
+    Finds layers as the repeats in the sequence of products, or else as one for
+    each attention. Gives each stage consecutive ones, so that the slowest stage
+    is as fast as it can be. Whatever shares a matrix with something earlier
+    goes back to that stage. Each stretch becomes a `weft.stage`, which computes
+    masks and tables for itself.
   }];
   let options = [
     Option<"stages", "stages", "int64_t", "0", "How many there are">,
@@ -374,7 +304,8 @@ def WeftToLinalg : Pass<"weft-to-linalg", "::mlir::ModuleOp"> {
   let description = [{
     Decomposes all composite ops and lowers the primitives to `linalg`, `tensor`
     and `scf` on tensors. Assumptions and the bounds of indices are checked by
-    `cf.assert`. Unsigned integers become signless.
+    `cf.assert`. Unsigned integers become signless. Ops over ranks have no
+    lowering, and must be kept as calls.
   }];
   let dependentDialects = [
     "::mlir::cf::ControlFlowDialect", "::mlir::linalg::LinalgDialect",
