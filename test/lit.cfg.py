@@ -23,7 +23,8 @@ config.environment.update(
     OPENBLAS_NUM_THREADS="1",
 )
 
-mpi_plugin = Path(config.weft_tools_dir).parent / "lib" / "libWeftMPI.so"
+build_dir = Path(config.weft_tools_dir).parent
+mpi_plugin = build_dir / "lib" / "libWeftMPI.so"
 if shutil.which("mpirun") and mpi_plugin.exists():
     config.available_features.add("mpi")
     config.environment.update(
@@ -33,9 +34,17 @@ if shutil.which("mpirun") and mpi_plugin.exists():
 if shutil.which("chromium"):
     config.available_features.add("browser")
 
+# The binaries may have been copied out of the build folder that installs them.
+install_from = Path(lit_config.params.get("install_from", build_dir))
+if (install_from / "cmake_install.cmake").exists():
+    config.available_features.add("install")
+
 python = shlex.quote(config.python)
 config.substitutions += [
     ("%check-values", f"{python} -m support.check_values --scratch %t.values"),
     ("%python", python),
     ("%mlir_lib_dir", config.llvm_lib_dir),
+    ("%plugin", shlex.quote(str(build_dir / "lib" / "WeftPlugin.so"))),
+    ("%build_dir", shlex.quote(str(install_from))),
+    ("%cmake", shlex.quote(str(Path(config.python).with_name("cmake")))),
 ]
