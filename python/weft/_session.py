@@ -1,0 +1,279 @@
+"""Runs a model as native code on NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from weft._flags import Flags, StrPath, spell
+from weft._library import Library, Tensor
+from weft._optimize import compile_model
+from weft._tools import Error
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Array: TypeAlias = NDArray[Any]
+
+# NumPy's names for ONNX's element types.
+_TYPE_NAMES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "bfloat16",
+}
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output, as ONNX Runtime's NodeArg describes one."""
+
+    name: str
+    #: As in "tensor(float)".
+    type: str
+    #: A dynamic size is None.
+    shape: list[int | None]
+    dtype: np.dtype[Any]
+
+
+def _get_dtype(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError as error:
+        raise Error("bfloat16 inputs and outputs need the ml_dtypes package") from error
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+class _Port:
+    """What the signature says of an input or output."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.name: str = tensor.name.decode(errors="surrogateescape")
+        self.code: int = tensor.type
+        self.shape: list[int] = tensor.shape[: tensor.rank]
+        self.dtype = _get_dtype(_TYPE_NAMES[self.code])
+
+    def describe(self) -> TensorInfo:
+        element = _ONNX_NAMES.get(self.dtype.name, self.dtype.name)
+        shape = [None if size < 0 else size for size in self.shape]
+        return TensorInfo(self.name, f"tensor({element})", shape, self.dtype)
+
+    def convert(self, value: ArrayLike) -> Array:
+        """Copies only what is not yet a dense row-major array."""
+        try:
+            array = np.asarray(value)
+            # Python's numbers have no width of their own.
+            is_plain = type(value) in (list, tuple, bool, int, float)
+            kinds = {"b": "b", "i": "biu", "u": "biu"}.get(self.dtype.kind, "biuf")
+            if is_plain and (array.dtype.kind in kinds or array.size == 0):
+                array = np.asarray(value, self.dtype)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise Error(f"the input '{self.name}' cannot be read: {error}") from error
+        if array.dtype != self.dtype:
+            raise Error(
+                f"the input '{self.name}' must have type {self.dtype}, "
+                f"not {array.dtype}"
+            )
+        if array.flags.c_contiguous and array.flags.aligned:
+            return array
+        return array.copy(order="C")
+
+    def check_state(self, value: ArrayLike) -> Array:
+        array = self.convert(value)
+        if array is not value or not array.flags.writeable:
+            raise Error(
+                f"the input '{self.name}' is updated in place, "
+                "so it must be a writable C-contiguous array"
+            )
+        return array
+
+    def view(self, array: Array) -> Tensor:
+        shape = (ctypes.c_int64 * array.ndim)(*array.shape)
+        return Tensor(None, self.code, array.ndim, shape, array.ctypes.data)
+
+    def copy(self, tensor: Tensor) -> Array:
+        array = np.empty(tensor.shape[: tensor.rank], self.dtype)
+        if array.size:
+            ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+        return array
+
+
+def _open(model: StrPath | ModelProto, threads: int, flags: Flags) -> Library:
+    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".so":
+        if words := spell(flags):
+            raise Error(f"{model} is compiled already, so {words[0]} cannot apply")
+        return Library(Path(model), threads)
+    # A loaded library outlives its file.
+    with tempfile.TemporaryDirectory(prefix="weft-") as folder:
+        compile_model(model, Path(folder, "model.so"), flags)
+        return Library(Path(folder, "model.so"), threads)
+
+
+class Session:
+    """Runs a model on the CPU, in the manner of ONNX Runtime's InferenceSession.
+
+    `model` is a ModelProto or an .onnx or .mlir file, which is compiled with these
+    `Flags`, or an .so file from opt-tool. 0 `threads` means one for each CPU.
+
+    State, such as the caches under `kv_cache`, is left out of `get_inputs` and
+    `get_outputs`. The session keeps it from run to run, starting with zeros. If it
+    is fed, the caller's array is updated in place instead.
+
+    Threads may share a session, and take turns in it. Separate sessions run at
+    the same time, as a run does not hold the interpreter's lock.
+    """
+
+    def __init__(
+        self, model: StrPath | ModelProto, threads: int = 0, **flags: Unpack[Flags]
+    ) -> None:
+        if threads < 0:
+            raise Error(f"the number of threads must not be negative: {threads}")
+        self._library = _open(model, threads, flags)
+        self._release = weakref.finalize(self, self._library.close)
+        # A daemon thread may still be in a run when the interpreter ends.
+        self._release.atexit = False
+        self._lock = threading.Lock()
+        self._kept: dict[int, Array] = {}
+
+        signature = self._library.signature
+        self._inputs = list(map(_Port, signature.inputs[: signature.input_count]))
+        self._outputs = list(map(_Port, signature.outputs[: signature.output_count]))
+        states = signature.states[: signature.state_count]
+        self._states = {state.input: state for state in states}
+        updated = {state.output for state in states}
+        self._results = [i for i in range(len(self._outputs)) if i not in updated]
+        self._input_names = {port.name for port in self._inputs}
+        self._output_places = {port.name: i for i, port in enumerate(self._outputs)}
+
+    def get_inputs(self) -> list[TensorInfo]:
+        """The inputs that each run must be fed."""
+        ports = enumerate(self._inputs)
+        return [port.describe() for i, port in ports if i not in self._states]
+
+    def get_outputs(self) -> list[TensorInfo]:
+        """The outputs that `run(None, feeds)` returns."""
+        return [self._outputs[i].describe() for i in self._results]
+
+    def get_states(self) -> list[TensorInfo]:
+        """The inputs that a run updates in place, and that need not be fed."""
+        return [self._inputs[i].describe() for i in self._states]
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
+    ) -> list[Array]:
+        """Returns new arrays for these outputs, or for those of `get_outputs`.
+
+        Naming the output of a state, such as "present.0.key", gives a copy of it.
+        The session stays usable after an `Error`.
+        """
+        places = self._find_outputs(output_names)
+        arrays = self._read_feed(input_feed)
+        with self._get_lock():
+            if not self._release.alive:
+                raise Error("the session is closed")
+            unfed = [i for i in self._states if i not in arrays]
+            own = {i: self._get_own_state(i, arrays) for i in unfed}
+            arrays |= own
+            views = [port.view(arrays[i]) for i, port in enumerate(self._inputs)]
+            outputs = self._library.run(views)
+            self._kept |= own
+            return [self._outputs[i].copy(outputs[i]) for i in places]
+
+    def reset(self) -> None:
+        """Drops the state that the session keeps, so that its sizes may change."""
+        with self._get_lock():
+            self._kept.clear()
+
+    def close(self) -> None:
+        """Frees the threads, memory and code now, rather than at collection."""
+        if self._library.is_inherited():
+            return
+        with self._lock:
+            self._kept.clear()
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _get_lock(self) -> threading.Lock:
+        if self._library.is_inherited():
+            raise Error("a session does not survive a fork; make one in this process")
+        return self._lock
+
+    def _find_outputs(self, names: Sequence[str] | None) -> list[int]:
+        if isinstance(names, str):
+            raise TypeError("the output names are a list, not a string")
+        for name in names or ():
+            if name not in self._output_places:
+                known = ", ".join(self._output_places)
+                raise Error(f"the model has no output '{name}'; it has {known}")
+        return [self._output_places[name] for name in names] if names else self._results
+
+    def _read_feed(self, feed: Mapping[str, ArrayLike]) -> dict[int, Array]:
+        for name in feed:
+            if name not in self._input_names:
+                known = ", ".join(port.name for port in self._inputs)
+                raise Error(f"the model has no input '{name}'; it has {known}")
+        arrays = {}
+        for i, port in enumerate(self._inputs):
+            if port.name in feed:
+                read = port.check_state if i in self._states else port.convert
+                arrays[i] = read(feed[port.name])
+            elif i not in self._states:
+                raise Error(f"the input '{port.name}' is missing")
+        return arrays
+
+    def _get_own_state(self, place: int, fed: Mapping[int, Array]) -> Array:
+        port = self._inputs[place]
+        shape = list(port.shape)
+        for axis, source in enumerate(self._states[place].sizes[: len(shape)]):
+            if shape[axis] >= 0:
+                continue
+            if source.input < 0:
+                raise Error(f"no other input tells the size of '{port.name}'; feed it")
+            other, array = self._inputs[source.input], fed[source.input]
+            if array.ndim != len(other.shape):
+                raise Error(
+                    f"the input '{other.name}' must have rank {len(other.shape)}, "
+                    f"not {array.ndim}"
+                )
+            shape[axis] = array.shape[source.axis]
+
+        kept = self._kept.get(place)
+        if kept is None:
+            try:
+                return np.zeros(shape, port.dtype)
+            except (MemoryError, ValueError) as error:
+                raise Error(f"out of memory for '{port.name}': {error}") from error
+        if list(kept.shape) != shape:
+            raise Error(
+                f"the session keeps '{port.name}' with shape {list(kept.shape)}, "
+                f"and these inputs need {shape}; call reset() first"
+            )
+        return kept
