@@ -50,6 +50,11 @@ struct TextualOptions : PassPipelineOptions<TextualOptions> {
                          cl::desc("The number of stages")};
   ListOption<int64_t> layers{*this, "layers-per-stage",
                              cl::desc("The layers of each stage")};
+  Option<uint64_t> memory{*this, "stage-memory",
+                          cl::desc("The most bytes on one rank")};
+  Option<int64_t> positions{*this, "stage-positions",
+                            cl::desc("The length to balance the stages for"),
+                            cl::init(128)};
 
   PipelineOptions get() const {
     PipelineOptions options;
@@ -63,6 +68,8 @@ struct TextualOptions : PassPipelineOptions<TextualOptions> {
     options.keepWide.patterns.assign(keepWide.begin(), keepWide.end());
     options.shard.ranks = shards;
     options.stages.stages = stages;
+    options.stages.memoryLimit = memory;
+    options.stages.positions = positions;
     options.stages.layers.assign(layers.begin(), layers.end());
     return options;
   }

@@ -72,6 +72,9 @@ static Error checkOptions(const OptOptions &options) {
       (!stages || !parseBytes(options.stageMemory)))
     return makeError("--stage-memory needs stages, and a number of bytes such "
                      "as 500M or 8G");
+  if (stages && options.emit == Emit::Linalg)
+    return makeError(
+        "linalg has no stages; -o out.onnx writes a file for each stretch");
   if (options.isVerifying() && stages &&
       getOutputKind(options.output) == OutputKind::ONNX)
     return makeError("--verify cannot chain the ONNX files of stages; verify "

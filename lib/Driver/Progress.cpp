@@ -14,9 +14,18 @@
 using namespace mlir;
 using namespace mlir::weft;
 
+static bool canErase() {
+  return llvm::errs().is_displayed() &&
+         llvm::sys::Process::GetEnv("TERM") != "dumb";
+}
+
+void Progress::eraseLine() {
+  if (canErase())
+    llvm::errs() << "\033[K";
+}
+
 Progress::Progress(MLIRContext &context, bool isWanted)
-    : isEnabled(isWanted && llvm::errs().is_displayed() &&
-                llvm::sys::Process::GetEnv("TERM") != "dumb"),
+    : isEnabled(isWanted && canErase()),
       clearsBeforeErrors(&context, [this](Diagnostic &) {
         clear();
         return failure();
@@ -35,14 +44,15 @@ void Progress::show(const Twine &step) {
 
 void Progress::clear() {
   if (std::exchange(isShown, false))
-    llvm::errs() << "\033[K";
+    eraseLine();
 }
 
 void Progress::watch(PassManager &passes) {
   struct Watcher : PassInstrumentation {
     explicit Watcher(Progress &progress) : progress(progress) {}
     void runBeforePass(Pass *pass, Operation *) override {
-      progress.show(pass->getArgument());
+      if (!pass->getArgument().empty())
+        progress.show(pass->getArgument());
     }
     void runAfterPass(Pass *, Operation *) override { progress.clear(); }
     Progress &progress;

@@ -22,6 +22,8 @@ public:
   void show(const Twine &step);
   void clear();
   void watch(PassManager &passes);
+  /// Makes room for a message, whatever may be shown.
+  static void eraseLine();
 
 private:
   bool isEnabled, isShown = false;

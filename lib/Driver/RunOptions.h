@@ -15,7 +15,8 @@ namespace mlir::weft {
 namespace cl = llvm::cl;
 
 struct RunOptions {
-  cl::OptionCategory category{"weft-run options"}, generation{"Generation"};
+  cl::OptionCategory category{"Inputs, outputs and threads"},
+      generation{"Generation"};
 
   cl::opt<std::string> model{cl::Positional, cl::Required, cl::cat(category),
                              cl::desc("<model.onnx, out.mlir or model.so>")};

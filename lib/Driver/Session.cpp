@@ -7,6 +7,7 @@
 
 #include "Session.h"
 
+#include "Progress.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Parser/Parser.h"
@@ -39,6 +40,7 @@ StringRef weft::getNodeName(Location loc) {
 LogicalResult weft::reportError(StringRef path, Error error) {
   if (!error)
     return success();
+  Progress::eraseLine();
   llvm::WithColor::error(llvm::errs(), makePrintable(path))
       << makePrintable(llvm::toString(std::move(error))) << "\n";
   return failure();

@@ -100,7 +100,7 @@ static bool checkInput(WeftSession &session, const WeftTensor &given,
   if (given.type != expected.type)
     return session.fail(WeftBadInput,
                         "the input '%s' must have element type %" PRId64
-                        ", not %" PRId64,
+                        ", not %" PRId64 ", as ONNX numbers them",
                         expected.name, expected.type, given.type);
   if (given.rank != expected.rank)
     return session.fail(

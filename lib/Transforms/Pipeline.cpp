@@ -87,9 +87,11 @@ std::vector<PipelineStep> weft::getAllSteps() {
 void weft::addDefaultPipeline(OpPassManager &passes,
                               function_ref<bool(const PipelineStep &)> isWanted,
                               const PipelineOptions &options) {
+  bool isOnFunctions = passes.getOpName() == func::FuncOp::getOperationName();
   for (const PipelineStep &step : getPipeline(options))
     if (!isWanted || isWanted(step))
-      passes.addNestedPass<func::FuncOp>(step.create());
+      (isOnFunctions ? passes : passes.nest<func::FuncOp>())
+          .addPass(step.create());
 }
 
 SmallVector<StringRef> weft::getPhases() {

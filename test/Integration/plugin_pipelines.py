@@ -106,7 +106,7 @@ def test_threads_change_nothing(folder):
     source.write_text(text.replace(function, "".join(functions)))
 
     for passes in (
-        ["weft-pipeline{kv-cache=16 tensor-parallel=2 pipeline-stages=2}"],
+        ["weft-pipeline{autocast=bf16 kv-cache=16 tensor-parallel=2}"],
         ["weft-pipeline{lm-head-chunk=32}", "weft-to-linalg{keep=attention}"],
     ):
         serial = ["--mlir-disable-threading"]

@@ -70,6 +70,7 @@ def test_errors_start_on_a_clean_line(folder):
         [folder / "missing.onnx"],
         [source, "--lm-head-chunk=some"],
         [source, "--emit=linalg", "--keep=ropes"],
+        [source, "-o", folder / "missing" / "out.mlir"],
     ):
         _, stays = split_progress(run_on_terminal("opt-tool", *arguments, status=1))
         assert "error" in stays, stays

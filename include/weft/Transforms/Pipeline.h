@@ -46,7 +46,8 @@ inline constexpr llvm::StringLiteral fusePhase = "fuse";
 /// Returns the steps that `options` call for. Each runs on a function.
 std::vector<PipelineStep> getPipeline(const PipelineOptions &options = {});
 
-/// Adds the steps, or those that `isWanted` picks, to a module's passes.
+/// Adds the steps, or those that `isWanted` picks, to the passes of a module
+/// or of a function.
 void addDefaultPipeline(
     OpPassManager &passes,
     function_ref<bool(const PipelineStep &)> isWanted = nullptr,

@@ -49,6 +49,11 @@ createMachine(StringRef cpu) {
                   ->isCPUStringValid(cpu)) {
     return makeError("the CPU '" + cpu + "' is unknown");
   }
+  if (triple.isX86() && !std::unique_ptr<llvm::MCSubtargetInfo>(
+                             target->createMCSubtargetInfo(
+                                 triple, cpu, llvm::join(features, ",")))
+                             ->checkFeatures("+64bit"))
+    return makeError("the CPU '" + cpu + "' cannot run 64-bit code");
   return std::unique_ptr<llvm::TargetMachine>(
       target->createTargetMachine(triple, cpu, llvm::join(features, ","),
                                   llvm::TargetOptions(), llvm::Reloc::PIC_));

@@ -180,7 +180,9 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
         if (!isa<ShardOp, AllGatherOp, AllReduceOp>(op) || externals.isKept(op))
           return WalkResult::advance();
         return emitError(op->getLoc(), "linalg has no ranks, so '")
-               << op->getName().stripDialect() << "' must be kept as a call";
+               << op->getName().stripDialect()
+               << "' must be kept as a call; keep shard, all_reduce and "
+                  "all_gather";
       });
       if (search.wasInterrupted())
         return signalPassFailure();

@@ -241,8 +241,9 @@ LogicalResult CacheRewriter::run() {
   padToCapacity(function, total, capacity);
   int64_t constant = cacheCrossAttention(function, pastLength, past);
   remarkNote(function.getLoc(), "cache",
-             Twine(caches.size()) + " tensors of " + Twine(capacity) +
-                 " positions, updated in place" +
+             Twine(caches.size()) +
+                 (caches.size() == 1 ? " tensor of " : " tensors of ") +
+                 Twine(capacity) + " positions, updated in place" +
                  (constant ? ", and " + std::to_string(constant) +
                                  " for cross attention"
                            : ""));

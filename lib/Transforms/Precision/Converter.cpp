@@ -36,6 +36,15 @@ static uint16_t roundToF16(float number) {
   return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
 }
 
+/// Functions are converted in any order, so their copies need different names.
+static std::string nameNarrowed(WeightOp weight, bool isF16) {
+  StringRef function = weight->getParentOfType<func::FuncOp>().getName();
+  return (weight.getWeightName() +
+          (function == "main" ? "" : "." + function.str()) +
+          (isF16 ? ".f16" : ".bf16"))
+      .str();
+}
+
 Value Converter::convertStored(Operation *op, RankedTensorType type) {
   std::shared_ptr<llvm::WritableMemoryBuffer> buffer =
       llvm::WritableMemoryBuffer::getNewUninitMemBuffer(type.getNumElements() *
@@ -50,9 +59,7 @@ Value Converter::convertStored(Operation *op, RankedTensorType type) {
   if (auto weight = dyn_cast<WeightOp>(op))
     return WeightOp::create(
         builder, op->getLoc(), type,
-        makeWeightAttr(
-            type, (weight.getWeightName() + (isF16 ? ".f16" : ".bf16")).str(),
-            bytes, buffer));
+        makeWeightAttr(type, nameNarrowed(weight, isF16), bytes, buffer));
   return ConstantOp::create(
       builder, op->getLoc(), type,
       cast<DenseIntOrFPElementsAttr>(makeDenseAttr(type, bytes)));

@@ -78,7 +78,7 @@ func.func @main(%keys: tensor<?xf32>, %values: tensor<?xf32> {weft.name = "value
 }
 
 //--- taken.mlir
-// TAKEN: error: {{.*}}the model has an input 'past_length' already
+// TAKEN: error: {{.*}}the model has fixed caches, or an input 'past_length', already
 func.func @main(%past: tensor<?xf32>, %new: tensor<1xf32> {weft.name = "past_length"})
     -> tensor<?xf32> {
   %all = weft.concat %past, %new axis 0 : tensor<?xf32>, tensor<1xf32> to tensor<?xf32>
