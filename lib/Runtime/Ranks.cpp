@@ -9,6 +9,7 @@
 
 #include "Session.h"
 
+#include <algorithm>
 #include <cstring>
 
 using namespace mlir::weft::runtime;
@@ -17,6 +18,8 @@ using namespace mlir::weft::runtime;
 static constexpr int64_t collectiveTag = 1, firstLinkTag = 2;
 /// Below this size a second round of messages costs more than it saves.
 static constexpr int64_t fewestScatteredBytes = 1 << 15;
+/// So much is gathered at a time, and is still in the cache when it is placed.
+static constexpr int64_t gatheredBytes = 1 << 19;
 
 bool Requests::makeRoom() {
   if (count == capacity) {
@@ -82,18 +85,40 @@ bool Ranks::receive(int64_t stage, int64_t link, void *data, int64_t bytes) {
   return wait(exchanged);
 }
 
-bool Ranks::gather(const char *part, int64_t bytes, char *whole) {
-  if (!finishSum())
-    return false;
-  for (int64_t shard = 0; shard < shards; ++shard) {
-    if (shard == getShard())
-      continue;
-    exchanged.receive(getPeer(shard), collectiveTag, whole + shard * bytes,
-                      bytes);
-    exchanged.send(getPeer(shard), collectiveTag, part, bytes);
+bool Ranks::gather(const Gathering &job) {
+  int64_t step = std::max<int64_t>(
+      gatheredBytes / std::max<int64_t>(job.partRowBytes, 1), 1);
+  char *received =
+      finishSum() ? session.reserve(inbox, shards * std::min(step, job.rows) *
+                                               job.partRowBytes)
+                  : nullptr;
+  for (int64_t first = 0; received && first < job.rows; first += step) {
+    int64_t rows = std::min(step, job.rows - first),
+            bytes = rows * job.partRowBytes;
+    const char *own = job.part + first * job.partRowBytes;
+    for (int64_t shard = 0; shard < shards; ++shard) {
+      if (shard == getShard())
+        continue;
+      exchanged.receive(getPeer(shard), collectiveTag, received + shard * bytes,
+                        bytes);
+      exchanged.send(getPeer(shard), collectiveTag, own, bytes);
+    }
+    if (!wait(exchanged))
+      return false;
+    for (const Gathering::Run *run = job.runs; run != job.runs + job.runCount;
+         ++run) {
+      const char *source =
+          (run->shard == getShard() ? own : received + run->shard * bytes) +
+          run->from * job.positionBytes;
+      char *target =
+          job.whole + first * job.wholeRowBytes + run->to * job.positionBytes;
+      for (int64_t row = 0; row < rows; ++row)
+        std::memcpy(target + row * job.wholeRowBytes,
+                    source + row * job.partRowBytes,
+                    run->count * job.positionBytes);
+    }
   }
-  std::memcpy(whole + getShard() * bytes, part, bytes);
-  return wait(exchanged);
+  return received != nullptr;
 }
 
 //===----------------------------------------------------------------------===//
@@ -139,8 +164,10 @@ static void addUp(char *ownBytes, char *termBytes, int64_t bytes, int64_t terms,
   for (int64_t term = 1; term < terms; ++term) {
     const Element *next = term == place ? own : others + term * count;
     Element *result = term >= place ? own : others;
+    // The two terms may change places, as that changes no bit of their sum.
+    const Element *__restrict addend = result == total ? next : total;
     for (int64_t i = 0; i < count; ++i)
-      result[i] = total[i] + next[i];
+      result[i] += addend[i];
     total = result;
   }
 }

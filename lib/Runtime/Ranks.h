@@ -60,7 +60,7 @@ public:
   /// These involve all shards of this stage.
   bool startSum(char *data, int64_t count, int64_t elementBytes);
   bool finishSum();
-  bool gather(const char *part, int64_t bytes, char *whole);
+  bool gather(const Gathering &job);
 
   void poll();
 

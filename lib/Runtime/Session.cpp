@@ -174,9 +174,7 @@ bool weftFinishAllReduce(WeftSession *session, const int64_t *) {
 }
 
 bool weftAllGather(WeftSession *session, const int64_t *arguments) {
-  return session->ranks.gather(__builtin_bit_cast(char *, arguments[0]),
-                               arguments[1],
-                               __builtin_bit_cast(char *, arguments[2]));
+  return session->ranks.gather(*reinterpret_cast<const Gathering *>(arguments));
 }
 
 bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,

@@ -91,7 +91,8 @@ def test_report_of_rewrites(folder):
     assert (report["version"], report["input"]) == (1, str(folder / "model.onnx"))
     nodes = {node.name for node in MODEL.graph.node}
     for remark in report["remarks"]:
-        assert remark["kind"] == ("note" if remark["what"] == "head" else "fused"), remark
+        kind = "note" if remark["what"] == "head" else "fused"
+        assert remark["kind"] == kind, remark
         assert remark["node"] in nodes, remark
     remarks = Counter(remark["what"] for remark in report["remarks"])
     for op in ("rope", "attention", "norm", "lm_head"):

@@ -64,7 +64,7 @@ def _read(tensor: _Tensor, inputs: list[Array]) -> Array:
             return array.reshape(shape)
     size = int(np.prod(shape)) * dtype.itemsize
     memory = (ctypes.c_char * size).from_address(tensor.data or 0)
-    return np.frombuffer(memory, dtype).reshape(shape).copy()
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape).copy()
 
 
 class Library:

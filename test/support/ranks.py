@@ -136,7 +136,8 @@ class Job:
     def run(self, inputs: Tensors) -> Tensors:
         """The outputs, of which all shards of the first stage have the same bits."""
         with ThreadPoolExecutor(len(self.ranks)) as pool:
-            first, *others = pool.map(lambda rank: rank.run(inputs), self.ranks)
+            results: list[Tensors] = [*pool.map(lambda r: r.run(inputs), self.ranks)]
+        first, *others = results
         for outputs in others[: self._shards - 1]:
             for name, value in first.items():
                 assert outputs[name].tobytes() == value.tobytes(), f"{name} differs"

@@ -74,6 +74,18 @@ inline constexpr uint64_t weightMagic = 0x5354'4757'5446'4557; // "WEFTWGTS"
 /// The largest page size, which each section's offset is a multiple of.
 inline constexpr int64_t weightAlignment = 1 << 16;
 
+/// Dense rows, of which each shard has some positions and all get all.
+struct Gathering {
+  /// Positions of a shard's row, and where they go in the whole row.
+  struct Run {
+    int64_t shard, from, to, count;
+  };
+  const char *part;
+  char *whole;
+  int64_t rows, partRowBytes, wholeRowBytes, positionBytes, runCount;
+  const Run *runs;
+};
+
 /// A tensor that goes into or out of some stretch. The model's inputs are
 /// first.
 struct LinkInfo {
@@ -131,7 +143,7 @@ void weftLaunch(WeftSession *session, mlir::weft::runtime::Kernel kernel,
 /// after finishing the sum before it.
 bool weftStartAllReduce(WeftSession *session, const int64_t *arguments);
 bool weftFinishAllReduce(WeftSession *session, const int64_t *arguments);
-/// Takes `{part, bytes, whole}`, and fills the last with each shard's part.
+/// Takes a `Gathering`.
 bool weftAllGather(WeftSession *session, const int64_t *arguments);
 /// Waits for the other workers of the launch.
 void weftBarrier(mlir::weft::runtime::Worker *worker);

@@ -64,33 +64,49 @@ View Scheduler::allReduce(AllReduceOp op) {
   return view;
 }
 
-View Scheduler::allGather(AllGatherOp op) {
-  View part = asDense(getView(op.getInput()));
+/// Takes each position from the first rank that holds it.
+static std::vector<runtime::Gathering::Run> findRuns(AllGatherOp op) {
+  std::vector<runtime::Gathering::Run> runs;
+  llvm::BitVector isTaken(op.getType().getDimSize(op.getAxis()));
   Partition partition = getPartition(op);
-  int64_t axis = op.getAxis();
-  View all = allocate(
-      part.element, joinShapes({llvm::size(partition.positions)}, part.sizes));
-  schedule.steps.emplace_back(Collective{
-      "weftAllGather",
-      {Word::getAddress(part), product(part.sizes) * getByteWidth(part.element),
-       Word::getAddress(all)}});
-
-  View whole = allocate(part.element, getShape(op));
-  llvm::BitVector isCopied(op.getType().getDimSize(axis));
-  for (auto [rank, held] : llvm::enumerate(partition.positions)) {
-    View source = *all.slice(0, rank, 1).reshape(part.sizes);
-    for (int64_t first = 0, count; first < llvm::size(held);
-         first += std::max<int64_t>(count, 1)) {
-      for (count = 0;
-           held[first] != Partition::zero && first + count < llvm::size(held) &&
-           held[first + count] == held[first] + count &&
-           !isCopied[held[first + count]];
-           ++count)
-        isCopied.set(held[first + count]);
-      if (count > 0)
-        launch({}, {source.slice(axis, first, count),
-                    whole.slice(axis, held[first], count)});
+  for (int64_t shard = 0; shard < llvm::size(partition.positions); ++shard) {
+    for (int64_t from = 0; from < partition.getLocalSize(); ++from) {
+      int64_t to = partition.positions[shard][from];
+      if (to == Partition::zero || isTaken[to])
+        continue;
+      isTaken.set(to);
+      runtime::Gathering::Run *last = runs.empty() ? nullptr : &runs.back();
+      if (last && last->shard == shard && last->from + last->count == from &&
+          last->to + last->count == to)
+        ++last->count;
+      else
+        runs.push_back({shard, from, to, 1});
     }
   }
+  return runs;
+}
+
+View Scheduler::allGather(AllGatherOp op) {
+  std::vector<runtime::Gathering::Run> runs = findRuns(op);
+  Buffer table{Buffer::Constant, 0};
+  table.key.assign(reinterpret_cast<const char *>(runs.data()),
+                   runs.size() * sizeof(runs[0]));
+  table.write = [bytes = table.key](raw_ostream &stream, int64_t) {
+    stream << bytes;
+  };
+  View listed =
+      addBuffer(table, Builder(op).getI8Type(), {llvm::size(table.key)});
+
+  View part = asDense(getView(op.getInput())),
+       whole = allocate(part.element, getShape(op));
+  int64_t axis = op.getAxis();
+  SizeExpr bytes = product(ArrayRef(part.sizes).drop_front(axis + 1)) *
+                   getByteWidth(part.element);
+  schedule.steps.emplace_back(
+      Collective{"weftAllGather",
+                 {Word::getAddress(part), Word::getAddress(whole),
+                  product(ArrayRef(part.sizes).take_front(axis)),
+                  part.sizes[axis] * bytes, whole.sizes[axis] * bytes, bytes,
+                  llvm::size(runs), Word::getAddress(listed)}});
   return whole;
 }

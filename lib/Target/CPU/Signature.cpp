@@ -132,14 +132,16 @@ static int64_t findPositionAxis(Value state) {
 }
 
 /// Returns the stage that gives `updated` state, or -1 if it only passes it on.
-static int64_t findKeeper(Value updated) {
+static int64_t findKeeper(Value state, Value updated) {
   auto stage = updated.getDefiningOp<StageOp>();
   if (!stage)
     return 0;
   Value inner = stage.getBody()->getTerminator()->getOperand(
       cast<OpResult>(updated).getResultNumber());
-  return isa<BlockArgument>(inner) ? -1
-                                   : static_cast<int64_t>(stage.getStage());
+  auto passed = dyn_cast<BlockArgument>(inner);
+  return passed && stage.getInputs()[passed.getArgNumber()] == state
+             ? -1
+             : static_cast<int64_t>(stage.getStage());
 }
 
 static void addStates(Record &signature, func::FuncOp function,
@@ -161,8 +163,8 @@ static void addStates(Record &signature, func::FuncOp function,
     states.addNumber(*output);
     states.addNumber(findPositionAxis(input));
     states.addPointer(sources);
-    states.addNumber(
-        findKeeper(function.front().getTerminator()->getOperand(*output)));
+    states.addNumber(findKeeper(
+        input, function.front().getTerminator()->getOperand(*output)));
     ShardedState sharded =
         getShardedState(input).value_or(ShardedState{-1, 0, {}});
     SmallVector<int64_t> positions;
@@ -207,6 +209,11 @@ static Record describeLinks(func::FuncOp function, const Outline &outline,
     if (!outline.links[link].state)
       readers[link].insert(0);
   auto batched = function->getAttrOfType<DenseI64ArrayAttr>(batchedAttrName);
+  if (!llvm::all_of(outline.results, [&](int64_t link) {
+        RankedTensorType type = outline.links[link].type;
+        return type.getRank() > 0 && type.isDynamicDim(0);
+      }))
+    batched = nullptr;
 
   Record links(module);
   for (auto [index, link] : llvm::enumerate(outline.links)) {
@@ -216,6 +223,7 @@ static Record describeLinks(func::FuncOp function, const Outline &outline,
     links.addNumber(link.state.value_or(-1));
     links.addNumber(
         batched && !link.stage && link.type.getRank() > 0 &&
+        link.type.isDynamicDim(0) &&
         llvm::is_contained(batched.asArrayRef(), static_cast<int64_t>(index)));
     readers[index].remove(link.stage.value_or(0));
     links.addList(readers[index].getArrayRef());

@@ -25,6 +25,8 @@ static constexpr int64_t smallVocabulary = 4096;
 /// be bound by arithmetic.
 static constexpr int64_t fewestTileRows = 512;
 
+/// A round of a native loop costs little, so its tile can stay in the L2 cache.
+static constexpr uint64_t nativeTileBytes = 1 << 20;
 /// Slices start where a panel of packed weights does, on any CPU.
 static constexpr int64_t panel = 128;
 
@@ -45,7 +47,12 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
 
   /// Returns the most whole panels, of `bytes` a column, that the budget holds.
   int64_t fitColumns(int64_t bytes) {
-    return std::max<int64_t>(budget / bytes / panel, 1) * panel;
+    return std::max<int64_t>(getTileBytes() / bytes / panel, 1) * panel;
+  }
+
+  uint64_t getTileBytes() {
+    return kernels.empty() ? budget
+                           : std::min<uint64_t>(budget, nativeTileBytes);
   }
 
   Decision decideForSummary(TensorBuilder &b, LMHeadOp head) {
@@ -56,7 +63,10 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
       return {0, "its vocabulary is small"};
     return {fitColumns(fewestTileRows * sizeof(float)),
             "its logits need not exist, and may pass the budget of " +
-                describeBytes(budget)};
+                describeBytes(budget) +
+                (kernels.empty() ? ""
+                                 : "; the " + kernels +
+                                       " kernels keep a tile in the cache")};
   }
 
   Decision decideForLogits(LMHeadOp head, const std::string &use) {
@@ -89,6 +99,15 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
     AllGatherOp gather = findVocabularyGather(head);
     std::optional<LogitUses> uses =
         LogitUses::match(b, head, gather ? Value(gather) : head, use);
+    // Places that a rank cannot fill would win ties against later ranks'
+    // tokens.
+    if (gather && uses &&
+        llvm::any_of(uses->rankings, [&](const LogitUses::Ranking &ranking) {
+          return ranking.count > head.getType().getShape().back();
+        })) {
+      uses.reset();
+      use = "more are ranked than one shard has";
+    }
     if (size == "off" && !(gather && uses))
       return;
     auto [columns, reason] =
@@ -106,7 +125,9 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
       return remarkNote(head.getLoc(), "head", "not chunked: " + reason);
 
     columns = std::min(columns, head.getType().getShape().back());
-    TileSize tile{std::max<int64_t>(budget / sizeof(float) / columns, 1),
+    TileSize tile{std::max<int64_t>((askedColumns ? budget : getTileBytes()) /
+                                        sizeof(float) / columns,
+                                    1),
                   columns};
     std::string slices = "slices of " + std::to_string(columns) + " tokens";
     if (uses)

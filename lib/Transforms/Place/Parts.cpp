@@ -247,8 +247,7 @@ Value PartPlan::build(Value value, const Cut &cut) {
   std::optional<OperandCuts> cuts =
       whole.contains(op) ? std::nullopt : cutOperands(b, op, cut);
   OpBuilder::InsertionGuard guard(b.getBuilder());
-  if (op)
-    b.getBuilder().setInsertionPointAfter(op);
+  b.getBuilder().setInsertionPointAfterValue(value);
   if (!cuts)
     return built[key] = buildShard(b, value, cut);
 

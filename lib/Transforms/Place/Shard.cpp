@@ -121,8 +121,11 @@ static void keepStateSharded(func::FuncOp function) {
   Builder builder(function);
   for (BlockArgument input : function.getArguments()) {
     std::optional<unsigned> result = getTiedResult(input);
-    auto users = llvm::filter_to_vector(input.getUsers(), [](Operation *user) {
-      return !isa<tensor::DimOp>(user);
+    auto users = llvm::filter_to_vector(input.getUsers(), [&](Operation *user) {
+      // Only the size of a static axis could change.
+      auto dim = dyn_cast<tensor::DimOp>(user);
+      return !dim || !dim.getConstantIndex() ||
+             !typeOf(input).isDynamicDim(*dim.getConstantIndex());
     });
     if (!result || users.size() != 1)
       continue;

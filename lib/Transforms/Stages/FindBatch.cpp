@@ -161,6 +161,12 @@ static std::string markBatch(func::FuncOp function) {
         return analysis.followsRows(result, 0);
       }))
     return "the rows of the batch cannot be shown to be independent";
+  // Each micro-batch is checked again, so a check must hold for any part.
+  for (AssumeOp op : function.getOps<AssumeOp>()) {
+    SizeExpr gap = b.size(op.getLhs()) - b.size(op.getRhs());
+    if (gap.contains(*batch.getAtom()) && !divideExactly(gap, batch))
+      return "the model needs a particular size of batch";
+  }
   SmallVector<int64_t> batched;
   for (BlockArgument input : function.getArguments()) {
     if (!product(b.shape(input)).contains(*batch.getAtom()))

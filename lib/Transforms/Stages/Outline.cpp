@@ -150,7 +150,9 @@ LogicalResult Outliner::addStage(StageOp op) {
       continue;
     if (body.front().getTerminator()->getOperand(updated.getResultNumber()) !=
             argument &&
-        llvm::count_if(input.getUses(), readsElements) > 1)
+        llvm::any_of(input.getUses(), [&](OpOperand &use) {
+          return use.getOwner() != op && readsElements(use);
+        }))
       return emitError(op.getLoc(), "the state '")
              << getInputName(input) << "' is read by more than one stretch";
     tie(argument, updated.getResultNumber());
@@ -189,11 +191,13 @@ FailureOr<Outline> Outliner::run() {
   }
   for (BlockArgument input : function.getArguments())
     if (std::optional<unsigned> result = getTiedResult(input);
-        result &&
-        outline.links[outline.results[*result]].state != input.getArgNumber())
+        result && (outline.links[outline.results[*result]].state !=
+                       input.getArgNumber() ||
+                   llvm::count(outline.results, outline.results[*result]) > 1))
       return emitError(function.getLoc(), "the state '")
              << getInputName(input)
-             << "' must be taken by the stage that gives it";
+             << "' must be taken by the stage that gives it, and be only one "
+                "output";
   return std::move(outline);
 }
 
