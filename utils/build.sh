@@ -9,7 +9,7 @@ cd "$root"
 
 [[ -x $venv/bin/cmake && -d $onnx_root ]] || fail "run utils/setup.sh first"
 
-# These let a clone in another folder hit the cache, precompiled header included.
+# These let ccache keep what is built with the precompiled header.
 export CCACHE_BASEDIR=$root
 export CCACHE_NOHASHDIR=1
 export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime

@@ -393,7 +393,7 @@ std::optional<KnownTensor> Evaluator::compute(Operation *op) {
       .Case([&](BroadcastOp) {
         ArrayRef<int64_t> shape = inputs[0]->type.getShape();
         return tabulate(type, [&](Position &place) {
-          Position source(ArrayRef(place).take_back(shape.size()));
+          Position source(place.end() - shape.size(), place.end());
           for (auto [index, size] : llvm::zip_equal(source, shape))
             index = size == 1 ? 0 : index;
           return at(inputs[0], source);
