@@ -1,45 +1,14 @@
 # RUN: %python %s %t
 """Weights in a file beside the model: the layouts that load, and those refused."""
 
-import numpy as np
-from onnx.external_data_helper import set_external_data
-
-from support.compare import assert_same
-from support.graph import Graph
+from support.external_data import LOCATION, WEIGHT, check_values, model_and_data, write
 from support.refusals import LFS_POINTER, assert_model_refused
 from support.runner import run_tests
-from support.tools import compile_model, run_model
-
-random = np.random.default_rng(0)
-WEIGHT = random.standard_normal((48, 40), np.float32)
-BIAS = random.standard_normal(40, np.float32)
-X = random.standard_normal((3, 48), np.float32)
-LOCATION = "tensors.bin"
-
-
-def model_and_data(location=LOCATION, gap=0):
-    """The bytes of both files, with `gap` unused bytes before each weight."""
-    g = Graph()
-    product = g.op("MatMul", g.input("x", ["rows", 48]), WEIGHT)
-    g.output(g.op("Add", product, BIAS), "y", ["rows", 40])
-    model, data = g.model(), b""
-    for weight in model.graph.initializer:
-        data += b"\xff" * gap
-        set_external_data(weight, location, len(data), len(weight.raw_data))
-        data += weight.raw_data
-        weight.ClearField("raw_data")
-    return model.SerializeToString(), data
-
-
-def write(file, content):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(content)
-    return file
+from support.tools import compile_model
 
 
 def check_loads(model, folder):
-    compiled = compile_model(model, folder / "out.mlir")
-    assert_same(run_model(compiled, {"x": X}, folder), {"y": X @ WEIGHT + BIAS})
+    check_values(compile_model(model, folder / "out.mlir"), folder)
 
 
 def test_offsets_that_are_not_aligned(folder):
