@@ -27,8 +27,8 @@ class Decoder:
     # Added to masked scores. -inf comes with a NaN guard; None is the type's lowest.
     mask_fill: float | None = -np.inf
 
-    def model(self) -> onnx.ModelProto:
-        g = Graph(dtype=self.dtype, bf16_weights=self.bf16_weights)
+    def model(self, graph: Graph | None = None) -> onnx.ModelProto:
+        g = graph or Graph(dtype=self.dtype, bf16_weights=self.bf16_weights)
         ids = g.input("input_ids", ["batch", "length"], np.int64)
         padding = g.input("attention_mask", ["batch", "total"], np.int64)
         positions = g.input("position_ids", ["batch", "length"], np.int64)

@@ -103,11 +103,16 @@ class Graph:
     def model(self) -> onnx.ModelProto:
         opsets = [helper.make_opsetid("", self.opset)]
         model = helper.make_model_gen_version(self._proto, opset_imports=opsets)
+        for domain in sorted({node.domain for node in model.graph.node} - {""}):
+            model.opset_import.append(helper.make_opsetid(domain, 1))
         for node in model.graph.node:
             for names in (node.input, node.output):
                 names[:] = [self._output_names.get(name, name) for name in names]
-        onnx.checker.check_model(model, full_check=True)
+        self._check(model)
         return model
+
+    def _check(self, model: onnx.ModelProto) -> None:
+        onnx.checker.check_model(model, full_check=True)
 
     def _fresh_name(self, name: str) -> str:
         name = ".".join([*self._scope, name])
