@@ -67,7 +67,7 @@ class Native:
 
 
 def add_timing_options(
-    parser: argparse.ArgumentParser, rounds: int, threads: int | None = None
+    parser: argparse.ArgumentParser, rounds: int | None, threads: int | None = None
 ) -> None:
     threads = threads or len(os.sched_getaffinity(0))
     parser.add_argument("--threads", type=positive, default=threads)

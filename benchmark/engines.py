@@ -1,20 +1,25 @@
-"""Times Weft and ONNX Runtime on one model. Both leave out loading and a warm-up."""
+"""Times ONNX Runtime on one model, leaving out loading and a warm-up."""
 
+import copy
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Self
 
 import onnxruntime
 
-from examples.ranks import time_runs
 from support.reference import run_session
 from support.tensors import Tensors
 
 
-def time_weft(library: Path, folder: Path, threads: int, repeat: int) -> float:
-    """Median milliseconds for a run on the inputs that `folder` holds."""
-    files = ("--inputs", folder / "inputs", "--outputs", folder / "outputs")
-    return time_runs(library, repeat, *files, f"--threads={threads}").median_ms
+def median_ms(run: Callable[[], object], repeat: int) -> float:
+    times = []
+    for _ in range(repeat):
+        start = time.perf_counter()
+        run()
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times)
 
 
 class OnnxRuntime:
@@ -33,28 +38,19 @@ class OnnxRuntime:
             model, options, providers=["CPUExecutionProvider"]
         )
 
-    def warm_up(self) -> Tensors:
-        """The first run records a memory plan, and the second allocates it."""
-        self._session.run(None, self._inputs)
+    def with_inputs(self, inputs: Tensors) -> Self:
+        """Shares the session, which is slow to load."""
+        other = copy.copy(self)
+        other._inputs = inputs
+        return other
+
+    def outputs(self) -> Tensors:
         return run_session(self._session, self._inputs)
 
-    def time_one_run(self) -> float:
-        start = time.perf_counter()
-        self._session.run(None, self._inputs)
-        return 1000 * (time.perf_counter() - start)
+    def warm_up(self) -> Tensors:
+        """The first run records a memory plan, and the second allocates it."""
+        self.time(1)
+        return self.outputs()
 
     def time(self, repeat: int) -> float:
-        return statistics.median(self.time_one_run() for _ in range(repeat))
-
-
-def time_in_turns(
-    sessions: dict[str, OnnxRuntime], repeat: int, first: int
-) -> dict[str, float]:
-    """Median milliseconds of each. They alternate run by run, in rotating order."""
-    names = list(sessions)
-    times: dict[str, list[float]] = {name: [] for name in names}
-    for lap in range(first, first + repeat):
-        start = lap % len(names)
-        for name in names[start:] + names[:start]:
-            times[name].append(sessions[name].time_one_run())
-    return {name: statistics.median(each) for name, each in times.items()}
+        return median_ms(lambda: self._session.run(None, self._inputs), repeat)

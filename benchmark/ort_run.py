@@ -13,7 +13,7 @@ def main() -> None:
     parser.add_argument("--inputs", type=Path, required=True, help="has NAME.npy")
     parser.add_argument("--threads", type=int, required=True)
     args = parser.parse_args()
-    OnnxRuntime(args.model, read_npy(args.inputs), args.threads).time_one_run()
+    OnnxRuntime(args.model, read_npy(args.inputs), args.threads).time(1)
 
 
 if __name__ == "__main__":

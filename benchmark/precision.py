@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmark import contest
+from benchmark.sources import find_model
 from benchmark.tables import mib, print_table
-from benchmark.workloads import WORKLOADS, find_model
+from benchmark.workloads import WORKLOADS
 from examples.script import make_parser, run_main
 from support.compare import largest_error
 from support.reference import Reference

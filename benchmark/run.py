@@ -1,150 +1,130 @@
-"""Measure Weft against ONNX Runtime on real models, and print Markdown tables.
+"""Measure Weft beside ONNX Runtime, OpenVINO, IREE, llama.cpp and the machine's limits.
 
-  native   Weft's native code beside ONNX Runtime on the original model
-  onnx     ONNX Runtime on Weft's ONNX, for each target, beside the same original
-  compile  the time and memory that opt-tool takes
+Each engine's values are checked against ONNX Runtime's. The engines then take turns
+for several rounds, so that a machine whose speed drifts affects all alike. A time is
+the median over rounds, and a ratio compares times from one round. The results go to
+results.md, results.json and chart.svg.
 
-The engines take turns for several rounds, so that a machine whose speed drifts
-affects all alike. A time is the median over rounds. A speed-up compares times
-from one round, and is given as its median and its range over rounds.
+The first run exports the models and compiles them for the peers, which takes long.
+That is kept under $WEFT_CACHE/benchmark, and so is a peer's failure to compile.
 
-utils/setup.sh examples/real_models/requirements.txt
+utils/setup.sh benchmark/requirements.txt
+benchmark/install_llama.sh
 utils/python.sh benchmark/run.py
 """
 
 import argparse
-import os
-import shutil
-import statistics
-import sys
-import tempfile
-from collections import defaultdict
+import json
+import re
+from contextlib import redirect_stdout, suppress
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import onnxruntime
-
-from benchmark import process_cost
-from benchmark.contest import Times, check_outputs
-from benchmark.engines import OnnxRuntime, time_in_turns, time_weft
-from benchmark.tables import Row, cpu_name, mib, print_table, speed_up
-from benchmark.workloads import WORKLOADS, Workload, find_model
+from benchmark import contest, llama_engine
+from benchmark.chart import draw_chart
+from benchmark.entrants import ENGINES, engine_of, ort_session
+from benchmark.heat import Heat, open_task, run_heat
+from benchmark.machine import Machine
+from benchmark.report import Results, print_report
+from benchmark.rows import EXTRA_ROWS, ROWS, Limit, SpeedRow
+from benchmark.sources import find_model
+from benchmark.start_costs import StartCost, measure_starts
+from benchmark.tables import cpu_name
+from benchmark.task import CannotRunError, Setting
+from benchmark.workloads import Workload, prefill
 from examples.script import make_parser, positive, run_main
-from support.tensors import read_outputs, write_inputs
 
-TABLES = ("native", "onnx", "compile")
-ONNX_TARGETS = ("standard", "ort")
-
-
-def compile_row(model: str, source: Path, output: Path, *flags: str) -> Row:
-    command = " ".join(["opt-tool", *flags, "-o", output.name])
-    print(f"{model}: {command}", file=sys.stderr)
-    cost = process_cost.measure("opt-tool", source, *flags, "-o", output)
-    return f"{model}, `{command}`", f"{cost.seconds:.2f}", mib(cost.peak_bytes)
+STARTS = "start"
+PACKAGES = {"ort": "onnxruntime", "openvino": "openvino", "iree": "iree-base-compiler"}
 
 
-def compile_all(model: str, source: Path, folder: Path, tables: Row) -> list[Row]:
-    """Writes the files that the tables need into `folder`."""
-    rows = []
-    if "compile" in tables:
-        rows.append(compile_row(model, source, folder / "out.mlir"))
-    if "compile" in tables or "native" in tables:
-        rows.append(compile_row(model, source, folder / "model.so"))
-    if "compile" in tables or "onnx" in tables:
-        for target in ONNX_TARGETS:
-            output = folder / f"{target}.onnx"
-            rows.append(compile_row(model, source, output, f"--onnx-target={target}"))
-    # The weights just written must not be flushed during a timed run.
-    os.sync()
-    return rows
-
-
-def measure(
-    workload: Workload, source: Path, folder: Path, args: argparse.Namespace
-) -> Times:
-    """The engines are "original", "native" and the ONNX targets."""
-    inputs = workload.make_inputs(source)
-    sessions = {"original": OnnxRuntime(source, inputs, args.threads)}
-    expected = sessions["original"].warm_up()
-    for target in ONNX_TARGETS if "onnx" in args.tables else ():
-        sessions[target] = OnnxRuntime(folder / f"{target}.onnx", inputs, args.threads)
-        check_outputs(
-            f"{workload.title}, {target}", sessions[target].warm_up(), expected
-        )
-
-    run = folder / "run"
-    write_inputs(run / "inputs", inputs, "npy")
-    repeat = args.repeat or workload.repeat
-    times: Times = defaultdict(list)
-    for index in range(args.rounds or workload.rounds):
-        if "native" in args.tables:
-            library = folder / "model.so"
-            times["native"].append(time_weft(library, run, args.threads, repeat))
-            if index == 0:
-                actual = read_outputs(run / "outputs", "npy")
-                check_outputs(f"{workload.title}, native", actual, expected)
-            # Or the kernel would flush these files to disk during another's turn.
-            shutil.rmtree(run / "outputs")
-        for name, milliseconds in time_in_turns(sessions, repeat, index).items():
-            times[name].append(milliseconds)
-        latest = ", ".join(f"{name} {each[-1]:.1f}" for name, each in times.items())
-        print(f"{workload.title}: {latest} ms", file=sys.stderr)
-    shutil.rmtree(run)
-    return times
-
-
-def speed_row(title: str, times: Times, engines: Row) -> Row:
-    row = [title, f"{statistics.median(times['original']):.1f}"]
+def describe(machine: Machine, setting: Setting, engines: list[str]) -> list[str]:
+    flops = max(machine.flops_per_second() for _ in range(5))
+    bandwidth = max(machine.bytes_per_second() for _ in range(5))
+    notes = [
+        f"{cpu_name()}{', held to AVX2' * setting.avx2}; threads: {setting.threads}",
+        f"peak {flops / 1e9:.0f} GFLOP/s in f32; reads {bandwidth / 1e9:.1f} GB/s",
+    ]
     for engine in engines:
-        row += [
-            f"{statistics.median(times[engine]):.1f}",
-            speed_up(times["original"], times[engine]),
-        ]
-    return row
+        with suppress(KeyError, PackageNotFoundError):
+            notes.append(f"{PACKAGES[engine]} {version(PACKAGES[engine])}")
+    if "llama" in engines:
+        with suppress(CannotRunError):
+            notes.append(f"llama.cpp {llama_engine.describe_build(setting)}")
+    if setting.avx2 and "ort" in engines:
+        notes.append("ONNX Runtime cannot be held to AVX2, and uses all that it finds")
+    return notes
 
 
-def print_speeds(subject: str, speeds: dict[str, Times], engines: Row) -> None:
-    heading = [subject, "original in ONNX Runtime, ms"]
-    for engine in engines:
-        heading += [f"{engine}, ms", "speed-up"]
-    print_table(
-        heading, [speed_row(title, times, engines) for title, times in speeds.items()]
-    )
+def measure_rows(
+    rows: list[SpeedRow], machine: Machine, setting: Setting, args: argparse.Namespace
+) -> Results:
+    """Rows of one workload share a heat, and workloads of one model its sessions."""
+    heats: dict[Workload, Heat] = {}
+    for model in dict.fromkeys(row.workload.model for row in rows):
+        source = find_model(model, args.export_python)
+        for work in dict.fromkeys(
+            x.workload for x in rows if x.workload.model == model
+        ):
+            own = [row for row in rows if row.workload == work]
+            names = dict.fromkeys(name for row in own for name in row.entrants)
+            chosen = [name for name in names if engine_of(name) in args.engines]
+            limits = {x.limit: Limit(machine, work, x.bytes_per_weight) for x in own}
+            with open_task(work, source, setting) as task:
+                heats[work] = run_heat(task, chosen, args.rounds, limits)
+        ort_session.cache_clear()
+    return [(row, heats[row.workload]) for row in rows]
+
+
+def write_results(
+    folder: Path, notes: list[str], results: Results, starts: list[StartCost]
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "results.md").open("w") as file, redirect_stdout(file):
+        print_report(notes, results, starts)
+    figures = {
+        "notes": notes,
+        "rows": [asdict(row) | asdict(heat) for row, heat in results],
+        "starts": [asdict(each) for each in starts],
+    }
+    (folder / "results.json").write_text(json.dumps(figures, indent=1) + "\n")
+    charted = [(row, heat) for row, heat in results if row not in EXTRA_ROWS]
+    (folder / "chart.svg").write_text(draw_chart(charted, "; ".join(notes[:2])))
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = make_parser(__doc__)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument(
-        "--threads", type=positive, default=len(os.sched_getaffinity(0))
-    )
-    parser.add_argument("--rounds", type=positive, help="default: by workload")
-    parser.add_argument("--repeat", type=positive, help="timed runs in each round")
-    return parser.parse_args()
+    contest.add_timing_options(parser, rounds=None)
+    names = [*(row.name for row in ROWS), STARTS]
+    add = parser.add_argument
+    add("--rows", type=re.compile, default="", metavar="REGEX", help=", ".join(names))
+    add("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    add("--avx2", action="store_true", help="hold to AVX2 every engine that allows it")
+    add("--iree-seconds", type=positive, default=300, help="the most for one compile")
+    add("--folder", type=Path, default=Path("build/benchmark"), help="for the results")
+    args = parser.parse_args()
+    if not any(map(args.rows.search, names)):
+        parser.error(f"--rows matches none of {', '.join(names)}")
+    return args
 
 
 def main() -> None:
     args = parse_arguments()
-    chosen = [WORKLOADS[name] for name in args.workloads]
-    speeds: dict[str, Times] = {}
-    costs: list[Row] = []
-    for model in dict.fromkeys(workload.model for workload in chosen):
-        source = find_model(model, args.export_python)
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            costs += compile_all(model, source, folder, args.tables)
-            for workload in chosen:
-                if workload.model == model and {"native", "onnx"} & set(args.tables):
-                    speeds[workload.title] = measure(workload, source, folder, args)
-
-    print(f"{cpu_name()}; threads: {args.threads}.")
-    print(f"ONNX Runtime {onnxruntime.__version__} with all its optimisations.")
-    if "native" in args.tables:
-        print_speeds("Weft's native code", speeds, ["native"])
-    if "onnx" in args.tables:
-        print_speeds("Weft's ONNX in ONNX Runtime", speeds, ONNX_TARGETS)
-    if "compile" in args.tables:
-        print_table(("compiling", "seconds", "peak resident MiB"), costs)
+    rows = [x for x in ROWS if args.rows.search(x.name) and x.suits(args.avx2)]
+    with TemporaryDirectory() as scratch:
+        setting = Setting(args.threads, args.avx2, Path(scratch), args.iree_seconds)
+        machine = Machine(args.threads, args.avx2, setting.folder)
+        notes = describe(machine, setting, args.engines)
+        results = measure_rows(rows, machine, setting, args)
+        starts = []
+        if args.rows.search(STARTS) and "weft" in args.engines:
+            source = find_model("SmolLM2", args.export_python)
+            with open_task(prefill(1), source, setting) as task:
+                starts = measure_starts(task)
+    print_report(notes, results, starts)
+    write_results(args.folder, notes, results, starts)
 
 
 if __name__ == "__main__":

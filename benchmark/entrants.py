@@ -1,0 +1,103 @@
+"""Every way to run a task: an engine, with its graph, flags or type."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from benchmark import ort_graphs
+from benchmark.engines import OnnxRuntime
+from benchmark.gguf_file import smollm2_gguf
+from benchmark.iree_engine import Iree
+from benchmark.llama_engine import start_llama
+from benchmark.openvino_engine import OpenVino
+from benchmark.task import Runner, Task
+from benchmark.weft_engine import FIXED_CACHE, WIDE_STORAGE, Weft, compiled
+
+
+@dataclass(frozen=True)
+class Entrant:
+    label: str
+    start: Callable[[Task], Runner]
+    # The model's file, for those whose size is of interest.
+    file: Callable[[Task], Path] | None = None
+    # Whether it rounds below f32, so that its values can only be roughly right.
+    rounds: bool = False
+
+
+@cache
+def ort_session(model: Path, threads: int) -> OnnxRuntime:
+    return OnnxRuntime(model, {}, threads)
+
+
+def _onnx_runtime(
+    label: str, graph: Callable[[Task], Path], rounds: bool = False
+) -> Entrant:
+    def start(task: Task) -> Runner:
+        return ort_session(graph(task), task.setting.threads).with_inputs(task.inputs)
+
+    return Entrant(f"ONNX Runtime, {label}", start, graph, rounds)
+
+
+def _written_by_weft(suffix: str, *flags: str) -> Callable[[Task], Path]:
+    return lambda task: compiled(task.source, suffix, flags, task.setting)
+
+
+def _weft(label: str, *flags: str, rounds: bool = False) -> Entrant:
+    return Entrant(label, partial(Weft, flags), _written_by_weft(".so", *flags), rounds)
+
+
+def _ort_quantised(label: str, quantiser: str) -> Entrant:
+    def graph(task: Task) -> Path:
+        return ort_graphs.quantized(quantiser, task.workload.model, task.source)
+
+    return _onnx_runtime(label, graph, rounds=True)
+
+
+def _llama(kind: str) -> Entrant:
+    start, rounds = partial(start_llama, kind), kind != "F32"
+    return Entrant(f"llama.cpp, {kind}", start, lambda _: smollm2_gguf(kind), rounds)
+
+
+SCHEMES = ("int8", "int4", "fp8", "ternary")
+BASELINE = "ort"
+ENTRANTS = {
+    "weft": _weft("Weft"),
+    "weft-wide": _weft("Weft, stored as f32", WIDE_STORAGE),
+    "weft-cache": _weft("Weft, `--kv-cache`", FIXED_CACHE),
+    "weft-wide-cache": _weft(
+        "Weft, stored as f32, `--kv-cache`", WIDE_STORAGE, FIXED_CACHE
+    ),
+    "weft-bf16": _weft("Weft, bf16", "--autocast=bf16", rounds=True),
+    BASELINE: _onnx_runtime("plain export", lambda task: task.source),
+    "ort-fused": _onnx_runtime(
+        "its optimiser's graph",
+        lambda task: ort_graphs.fused(task.workload.model, task.source),
+    ),
+    "ort-weft": _onnx_runtime(
+        "Weft's graph", _written_by_weft(".onnx", "--onnx-target=ort")
+    ),
+    "ort-dynamic-int8": _ort_quantised("dynamic int8", "dynamic-int8"),
+    "ort-blocks-8": _ort_quantised("MatMulNBits, 8 bits", "blocks-8"),
+    "ort-blocks-4": _ort_quantised("MatMulNBits, 4 bits", "blocks-4"),
+    "openvino": Entrant("OpenVINO", OpenVino),
+    "iree": Entrant("IREE", Iree),
+    **{f"llama-{x.lower()}": _llama(x) for x in ("F32", "BF16", "Q8_0", "Q4_0")},
+}
+for _scheme in SCHEMES:
+    _flag = f"--quantize={_scheme}"
+    ENTRANTS[f"weft-{_scheme}"] = _weft(f"Weft, {_scheme}", _flag, rounds=True)
+    ENTRANTS[f"weft-{_scheme}-cache"] = _weft(
+        f"Weft, {_scheme}, `--kv-cache`", _flag, FIXED_CACHE, rounds=True
+    )
+    ENTRANTS[f"ort-weft-{_scheme}"] = _onnx_runtime(
+        f"Weft's {_scheme}",
+        _written_by_weft(".onnx", "--onnx-target=ort", _flag),
+        rounds=True,
+    )
+
+ENGINES = ("weft", "ort", "openvino", "iree", "llama")
+
+
+def engine_of(entrant: str) -> str:
+    return entrant.partition("-")[0]

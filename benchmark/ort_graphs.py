@@ -1,0 +1,43 @@
+"""The graphs that ONNX Runtime's own tools make of a model, kept in the cache."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import onnxruntime
+
+from benchmark import ort_tools
+from benchmark.sources import cached
+from benchmark.workloads import ARCHITECTURES
+
+_blocks = partial(ort_tools.quantize_blocks, accuracy_level=4)
+QUANTISERS: dict[str, Callable[[Path, Path], None]] = {
+    "dynamic-int8": ort_tools.quantize_dynamic,
+    "blocks-8": partial(_blocks, bits=8),
+    # It quantises an embedding only to 4 bits.
+    "blocks-4": partial(_blocks, bits=4, embedding=True),
+}
+
+
+def _cached(model: str, variant: str, make: Callable[[Path], None]) -> Path:
+    return cached(f"onnxruntime-{onnxruntime.__version__}/{model}-{variant}.onnx", make)
+
+
+def fused(model: str, source: Path) -> Path:
+    shape = ARCHITECTURES[model]
+    fuse = partial(
+        ort_tools.fuse,
+        source,
+        kind=shape.ort_kind,
+        heads=shape.heads,
+        width=shape.width,
+    )
+    return _cached(model, "fused", fuse)
+
+
+def quantized(quantiser: str, model: str, source: Path) -> Path:
+    def make(output: Path) -> None:
+        ort_tools.fold_constants(source, output)
+        QUANTISERS[quantiser](output, output)
+
+    return _cached(model, quantiser, make)
