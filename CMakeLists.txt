@@ -16,6 +16,7 @@ option(WEFT_ENABLE_ONNX "Build the ONNX importer and writer" ON)
 option(WEFT_ENABLE_CPU "Build the CPU back end, which needs Clang" ON)
 option(WEFT_ENABLE_MPI "Let weft-run use MPI, if that is found" ON)
 option(WEFT_ENABLE_TESTS "Configure the tests, which need the tools" ON)
+option(WEFT_ENABLE_FUZZERS "Build with sanitizers, for utils/fuzz.sh" OFF)
 option(WEFT_LINK_DYLIB "Link MLIR's shared library, if it has one" ON)
 set(WEFT_ONNX_ROOT "" CACHE PATH "Where cmake/onnx installed ONNX")
 

@@ -6,6 +6,11 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter
 if(WEFT_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()
+if(WEFT_ENABLE_FUZZERS)
+  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined
+                      -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 if(LLVM_USE_LINKER)
   add_link_options(-fuse-ld=${LLVM_USE_LINKER})
 endif()

@@ -10,3 +10,5 @@ add_custom_target(check-weft
   USES_TERMINAL)
 weft_tool(faulty-opt-tool Inputs/FaultyOptTool.cpp)
 add_dependencies(check-weft faulty-opt-tool opt-tool weft-run WeftPlugin)
+
+add_subdirectory(Fuzz)

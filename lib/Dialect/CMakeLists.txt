@@ -5,6 +5,7 @@ weft_library(WeftDialect
   Evaluator.cpp
   Ops.cpp
   Placement.cpp
+  Quantization.cpp
   ShapeRules.cpp
   SizeAnalysis.cpp
   SizeExpr.cpp

@@ -160,6 +160,8 @@ static Value rebuildWithShape(TensorBuilder &b, Operation *op,
   auto operands = llvm::map_to_vector(op->getOperands(), settle);
   if (isa<IotaOp>(op))
     return b.iota(shape[0]);
+  if (auto random = dyn_cast<RandomOp>(op))
+    return b.random(shape, random.getStream());
   if (isa<ReshapeOp>(op))
     return b.reshape(operands[0], shape);
   if (isa<BroadcastOp>(op))

@@ -29,7 +29,9 @@ Number weft::readNumber(const char *bytes, Type element) {
   uint64_t bits = 0;
   std::memcpy(&bits, bytes, getByteWidth(element));
   unsigned width = element.getIntOrFloatBitWidth();
-  return fromBits(APInt(width, width == 1 ? bits != 0 : bits), element);
+  return fromBits(APInt(width, width == 1 ? bits != 0 : bits,
+                        /*isSigned=*/false, /*implicitTrunc=*/true),
+                  element);
 }
 
 static Number fromAttr(Attribute attr, Type element) {
@@ -162,6 +164,12 @@ static std::optional<SizeExpr> divideTowardsZero(const SizeExpr &x,
   return floorDiv(maxOf(x, 0), y) - floorDiv(maxOf(-x, 0), y);
 }
 
+/// A formula can double with each op, so a long one is left to the run.
+static bool isTooLong(const SizeExpr &size) {
+  int left = 256;
+  return size.anyAtom([&](const SizeExpr::Atom &) { return --left < 0; });
+}
+
 static std::optional<SizeExpr> applyToIntegers(ScalarKind kind,
                                                bool areBooleans,
                                                const SizeExpr &x,
@@ -170,6 +178,8 @@ static std::optional<SizeExpr> applyToIntegers(ScalarKind kind,
   if (!(x.getConstant() && y.getConstant()) &&
       !(llvm::isInt<48>(x.getConstantTerm()) &&
         llvm::isInt<48>(y.getConstantTerm())))
+    return std::nullopt;
+  if (isTooLong(x) || isTooLong(y))
     return std::nullopt;
   auto ifBooleans = [&](const SizeExpr &result) {
     return areBooleans ? std::optional(result) : std::nullopt;
@@ -215,6 +225,9 @@ static std::optional<SizeExpr> applyToIntegers(ScalarKind kind,
 }
 
 static std::optional<Number> convertReal(double value, Type target) {
+  // APFloat cannot round every number to these.
+  if (isa<FloatType>(target) && isStorageType(target))
+    return std::nullopt;
   if (isa<FloatType>(target))
     return Number{0, roundTo(value, target).convertToDouble()};
   if (target.isInteger(1))
@@ -444,7 +457,7 @@ const KnownTensor *Evaluator::evaluate(Value tensor) {
     }
     Operation *op = value.getDefiningOp<SizedOp>();
     RankedTensorType type = typeOf(value);
-    bool hopeless = !op || isa<CompositeOp, MatmulOp>(op) ||
+    bool hopeless = !op || isa<CompositeOp, MatmulOp, AfterOp>(op) ||
                     !type.hasStaticShape() || type.getNumElements() > limit;
     Value missing;
     for (Value operand : hopeless ? ValueRange() : op->getOperands()) {

@@ -23,8 +23,24 @@ void WeftDialect::initialize() {
       >();
 }
 
+bool weft::isWithinLimits(ArrayRef<int64_t> shape) {
+  uint64_t count = 1;
+  for (int64_t size : shape)
+    count =
+        llvm::SaturatingMultiply<uint64_t>(count, std::max<int64_t>(size, 1));
+  return shape.size() <= 64 && count <= uint64_t(1) << 48;
+}
+
+bool weft::isStorageType(Type element) {
+  if (auto integer = dyn_cast<IntegerType>(element))
+    return !integer.isSigned() &&
+           (integer.isInteger(2) || integer.isInteger(4));
+  return isa<Float8E4M3FNType, Float8E4M3FNUZType, Float8E5M2Type,
+             Float8E5M2FNUZType, Float8E8M0FNUType, Float4E2M1FNType>(element);
+}
+
 Type weft::getAccumulatorType(Type element) {
-  if (element.isF16() || element.isBF16())
+  if (isa<FloatType>(element) && element.getIntOrFloatBitWidth() < 32)
     return Float32Type::get(element.getContext());
   return element;
 }

@@ -41,6 +41,12 @@ private:
 } // namespace
 
 LogicalResult weft::detail::verifySizedOp(Operation *op) {
+  for (TypeRange types :
+       {TypeRange(op->getOperandTypes()), TypeRange(op->getResultTypes())})
+    for (Type type : types)
+      if (auto tensor = dyn_cast<RankedTensorType>(type);
+          tensor && !isWithinLimits(tensor.getShape()))
+        return op->emitOpError("has a tensor with ") << beyondLimits;
   StaticShapeQuery query;
   FailureOr<Shape> shape = cast<SizedOp>(op).inferShape(query);
   if (failed(shape))
@@ -196,6 +202,18 @@ FailureOr<Shape> IotaOp::inferShape(ShapeQuery &query) {
   return getDeclaredShape(*this, query, getType().getShape(), getSizes());
 }
 
+FailureOr<Shape> RandomOp::inferShape(ShapeQuery &query) {
+  return getDeclaredShape(*this, query, getType().getShape(), getSizes());
+}
+
+FailureOr<Shape> AfterOp::inferShape(ShapeQuery &query) {
+  return query.getShape(getInput());
+}
+
+FailureOr<Shape> ReplicaMeanOp::inferShape(ShapeQuery &query) {
+  return query.getShape(getInput());
+}
+
 FailureOr<Shape> ReshapeOp::inferShape(ShapeQuery &query) {
   FailureOr<Shape> shape =
       getDeclaredShape(*this, query, getType().getShape(), getSizes());
@@ -232,8 +250,13 @@ FailureOr<Shape> SliceOp::inferShape(ShapeQuery &query) {
   std::optional<int64_t> first = query.getSize(getStart()).getConstant();
   std::optional<int64_t> count = (*shape)[getAxis()].getConstant();
   int64_t limit = getInput().getType().getDimSize(getAxis());
+  if (count > 1 && ShapedType::isStatic(limit) &&
+      llvm::SaturatingMultiply<uint64_t>(*count - 1,
+                                         llvm::AbsoluteValue(getStep())) >=
+          static_cast<uint64_t>(limit))
+    return emitOpError("reaches outside an axis of size ") << limit;
   if (first && count > 0 && ShapedType::isStatic(limit)) {
-    int64_t last = *first + (*count - 1) * getStep();
+    int64_t last = std::min(*first, limit) + (*count - 1) * getStep();
     if (std::min(*first, last) < 0 || std::max(*first, last) >= limit)
       return emitOpError("reaches outside an axis of size ") << limit;
   }
@@ -250,6 +273,7 @@ static FailureOr<Shape> getOverwrittenShape(OverwriteOp op, ShapeQuery &query) {
         part = query.getShape(op.getPart());
   SizeExpr start = query.getSize(op.getStart());
   if (start.getConstant().value_or(0) < 0 ||
+      (shape[axis] - part[axis]).getConstant().value_or(0) < 0 ||
       (shape[axis] - start - part[axis]).getConstant().value_or(0) < 0)
     return op.emitOpError("reaches outside an axis of size ")
            << shape[axis].str();
@@ -284,6 +308,8 @@ FailureOr<Shape> GatherOp::inferShape(ShapeQuery &query) {
 }
 
 FailureOr<Shape> ScatterOp::inferShape(ShapeQuery &query) {
+  if (getCombiner() && isStorageType(elementOf(getInput())))
+    return emitOpError("cannot combine elements of a type without arithmetic");
   FailureOr<Shape> updated =
       getIndexedShape(*this, query, getInput(), getIndices(), /*axis=*/0);
   if (failed(updated) ||
@@ -307,6 +333,8 @@ FailureOr<Shape> ReduceOp::inferShape(ShapeQuery &query) {
   for (int64_t axis : getAxes()) {
     if (failed(checkAxis(*this, axis, getInput())))
       return failure();
+    if (llvm::count(getAxes(), axis) > 1)
+      return emitOpError("names an axis twice");
     shape[axis] = 1;
   }
   return shape;
@@ -426,6 +454,8 @@ FailureOr<Shape> LinearOp::inferShape(ShapeQuery &query) {
 }
 
 FailureOr<Shape> LMHeadOp::inferShape(ShapeQuery &query) {
+  if (getSoftcap() && !(getSoftcap()->convertToFloat() > 0))
+    return emitOpError("needs a positive soft cap");
   return getProjectedShape(*this, query);
 }
 
@@ -454,11 +484,14 @@ FailureOr<Shape> ConvOp::inferShape(ShapeQuery &query) {
       !llvm::all_of(getStrides(), isPositive) ||
       !llvm::all_of(getDilations(), isPositive))
     return emitOpError("needs a positive stride and dilation for each axis");
+  for (auto [taps, dilation] : llvm::zip(filter.drop_front(2), getDilations()))
+    if (!isWithinLimits({taps, dilation}))
+      return emitOpError("has a window that is too wide");
   if (getGroups() <= 0 || filter[0] % getGroups() != 0)
     return emitOpError("needs a number of groups that divides its outputs");
 
   Shape shape = query.getShape(getInput());
-  query.requireEqual(shape[1], filter[1] * getGroups());
+  query.requireEqual(shape[1], SizeExpr(filter[1]) * getGroups());
   shape[1] = filter[0];
   for (size_t i = 0; i < spatial; ++i)
     shape[i + 2] = countWindows(shape[i + 2], filter[i + 2], getStrides()[i],

@@ -176,6 +176,14 @@ SizeExpr SizeAnalysis::getSize(Value index, Block *scope) {
 // Assumptions
 //===----------------------------------------------------------------------===//
 
+void SizeAnalysis::Facts::mention(const SizeExpr &size) {
+  size.anyAtom([&](const Atom &atom) {
+    if (atom.kind == Atom::Symbol)
+      mentioned.insert(atom.id);
+    return false;
+  });
+}
+
 SizeAnalysis::Facts &SizeAnalysis::getFacts(Block *scope) {
   if (auto known = facts.find(scope); known != facts.end())
     return known->second;
@@ -260,11 +268,19 @@ void SizeAnalysis::record(AssumeOp op) {
       }
     }
     if (!atom) {
+      known.mention(zero);
       known.zeros.push_back(zero);
       return;
     }
   }
 
+  known.mention(rhs);
+  // Each layer's cache brings a symbol of its own, which changes no other fact.
+  if (atom->kind == Atom::Symbol && !known.mentioned.contains(atom->id)) {
+    known.symbols[atom->id] = rhs;
+    return;
+  }
+  known.mention(SizeExpr(atom));
   auto update = [&](SizeExpr &size) {
     if (size.contains(*atom))
       size = size.substitute([&](const Atom &other) {

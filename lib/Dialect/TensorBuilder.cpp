@@ -161,7 +161,7 @@ Value TensorBuilder::inferType(Operation *op) {
   Value result = op->getResult(0);
   // These ops have one type for their first operand and their result.
   if (isa<RopeOp, NormOp, SoftmaxOp, ScanOp, ScatterOp, InsertOp, KVUpdateOp,
-          AllReduceOp>(op))
+          AllReduceOp, FakeQuantizeOp, AfterOp, ReplicaMeanOp>(op))
     result.setType(op->getOperand(0).getType());
   else if (succeeded(shape))
     result.setType(RankedTensorType::get(getDims(*shape), elementOf(result)));
@@ -169,7 +169,7 @@ Value TensorBuilder::inferType(Operation *op) {
 }
 
 SmallVector<int64_t> TensorBuilder::getDims(ArrayRef<SizeExpr> shape) {
-  return llvm::map_to_vector(shape, [&](const SizeExpr &size) -> int64_t {
+  auto dims = llvm::map_to_vector(shape, [&](const SizeExpr &size) -> int64_t {
     std::optional<int64_t> constant = simplify(size).getConstant();
     if (!constant || *constant >= 0)
       return constant.value_or(ShapedType::kDynamic);
@@ -177,6 +177,12 @@ SmallVector<int64_t> TensorBuilder::getDims(ArrayRef<SizeExpr> shape) {
       emitError(loc, "a size of ") << *constant << " is negative";
     return 0;
   });
+  if (isWithinLimits(dims))
+    return dims;
+  if (!std::exchange(failed, true))
+    emitError(loc, "a tensor would have ") << beyondLimits;
+  llvm::fill(dims, 0);
+  return dims;
 }
 
 SmallVector<Value> TensorBuilder::materializeDynamic(ArrayRef<SizeExpr> shape,
@@ -221,11 +227,16 @@ Value TensorBuilder::iota(const SizeExpr &length) {
                         materializeDynamic(length, dims));
 }
 
+Value TensorBuilder::random(ArrayRef<SizeExpr> shape, int64_t stream) {
+  SmallVector<int64_t> dims = getDims(shape);
+  return RandomOp::create(builder, loc,
+                          RankedTensorType::get(dims, builder.getF32Type()),
+                          materializeDynamic(shape, dims), stream);
+}
+
 Value TensorBuilder::iotaAlong(const SizeExpr &length, int64_t axis,
                                int64_t rank) {
-  Shape shape(rank, 1);
-  shape[axis] = length;
-  return reshape(iota(length), shape);
+  return layAlong(iota(length), axis, rank);
 }
 
 //===----------------------------------------------------------------------===//
@@ -330,6 +341,12 @@ Value TensorBuilder::squeeze(Value input, int64_t axis) {
 Value TensorBuilder::expandRank(Value input, int64_t rank) {
   return reshape(input,
                  joinShapes(Shape(rank - rankOf(input), 1), shape(input)));
+}
+
+Value TensorBuilder::layAlong(Value input, int64_t axis, int64_t rank) {
+  Shape target(rank, 1);
+  target[axis] = product(shape(input));
+  return reshape(input, target);
 }
 
 Value TensorBuilder::broadcast(Value input, ArrayRef<SizeExpr> target) {

@@ -9,6 +9,7 @@
 #define WEFT_LIB_DRIVER_COMMANDLINE_H
 
 #include "llvm/Support/CommandLine.h"
+#include <csignal>
 
 namespace mlir::weft {
 
@@ -25,6 +26,9 @@ inline void hideLLVMFlags(llvm::StringRef needed) {
     stream << "Weft " WEFT_VERSION ", on LLVM " LLVM_VERSION_STRING "\n";
   });
 }
+
+/// A write beyond the limit on a file's size then fails as on a full disk.
+inline void reportFileLimitsAsErrors() { std::signal(SIGXFSZ, SIG_IGN); }
 
 } // namespace mlir::weft
 

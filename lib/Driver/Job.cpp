@@ -117,7 +117,8 @@ static Error writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
                     Builder(module).getI64IntegerAttr(formatVersion));
   if (Error error = place == WeightPlace::Inline
                         ? inlineWeights(module)
-                        : writeSideFile(module, path, outputs))
+                        : writeSideFile(module, path, outputs,
+                                        place == WeightPlace::Reference))
     return error;
   return outputs.write(path, [&](raw_ostream &stream) {
     printModule(module, stream);
@@ -127,8 +128,8 @@ static Error writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
 
 LogicalResult Job::writeMlir(ModuleOp module) {
   if (options.emit == Emit::Linalg) {
-    bool isExternal =
-        options.weights == WeightPlace::File && !collectWeights(module).empty();
+    bool isExternal = options.weights != WeightPlace::Inline &&
+                      !collectWeights(module).empty();
     // The lowering leaves only the weights' names.
     if (isExternal && hasOwnFile(options)) {
       module->setAttr(versionAttrName,
@@ -162,13 +163,19 @@ LogicalResult Job::writeMlir(ModuleOp module) {
   return success();
 }
 
-LogicalResult Job::writeOnnx(ModuleOp module) {
+static ExportOptions getExportOptions(const OptOptions &options) {
   ExportOptions exporting;
   exporting.targetsOnnxRuntime = options.onnxTarget == OnnxTarget::OnnxRuntime;
   if (options.opset.getNumOccurrences())
     exporting.opset = options.opset;
   if (options.weights.getNumOccurrences())
-    exporting.hasExternalData = options.weights == WeightPlace::File;
+    exporting.hasExternalData = options.weights != WeightPlace::Inline;
+  return exporting;
+}
+
+LogicalResult Job::writeOnnx(ModuleOp module) {
+  ExportOptions exporting = getExportOptions(options);
+  exporting.refersToWeights = options.weights == WeightPlace::Reference;
   bool isStaged = module.walk([](StageOp) { return WalkResult::interrupt(); })
                       .wasInterrupted();
   FailureOr<ExportSummary> summary = (isStaged ? exportStages : exportOnnx)(
@@ -241,16 +248,21 @@ std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module) {
     return model;
   }
 
-  // What went to a stream is written once more, with its weights.
+  // What went to a stream is written once more, with its weights. So is what
+  // refers to them from a folder that it is not in yet.
   Expected<ScratchFolder> scratch = ScratchFolder::create();
   if (failed(session.report(scratch.takeError())))
     return nullptr;
   OutputFiles copy;
-  if (!hasOwnFile(options)) {
-    std::string target = scratch->getFile("out.mlir");
+  if (!hasOwnFile(options) || options.weights == WeightPlace::Reference) {
+    std::string target =
+        scratch->getFile(kind == OutputKind::ONNX ? "out.onnx" : "out.mlir");
     OwningOpRef<ModuleOp> clone = module.clone();
-    if (failed(
-            session.report(writeText(*clone, target, copy, options.weights))))
+    if (failed(kind == OutputKind::ONNX
+                   ? LogicalResult(exportOnnx(*clone, target, copy,
+                                              getExportOptions(options)))
+                   : session.report(
+                         writeText(*clone, target, copy, WeightPlace::File))))
       return nullptr;
     path = copy.getTemporaryPath(target);
   }

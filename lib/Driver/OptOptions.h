@@ -17,7 +17,7 @@ namespace mlir::weft {
 namespace cl = llvm::cl;
 
 enum class Emit { Weft, Linalg };
-enum class WeightPlace { File, Inline };
+enum class WeightPlace { File, Inline, Reference };
 enum class IOTypes { Keep, Narrow };
 enum class OnnxTarget { Standard, OnnxRuntime };
 
@@ -46,7 +46,9 @@ struct OptOptions {
           clEnumValN(WeightPlace::File, "file",
                      "In a file beside the output (default for MLIR)"),
           clEnumValN(WeightPlace::Inline, "inline",
-                     "In the output itself (default for ONNX up to 2 GB)"))};
+                     "In the output itself (default for ONNX up to 2 GB)"),
+          clEnumValN(WeightPlace::Reference, "reference",
+                     "Where the input has them"))};
   cl::opt<OnnxTarget> onnxTarget{
       "onnx-target", cl::cat(files),
       cl::desc("The operators that ONNX output may use"),

@@ -79,6 +79,9 @@ static Error checkOptions(const OptOptions &options) {
       getOutputKind(options.output) == OutputKind::ONNX)
     return makeError("--verify cannot chain the ONNX files of stages; verify "
                      "MLIR or native output with the same flags");
+  if (options.weights == WeightPlace::Reference && options.emit == Emit::Linalg)
+    return makeError(
+        "linalg output cannot refer to weights; use --weights=file");
   if (!(options.verifyTolerance >= 0))
     return makeError("--verify-tolerance needs a number that is not negative");
   if (options.isVerifying() && options.emit == Emit::Linalg)
@@ -131,6 +134,7 @@ static LogicalResult run(const OptOptions &options) {
 
 int weft::runOptTool(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  reportFileLimitsAsErrors();
   registerToolPasses();
   registerAsmPrinterCLOptions();
   registerPassManagerCLOptions();

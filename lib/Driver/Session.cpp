@@ -105,6 +105,10 @@ OwningOpRef<ModuleOp> Session::parse(std::unique_ptr<llvm::MemoryBuffer> text) {
                            Twine(formatVersion)));
     return nullptr;
   }
+  if (nestsTooDeeply(text->getBuffer())) {
+    (void)report(makeError("the file's brackets nest more than 1000 deep"));
+    return nullptr;
+  }
   if (sources.getNumBuffers() == 0)
     sources.AddNewSourceBuffer(std::move(text), SMLoc());
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
@@ -136,7 +140,8 @@ void weft::printModule(ModuleOp module, raw_ostream &stream) {
   if (isModel)
     flags.enableDebugInfo();
   // In a local scope, locations stand in line and resources are left out.
-  if (isModel || module->hasAttr(weightsAttrName))
+  if (isModel || module->hasAttr(weightsAttrName) ||
+      module->hasAttr(referencesAttrName))
     flags.useLocalScope();
   std::string text;
   llvm::raw_string_ostream buffer(text);

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "onnx/onnx_pb.h"
 #include "weft/Import/Import.h"
+#include "weft/Weights/Numbers.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -131,7 +132,8 @@ static Error printProtobuf(const Tensor &tensor, raw_ostream &stream) {
   proto.set_name(tensor.name);
   proto.set_data_type(tensor.element->code);
   proto.mutable_dims()->Add(tensor.shape.begin(), tensor.shape.end());
-  proto.set_raw_data(tensor.bytes);
+  unsigned bits = tensor.element->packedBits;
+  proto.set_raw_data(bits ? packFields(tensor.bytes, bits) : tensor.bytes);
   if (proto.ByteSizeLong() > INT32_MAX)
     return makeError("'" + tensor.name +
                      "' is too large for a .pb file; use .npy files");

@@ -141,6 +141,7 @@ static Error run(CompiledModel &model, Team &team, const RunOptions &options) {
 
 int weft::runWeftRun(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  reportFileLimitsAsErrors();
 
   hideLLVMFlags("threads");
   RunOptions options;

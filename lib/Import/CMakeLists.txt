@@ -1,21 +1,30 @@
 weft_library(WeftImport
+  Axes.cpp
   Broadcaster.cpp
   ControlFlow.cpp
   GraphImporter.cpp
   Import.cpp
+  Loops.cpp
   ModelFile.cpp
   Node.cpp
   OnnxLibrary.cpp
   Rules/Attention.cpp
+  Rules/Contrib/Attention.cpp
+  Rules/Contrib/Layers.cpp
+  Rules/Contrib/Quantized.cpp
   Rules/Convolution.cpp
   Rules/Elementwise.cpp
   Rules/Generators.cpp
+  Rules/GridSample.cpp
   Rules/Indexing.cpp
   Rules/Layout.cpp
   Rules/Norms.cpp
   Rules/Products.cpp
+  Rules/Quantization.cpp
+  Rules/Recurrent.cpp
   Rules/Reductions.cpp
   Rules/Resize.cpp
+  Rules/Signals.cpp
   Rules/Transcendental.cpp
   WireFormat.cpp
   LINK WeftDialect WeftWeights Weft::libonnx

@@ -7,6 +7,7 @@
 
 #include "GraphImporter.h"
 
+#include "Loops.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -45,8 +46,7 @@ LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
     if (failed(results))
       return failure();
     yielded[side] = *results;
-    // What was evaluated there may rest on the branch's assumptions.
-    evaluator.emplace(b, longestSizeList);
+    forgetEvaluations();
   }
   if (yielded[0].size() != yielded[1].size())
     return node.fail("its branches have different numbers of outputs");
@@ -79,55 +79,108 @@ LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
   return node.give(llvm::to_vector_of<Value>(branch.getResults()));
 }
 
+FailureOr<SmallVector<Value>>
+GraphImporter::importBody(const onnx::GraphProto &body, Scope &outer,
+                          ArrayRef<Value> inputs) {
+  Scope inner{outer.frame, &outer};
+  for (auto [info, value] : llvm::zip_equal(body.input(), inputs))
+    define(inner, info.name(), value);
+  return importGraph(body, inner);
+}
+
 LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
-  const onnx::AttributeProto *attribute = node.findAttribute("body");
-  if (!attribute || !node.input(0))
-    return node.fail("only a loop with a number of turns is supported");
-  const onnx::GraphProto &body = attribute->g();
+  const onnx::AttributeProto *body = node.findAttribute("body");
   ArrayRef<Value> initial =
       node.getInputs().drop_front(std::min<size_t>(2, node.getInputs().size()));
-  if (initial.empty() || llvm::is_contained(initial, nullptr) ||
-      body.input_size() != 2 + llvm::size(initial) ||
-      body.output_size() != 1 + llvm::size(initial))
-    return node.fail("only a loop whose outputs are the tensors that it "
-                     "carries is supported");
-  Shape turns = node.toSizes(node.toScalar(node.input(0)));
-  if (node.hasFailed())
-    return failure();
-
-  auto isTrue = [&](Value condition) {
+  if (!body || llvm::is_contained(initial, nullptr) ||
+      body->g().input_size() != 2 + llvm::size(initial) ||
+      body->g().output_size() < 1 + llvm::size(initial))
+    return node.fail("it needs a body that takes and gives what it carries");
+  auto unlessTrue = [&](Value condition) {
+    if (!condition)
+      return condition;
+    condition = b.cast(node.toScalar(condition), builder.getI1Type());
     const KnownTensor *known = evaluator->evaluate(condition);
-    return known && known->getIntegers() == SmallVector<int64_t>{1};
+    return known && known->getIntegers() == SmallVector<int64_t>{1} ? Value()
+                                                                    : condition;
   };
-  bool isImported = true, mayEndEarly = node.input(1) && !isTrue(node.input(1));
-  auto importTurn = [&](const SizeExpr &turn, const SizeExpr &,
-                        ValueRange carried) {
-    Scope inner{scope.frame, &scope};
+  auto importTurn = [&](const SizeExpr &turn,
+                        ValueRange carried) -> FailureOr<Turn> {
     SmallVector<Value> inputs = {b.fromSize(turn),
                                  b.scalar(builder.getI1Type(), 1)};
     llvm::append_range(inputs, carried);
-    for (auto [info, value] : llvm::zip_equal(body.input(), inputs))
-      define(inner, info.name(), value);
-    FailureOr<SmallVector<Value>> outputs = importGraph(body, inner);
-    isImported = succeeded(outputs);
-    if (!isImported)
-      return SmallVector<Value>(carried);
-    // Without a condition at the start, ONNX ignores the body's.
-    mayEndEarly |= node.input(1) && !isTrue(outputs->front());
-    SmallVector<Value> next(llvm::drop_begin(*outputs));
-    for (auto [value, before] : llvm::zip_equal(next, carried)) {
-      if (!node.require(rankOf(value) == rankOf(before) &&
-                            elementOf(value) == elementOf(before),
-                        "what it carries must keep its rank and element type"))
-        return SmallVector<Value>(carried);
-      for (auto [size, kept] : llvm::zip_equal(b.shape(value), b.shape(before)))
-        b.assumeEqual(size, kept, "what a loop carries must keep its sizes");
-    }
-    return next;
+    FailureOr<SmallVector<Value>> outputs =
+        importBody(body->g(), scope, inputs);
+    if (failed(outputs))
+      return failure();
+    ArrayRef<Value> tensors = ArrayRef(*outputs).drop_front();
+    return Turn{unlessTrue(outputs->front()),
+                llvm::to_vector(tensors.take_front(carried.size())),
+                llvm::to_vector(tensors.drop_front(carried.size()))};
   };
-  SmallVector<Value> results = b.forEachSlice(turns[0], 1, initial, importTurn);
-  // What was evaluated there may rest on the body's assumptions.
-  evaluator.emplace(b, longestSizeList);
-  node.require(!mayEndEarly, "a loop that can end early is not supported");
-  return !isImported || node.hasFailed() ? failure() : node.give(results);
+  LoopSource source{std::nullopt, unlessTrue(node.input(1)),
+                    llvm::to_vector(initial), importTurn};
+  Shape turns =
+      node.input(0) ? node.toSizes(node.toScalar(node.input(0))) : Shape();
+  if (node.hasFailed())
+    return failure();
+  // Exporters say "no limit" with the largest integer.
+  if (!turns.empty() && turns[0] != INT64_MAX)
+    source.turns = turns[0];
+  FailureOr<SmallVector<Value>> results = buildLoop(node, source);
+  return failed(results) ? failure() : node.give(*results);
+}
+
+LogicalResult GraphImporter::importScan(Node &node, Scope &scope) {
+  const onnx::AttributeProto *body = node.findAttribute("body");
+  int64_t scanned = node.getInt("num_scan_inputs", 0),
+          carried = node.getInputs().size() - scanned;
+  if (node.opset < 9)
+    return node.fail("its batched form, of opset 8, is not supported");
+  if (!body || scanned < 1 || carried < 0 ||
+      llvm::is_contained(node.getInputs(), nullptr) ||
+      body->g().input_size() != carried + scanned ||
+      body->g().output_size() < carried)
+    return node.fail(
+        "it needs a body that takes its inputs and gives its state");
+  auto getEntry = [&](StringRef list, size_t index) {
+    SmallVector<int64_t> entries = node.getInts(list);
+    return index < entries.size() ? entries[index] : 0;
+  };
+  auto reverseIf = [&](bool isBackward, Value x) {
+    return isBackward ? b.slice(x, 0, b.size(x, 0) - 1, b.size(x, 0), -1) : x;
+  };
+  SmallVector<Value> sequences;
+  for (auto [i, x] : llvm::enumerate(node.getInputs().take_back(scanned))) {
+    int64_t axis = node.wrapAxis(getEntry("scan_input_axes", i), rankOf(x));
+    if (node.hasFailed())
+      return failure();
+    sequences.push_back(reverseIf(getEntry("scan_input_directions", i),
+                                  b.moveAxis(x, axis, 0)));
+    b.assumeEqual(b.size(sequences[i], 0), b.size(sequences[0], 0));
+  }
+  auto importTurn = [&](const SizeExpr &turn,
+                        ValueRange state) -> FailureOr<Turn> {
+    SmallVector<Value> inputs(state);
+    for (Value x : sequences)
+      inputs.push_back(b.squeeze(b.slice(x, 0, turn, 1), 0));
+    FailureOr<SmallVector<Value>> outputs =
+        importBody(body->g(), scope, inputs);
+    if (failed(outputs))
+      return failure();
+    return Turn{nullptr,
+                llvm::to_vector(ArrayRef(*outputs).take_front(carried)),
+                llvm::to_vector(ArrayRef(*outputs).drop_front(carried))};
+  };
+  FailureOr<SmallVector<Value>> results =
+      buildLoop(node, {b.size(sequences[0], 0), nullptr,
+                       llvm::to_vector(node.getInputs().take_front(carried)),
+                       importTurn});
+  if (failed(results))
+    return failure();
+  for (auto [i, x] :
+       llvm::enumerate(MutableArrayRef(*results).drop_front(carried)))
+    x = b.moveAxis(reverseIf(getEntry("scan_output_directions", i), x), 0,
+                   node.wrapAxis(getEntry("scan_output_axes", i), rankOf(x)));
+  return node.give(*results);
 }

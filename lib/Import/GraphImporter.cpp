@@ -10,7 +10,10 @@
 #include "OnnxLibrary.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Remarks.h"
+#include "weft/Dialect/Quantization.h"
 #include "weft/Support/ElementTypes.h"
+#include "weft/Weights/Weights.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Base64.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -20,6 +23,8 @@ using namespace mlir::weft;
 
 static constexpr int deepestNesting = 64;
 static constexpr int64_t highestRank = 32;
+/// Calls and nested loops can multiply the nodes of a small file.
+static constexpr int64_t mostNodesFromCopies = 500000;
 
 static StringRef getDomain(StringRef domain) {
   return domain == "ai.onnx" ? "" : domain;
@@ -28,6 +33,17 @@ static StringRef getDomain(StringRef domain) {
 /// Returns true for a result of an unknown operator that has no declared type.
 static bool isUntyped(Value value) {
   return value && isa<NoneType>(value.getType());
+}
+
+/// Returns the operator that `value` lacks a type because of.
+static StringRef findUnknownOperator(Value value) {
+  while (true) {
+    auto op = value.getDefiningOp<OpaqueOp>();
+    auto earlier = llvm::find_if(op.getInputs(), isUntyped);
+    if (earlier == op.getInputs().end())
+      return op.getOperatorName();
+    value = *earlier;
+  }
 }
 
 static std::string getOperatorName(const onnx::NodeProto &node) {
@@ -39,9 +55,11 @@ static const ImportRules &getRules() {
   static const ImportRules rules = [] {
     ImportRules all;
     for (auto *add :
-         {addAttentionRules, addConvolutionRules, addElementwiseRules,
-          addGeneratorRules, addIndexingRules, addLayoutRules, addNormRules,
-          addProductRules, addReductionRules, addResizeRules,
+         {addAttentionRules, addAttentionContribRules, addConvolutionRules,
+          addElementwiseRules, addGeneratorRules, addGridSampleRules,
+          addIndexingRules, addLayerContribRules, addLayoutRules, addNormRules,
+          addProductRules, addQuantizationRules, addQuantizedContribRules,
+          addRecurrentRules, addReductionRules, addResizeRules, addSignalRules,
           addTranscendentalRules})
       add(all);
     return all;
@@ -81,73 +99,34 @@ Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
         << name << "': " << llvm::toString(data.takeError());
     return nullptr;
   }
-  if (auto weight = dyn_cast<DenseResourceElementsAttr>(*data))
-    return WeightOp::create(builder, builder.getUnknownLoc(), weight.getType(),
-                            weight);
-  return b.constant(cast<DenseElementsAttr>(*data));
+  auto weight = dyn_cast<DenseResourceElementsAttr>(*data);
+  Value stored = weight ? WeightOp::create(builder, builder.getUnknownLoc(),
+                                           weight.getType(), weight)
+                        : b.constant(cast<DenseElementsAttr>(*data));
+  const ElementTypeInfo &info = *findElementType(tensor.data_type());
+  if (!weight || !info.packedBits)
+    return stored;
+
+  Shape shape(tensor.dims().begin(), tensor.dims().end());
+  Type element = info.getType(builder.getContext());
+  Value fields =
+      b.reshape(unpackBits(b, stored, info.packedBits, product(shape)), shape);
+  if (element.isInteger()) {
+    fields = b.cast(fields, element);
+  } else {
+    auto codes = llvm::to_vector_of<char>(llvm::seq(1 << info.packedBits));
+    Value all = b.constant(
+        makeDenseAttr(RankedTensorType::get({llvm::size(codes)}, element),
+                      {codes.data(), codes.size()}));
+    fields = b.gather(all, b.cast(fields, builder.getI64Type()), 0);
+  }
+  packedBytes[fields] = stored;
+  return fields;
 }
 
 //===----------------------------------------------------------------------===//
 // Graphs
 //===----------------------------------------------------------------------===//
-
-LogicalResult GraphImporter::readOpsets(const Opsets &opsets, Frame &frame) {
-  for (const onnx::OperatorSetIdProto &opset : opsets) {
-    StringRef domain = getDomain(opset.domain());
-    frame.opsets[domain] = opset.version();
-    if (domain.empty() && (opset.version() < oldestOnnxOpset ||
-                           opset.version() > newestOnnxOpset))
-      return emitError(function.getLoc(), "the model uses opset ")
-             << opset.version() << ", and Weft reads " << oldestOnnxOpset
-             << " to " << newestOnnxOpset;
-  }
-  return success();
-}
-
-FailureOr<SmallVector<Value>> GraphImporter::importMainGraph() {
-  Frame frame;
-  if (failed(readOpsets(file.getModel().opset_import(), frame)))
-    return failure();
-  Scope scope{frame, nullptr};
-  llvm::SaveAndRestore isMain(mainScope, &scope);
-  for (BlockArgument argument : function.getArguments())
-    define(scope, getInputName(argument), argument);
-  return importGraph(file.getModel().graph(), scope);
-}
-
-FailureOr<SmallVector<Value>>
-GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
-  Location loc = b.getLoc();
-  if (!graph.sparse_initializer().empty())
-    return emitError(loc, "sparse initializers are not supported");
-  for (const onnx::TensorProto &tensor : graph.initializer()) {
-    b.setLoc(locate(tensor.name()));
-    Value value = importTensor(tensor, tensor.name());
-    if (!value)
-      return failure();
-    define(scope, tensor.name(), value);
-  }
-  for (const auto *infos : {&graph.value_info(), &graph.output()})
-    for (const onnx::ValueInfoProto &info : *infos)
-      scope.declaredTypes[info.name()] = &info.type();
-  if (failed(importNodes(graph.node(), scope)))
-    return failure();
-  b.setLoc(loc);
-
-  SmallVector<Value> outputs;
-  for (const onnx::ValueInfoProto &output : graph.output()) {
-    outputs.push_back(scope.find(output.name()).value_or(nullptr));
-    if (!outputs.back())
-      return emitError(loc, "nothing computes the output '")
-             << output.name() << "'";
-    if (isUntyped(outputs.back()))
-      return emitError(outputs.back().getLoc(), "the output '")
-             << output.name()
-             << "' follows an unknown operator, so it must be declared as a "
-                "tensor with a rank";
-  }
-  return outputs;
-}
 
 /// Calls `visit` for each name that `node` needs, through its subgraphs too.
 static void forEachNeededName(const onnx::NodeProto &node,
@@ -177,6 +156,81 @@ static void forEachNeededName(const onnx::NodeProto &node,
   }
 }
 
+LogicalResult GraphImporter::readOpsets(const Opsets &opsets, Frame &frame) {
+  for (const onnx::OperatorSetIdProto &opset : opsets) {
+    StringRef domain = getDomain(opset.domain());
+    frame.opsets[domain] = opset.version();
+    if (domain.empty() &&
+        (opset.version() < 1 || opset.version() > newestOnnxOpset))
+      return emitError(function.getLoc(), "the model uses opset ")
+             << opset.version() << ", and Weft reads " << oldestOnnxOpset
+             << " to " << newestOnnxOpset;
+  }
+  return success();
+}
+
+FailureOr<SmallVector<Value>> GraphImporter::importMainGraph() {
+  Frame frame;
+  if (failed(readOpsets(file.getModel().opset_import(), frame)))
+    return failure();
+  Scope scope{frame, nullptr};
+  llvm::SaveAndRestore isMain(mainScope, &scope);
+  for (BlockArgument argument : function.getArguments())
+    define(scope, getInputName(argument), argument);
+  FailureOr<SmallVector<Value>> outputs =
+      importGraph(file.getModel().graph(), scope);
+  // A draft within another was finished first.
+  for (Operation *draft : drafts)
+    draft->erase();
+  return outputs;
+}
+
+FailureOr<SmallVector<Value>>
+GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
+  Location loc = b.getLoc();
+  if (!graph.sparse_initializer().empty())
+    return emitError(loc, "sparse initializers are not supported");
+  for (const onnx::TensorProto &tensor : graph.initializer()) {
+    b.setLoc(locate(tensor.name()));
+    Value value = importTensor(tensor, tensor.name());
+    if (!value)
+      return failure();
+    define(scope, tensor.name(), value);
+  }
+  for (const auto *infos : {&graph.value_info(), &graph.output()})
+    for (const onnx::ValueInfoProto &info : *infos)
+      scope.declaredTypes[info.name()] = &info.type();
+  for (const onnx::NodeProto &node : graph.node()) {
+    bool casts =
+        node.op_type() == "Cast" &&
+        llvm::any_of(node.attribute(), [](const onnx::AttributeProto &each) {
+          return each.name() == "to" && each.i() == onnx::TensorProto::FLOAT;
+        });
+    forEachNeededName(node, [&](StringRef name) {
+      scope.isOnlyCastToFloat.try_emplace(name, true).first->second &= casts;
+    });
+  }
+  for (const onnx::ValueInfoProto &output : graph.output())
+    scope.isOnlyCastToFloat[output.name()] = false;
+  if (failed(importNodes(graph.node(), scope)))
+    return failure();
+  b.setLoc(loc);
+
+  SmallVector<Value> outputs;
+  for (const onnx::ValueInfoProto &output : graph.output()) {
+    outputs.push_back(scope.find(output.name()).value_or(nullptr));
+    if (!outputs.back())
+      return emitError(loc, "nothing computes the output '")
+             << output.name() << "'";
+    if (isUntyped(outputs.back()))
+      return emitError(outputs.back().getLoc(), "the output '")
+             << output.name() << "' follows the unknown operator "
+             << findUnknownOperator(outputs.back())
+             << ", so it must be declared as a tensor with a rank";
+  }
+  return outputs;
+}
+
 static std::string getNodeName(const onnx::NodeProto &node) {
   if (!node.name().empty())
     return node.name();
@@ -189,7 +243,7 @@ LogicalResult GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
   llvm::SaveAndRestore nested(depth, depth + 1);
   if (depth > deepestNesting)
     return emitError(b.getLoc(), "functions and branches nest more than ")
-           << deepestNesting << " deep; does a function call itself?";
+           << deepestNesting << " deep";
 
   // Some tools leave nodes out of order, so a node waits for its inputs.
   llvm::StringMap<SmallVector<const onnx::NodeProto *>> waiting;
@@ -264,8 +318,13 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
 
   Node node(*this, proto, frame.opsets.lookup(getDomain(proto.domain())),
             std::move(inputs), std::move(attributes));
-  if (!node.require(proto.output_size() > 0, "it has no outputs") ||
-      failed(expandNode(node, scope)))
+  if (!node.require(proto.output_size() > 0, "it has no outputs"))
+    return failure();
+  if (&scope != mainScope && ++importedNodes > mostNodesFromCopies)
+    return node.fail("functions, branches and loops expand to more than " +
+                     Twine(mostNodesFromCopies) + " nodes");
+  node.isOnlyCastToFloat = scope.isOnlyCastToFloat.lookup(proto.output(0));
+  if (failed(expandNode(node, scope)))
     return failure();
   for (auto [index, name] : llvm::enumerate(proto.output())) {
     if (name.empty())
@@ -313,6 +372,14 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
   if (hasTypes && getDomain(proto.domain()).empty()) {
     if (node.opset == 0)
       return node.fail("the model imports no opset for it");
+    if (node.opset < oldestOnnxOpset &&
+        getDefiningOpset(proto.op_type(), node.opset) !=
+            getDefiningOpset(proto.op_type(), oldestOnnxOpset))
+      return node.fail("the model uses opset " + Twine(node.opset) +
+                       ", and Weft reads " + Twine(oldestOnnxOpset) + " to " +
+                       Twine(newestOnnxOpset));
+    if (proto.op_type() == "Scan")
+      return importScan(node, scope);
     if (proto.op_type() == "If")
       return importIf(node, scope);
     if (proto.op_type() == "Loop")
@@ -359,6 +426,10 @@ LogicalResult GraphImporter::importCall(Node &node,
   frame.opsets = caller.opsets;
   frame.prefix = cast<NameLoc>(loc).getName().str() + "/";
   frame.namesNodes = isLocal;
+  if (llvm::is_contained(callees, &callee))
+    return node.fail("the function '" + callee.name() + "' calls itself");
+  callees.push_back(&callee);
+  llvm::scope_exit leave([&] { callees.pop_back(); });
   if (failed(readOpsets(callee.opset_import(), frame)))
     return failure();
   for (const onnx::AttributeProto &fallback : callee.attribute_proto())

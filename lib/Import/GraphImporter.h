@@ -28,9 +28,19 @@ public:
   TensorBuilder &getBuilder() { return b; }
   Evaluator &getEvaluator() { return *evaluator; }
   Broadcaster &getBroadcaster() { return broadcaster; }
+  int64_t takeRandomStream() { return randomStreams++; }
 
   /// Returns null after reporting an error.
   Value importTensor(const onnx::TensorProto &tensor, StringRef name);
+  /// Returns the bytes that a tensor of 2 or 4 bits was unpacked from, or null.
+  Value findPackedBytes(Value tensor) const {
+    return packedBytes.lookup(tensor);
+  }
+
+  /// What was evaluated in a region may rest on its assumptions.
+  void forgetEvaluations() { evaluator.emplace(b, longestSizeList); }
+  /// Erases an op once the import is done, and no analysis refers to it.
+  void discard(Operation *op) { drafts.push_back(op); }
 
 private:
   using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
@@ -52,6 +62,8 @@ private:
     Scope *parent;
     llvm::StringMap<Value> values = {};
     llvm::StringMap<const onnx::TypeProto *> declaredTypes = {};
+    /// For each name that is read, whether only casts to f32 do so.
+    llvm::StringMap<bool> isOnlyCastToFloat = {};
 
     std::optional<Value> find(StringRef name) const;
   };
@@ -64,6 +76,10 @@ private:
   LogicalResult expandNode(Node &node, Scope &scope);
   LogicalResult importIf(Node &node, Scope &scope);
   LogicalResult importLoop(Node &node, Scope &scope);
+  LogicalResult importScan(Node &node, Scope &scope);
+  FailureOr<SmallVector<Value>> importBody(const onnx::GraphProto &body,
+                                           Scope &outer,
+                                           ArrayRef<Value> inputs);
   LogicalResult importCall(Node &node, const onnx::FunctionProto &function,
                            const Frame &caller, bool isLocal);
   LogicalResult importOpaque(Node &node, Scope &scope);
@@ -80,6 +96,10 @@ private:
   Broadcaster broadcaster;
   Scope *mainScope = nullptr;
   int depth = 0;
+  int64_t importedNodes = 0, randomStreams = 0;
+  DenseMap<Value, Value> packedBytes;
+  SmallVector<Operation *> drafts;
+  SmallVector<const onnx::FunctionProto *> callees;
 };
 
 /// Converts a declared type, whose rank must be known.

@@ -10,6 +10,7 @@
 #include "GraphImporter.h"
 #include "mlir/IR/Verifier.h"
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Entry.h"
 #include "weft/Support/ElementTypes.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/ADT/StringSet.h"
@@ -32,6 +33,8 @@ Expected<RankedTensorType> weft::convertType(const onnx::TypeProto &type,
     dims.push_back(dim.has_dim_value() && dim.dim_value() >= 0
                        ? dim.dim_value()
                        : ShapedType::kDynamic);
+  if (!isWithinLimits(dims))
+    return makeError("it has " + beyondLimits);
   return RankedTensorType::get(dims, *element);
 }
 
@@ -122,6 +125,7 @@ static LogicalResult addArguments(func::FuncOp function,
   // Old files list every weight as an input.
   for (const onnx::TensorProto &tensor : graph.initializer())
     taken.insert(tensor.name());
+  SmallVector<DictionaryAttr> descriptions;
   for (const onnx::ValueInfoProto &input : graph.input()) {
     if (!taken.insert(input.name()).second)
       continue;
@@ -145,13 +149,14 @@ static LogicalResult addArguments(func::FuncOp function,
              << info.name() << "': " << llvm::toString(type.takeError());
     SmallVector<int64_t> dims(type->getShape());
     for (auto [axis, size] : llvm::enumerate(dims))
-      size = pinned.lookup_or({function.getNumArguments(), axis}, size);
+      size = pinned.lookup_or({descriptions.size(), axis}, size);
     *type = type->clone(dims);
-    if (failed(function.insertArgument(function.getNumArguments(), *type,
-                                       describeValue(builder, info, *type),
-                                       builder.getUnknownLoc())))
-      return failure();
+    function.front().addArgument(*type, builder.getUnknownLoc());
+    descriptions.push_back(describeValue(builder, info, *type));
   }
+  function.setType(
+      builder.getFunctionType(function.front().getArgumentTypes(), {}));
+  function.setAllArgAttrs(descriptions);
   for (StringRef label : options.fixedSizes.keys())
     if (!fixedLabels.contains(label))
       return emitError(function.getLoc(), "no input has an axis labelled '")
@@ -163,6 +168,7 @@ static LogicalResult addResults(func::FuncOp function,
                                 const onnx::GraphProto &graph,
                                 ArrayRef<Value> outputs) {
   auto builder = OpBuilder::atBlockEnd(&function.front());
+  SmallVector<DictionaryAttr> descriptions;
   for (auto [value, info] : llvm::zip_equal(outputs, graph.output())) {
     const ElementTypeInfo *declared =
         findElementType(info.type().tensor_type().elem_type());
@@ -171,12 +177,11 @@ static LogicalResult addResults(func::FuncOp function,
       return emitError(function.getLoc(), "the output '")
              << info.name() << "' is declared as " << declared->name
              << ", but is computed as " << computed.name;
-    if (failed(
-            function.insertResult(function.getNumResults(), value.getType(),
-                                  describeValue(builder, info, typeOf(value)))))
-      return failure();
+    descriptions.push_back(describeValue(builder, info, typeOf(value)));
   }
   func::ReturnOp::create(builder, function.getLoc(), outputs);
+  updateType(function);
+  function.setAllResultAttrs(descriptions);
   return success();
 }
 

@@ -8,7 +8,9 @@
 #include "ModelFile.h"
 
 #include "OnnxLibrary.h"
+#include "google/protobuf/io/coded_stream.h"
 #include "weft/Support/ElementTypes.h"
+#include "weft/Weights/Numbers.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/CheckedArithmetic.h"
 #include "llvm/Support/Path.h"
@@ -46,7 +48,11 @@ static Error parseModel(StringRef path, StringRef contents,
   Expected<std::string> slim = liftRawData(contents);
   if (!slim)
     return slim.takeError();
-  if (!model.ParseFromString(*slim))
+  google::protobuf::io::CodedInputStream stream(
+      reinterpret_cast<const uint8_t *>(slim->data()),
+      std::min<size_t>(slim->size(), INT32_MAX));
+  stream.SetRecursionLimit(deepestMessages);
+  if (!model.ParseFromCodedStream(&stream))
     return makeError("is not an ONNX model, or is damaged");
   if (!model.has_graph() || model.opset_import().empty())
     return makeError(
@@ -90,9 +96,10 @@ static Expected<uint64_t> getByteSize(const TensorProto &tensor) {
   std::optional<int64_t> size = info->bytes;
   for (int64_t dim : tensor.dims())
     size = size && dim >= 0 ? llvm::checkedMul(*size, dim) : std::nullopt;
-  if (!size)
+  if (!size || !isWithinLimits(llvm::to_vector(tensor.dims())))
     return makeError("its shape is negative or too large");
-  return *size;
+  return info->packedBits ? llvm::divideCeil(*size, 8 / info->packedBits)
+                          : *size;
 }
 
 static Error makeSizeError(uint64_t actual, uint64_t expected) {
@@ -100,7 +107,18 @@ static Error makeSizeError(uint64_t actual, uint64_t expected) {
                    Twine(expected));
 }
 
-Expected<std::string> weft::readOnnxTensor(const TensorProto &tensor) {
+static std::string unpack(const TensorProto &tensor, StringRef bytes) {
+  unsigned bits = findElementType(tensor.data_type())->packedBits;
+  if (!bits)
+    return bytes.str();
+  std::string fields(ShapedType::getNumElements(llvm::to_vector(tensor.dims())),
+                     0);
+  for (auto [index, field] : llvm::enumerate(fields))
+    field = readField(bytes.data(), index, bits);
+  return fields;
+}
+
+static Expected<std::string> readOwnBytes(const TensorProto &tensor) {
   Expected<uint64_t> size = getByteSize(tensor);
   if (!size)
     return size.takeError();
@@ -122,6 +140,13 @@ Expected<std::string> weft::readOnnxTensor(const TensorProto &tensor) {
   if (bytes.size() != *size)
     return makeSizeError(bytes.size(), *size);
   return bytes;
+}
+
+Expected<std::string> weft::readOnnxTensor(const TensorProto &tensor) {
+  Expected<std::string> bytes = readOwnBytes(tensor);
+  if (!bytes)
+    return bytes.takeError();
+  return unpack(tensor, *bytes);
 }
 
 //===----------------------------------------------------------------------===//
@@ -176,7 +201,7 @@ Expected<ModelFile::Bytes> ModelFile::findBytes(const TensorProto &tensor,
     entries[entry.key()] = entry.value();
   bool isOwn = entries.contains(ownOffsetKey);
   if (!isOwn && tensor.data_location() != TensorProto::EXTERNAL) {
-    Expected<std::string> bytes = readOnnxTensor(tensor);
+    Expected<std::string> bytes = readOwnBytes(tensor);
     if (!bytes)
       return bytes.takeError();
     MappedFile copy = llvm::MemoryBuffer::getMemBufferCopy(*bytes);
@@ -221,11 +246,18 @@ Expected<ElementsAttr> ModelFile::readTensor(const TensorProto &tensor,
   auto type = RankedTensorType::get(llvm::to_vector(tensor.dims()), element);
   if (type.getNumElements() <=
       (isa<FloatType>(element) ? largestInlineFloats : largestInlineIntegers))
-    return cast<ElementsAttr>(makeDenseAttr(type, bytes->data));
+    return cast<ElementsAttr>(makeDenseAttr(type, unpack(tensor, bytes->data)));
+  if (findElementType(tensor.data_type())->packedBits)
+    type = RankedTensorType::get(*size,
+                                 IntegerType::get(context, 8,
+                                                  element.isSignlessInteger()
+                                                      ? IntegerType::Signless
+                                                      : IntegerType::Unsigned));
   // A weight that is read again keeps its name.
   DenseResourceElementsAttr &weight = weights[name];
   if (!weight || weight.getType() != type ||
-      StringRef(weight.getData().data(), *size) != bytes->data)
+      (weight.getData().data() != bytes->data.data() &&
+       getBytes(weight) != bytes->data))
     weight = makeWeightAttr(type, name, bytes->data, bytes->owner);
   return cast<ElementsAttr>(weight);
 }

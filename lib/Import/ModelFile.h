@@ -23,7 +23,7 @@ public:
   auto getDataFiles() const { return dataFiles.keys(); }
 
   /// Returns a dense attribute for a small tensor, and for a large one a
-  /// resource of the given name.
+  /// resource of the given name. One of packed elements is a vector of bytes.
   Expected<ElementsAttr> readTensor(const onnx::TensorProto &tensor,
                                     StringRef name, MLIRContext *context);
 
@@ -43,6 +43,9 @@ private:
 };
 
 Expected<Type> convertElementType(int code, MLIRContext *context);
+
+/// Each level of branches takes three levels of messages.
+inline constexpr int deepestMessages = 256;
 
 /// The external-data key under which `liftRawData` notes an offset in the
 /// model's own file.

@@ -31,6 +31,9 @@ public:
   const onnx::NodeProto &proto;
   TensorBuilder &b;
   const int64_t opset;
+  /// Whether nothing but casts to f32 read its first output, which may then be
+  /// given in that type.
+  bool isOnlyCastToFloat = false;
 
   /// Returns null for an absent input.
   Value input(unsigned index) const {
@@ -107,17 +110,43 @@ struct ImportRule {
 /// Outside ONNX's own domain a key is "DOMAIN.OPERATOR".
 using ImportRules = llvm::StringMap<ImportRule>;
 
+/// Returns the key of one of ONNX Runtime's operators.
+inline std::string getContribName(StringRef name) {
+  return ("com.microsoft." + name).str();
+}
+
 void addAttentionRules(ImportRules &rules);
+void addAttentionContribRules(ImportRules &rules);
 void addConvolutionRules(ImportRules &rules);
 void addElementwiseRules(ImportRules &rules);
 void addGeneratorRules(ImportRules &rules);
+void addGridSampleRules(ImportRules &rules);
 void addIndexingRules(ImportRules &rules);
+void addLayerContribRules(ImportRules &rules);
 void addLayoutRules(ImportRules &rules);
 void addNormRules(ImportRules &rules);
 void addProductRules(ImportRules &rules);
+void addQuantizationRules(ImportRules &rules);
+void addQuantizedContribRules(ImportRules &rules);
+void addRecurrentRules(ImportRules &rules);
 void addReductionRules(ImportRules &rules);
 void addResizeRules(ImportRules &rules);
+void addSignalRules(ImportRules &rules);
 void addTranscendentalRules(ImportRules &rules);
+
+/// ONNX's MatMul.
+Value multiply(Node &node, Value lhs, Value rhs);
+/// ONNX's Conv, with the node's attributes. The bias may be null.
+Value convolve(Node &node, Value x, Value filter, Value bias);
+/// Returns the flat positions of the elements of `flags` that are 1, in order.
+Value findTrue(Node &node, Value flags);
+/// Keys' kernel, for a distance of up to 1 or from 1 to 2.
+Value weighCubic(TensorBuilder &b, Value distance, double a, bool isNear);
+/// Returns the mean that a norm over the axes from `axis` on subtracts, and
+/// what it then multiplies by.
+std::pair<Value, Value> getNormStatistics(TensorBuilder &b, NormKind kind,
+                                          Value x, int64_t axis,
+                                          double epsilon);
 
 /// Surrounds `input` along `axis` with copies of the scalar `fill`. Negative
 /// amounts crop.

@@ -40,8 +40,6 @@ static constexpr Nesting nestings[] = {
 
 /// Smaller data is cheaper to copy than to refer to.
 static constexpr size_t smallestLiftedSize = 256;
-/// Protobuf's parser has the same limit.
-static constexpr int deepestNesting = 100;
 
 static std::optional<uint64_t> takeVarint(StringRef &bytes) {
   unsigned length = 0;
@@ -67,7 +65,7 @@ static std::string makeReference(StringRef data, StringRef file) {
 
 static Error copyMessage(Message kind, StringRef bytes, StringRef file,
                          int depth, raw_ostream &copy) {
-  if (depth > deepestNesting)
+  if (depth > deepestMessages)
     return makeError("nests its graphs too deeply");
   while (!bytes.empty()) {
     const char *start = bytes.data();

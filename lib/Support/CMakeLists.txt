@@ -1,4 +1,5 @@
 weft_library(WeftSupport
   ElementTypes.cpp
   Files.cpp
+  Mappings.cpp
 )

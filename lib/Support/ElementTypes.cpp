@@ -42,6 +42,18 @@ ArrayRef<ElementTypeInfo> weft::getElementTypes() {
       {12, "uint32", "U32", "u4", 4, getUnsigned<32>},
       {13, "uint64", "U64", "u8", 8, getUnsigned<64>},
       {16, "bfloat16", "BF16", "", 2, getFloat<BFloat16Type>},
+      {17, "float8_e4m3fn", "F8_E4M3", "", 1, getFloat<Float8E4M3FNType>},
+      {18, "float8_e4m3fnuz", "F8_E4M3FNUZ", "", 1,
+       getFloat<Float8E4M3FNUZType>},
+      {19, "float8_e5m2", "F8_E5M2", "", 1, getFloat<Float8E5M2Type>},
+      {20, "float8_e5m2fnuz", "F8_E5M2FNUZ", "", 1,
+       getFloat<Float8E5M2FNUZType>},
+      {21, "uint4", "U8", "", 1, getUnsigned<4>, 4},
+      {22, "int4", "U8", "", 1, getSigned<4>, 4},
+      {23, "float4_e2m1fn", "U8", "", 1, getFloat<Float4E2M1FNType>, 4},
+      {24, "float8_e8m0fnu", "F8_E8M0", "", 1, getFloat<Float8E8M0FNUType>},
+      {25, "uint2", "U8", "", 1, getUnsigned<2>, 2},
+      {26, "int2", "U8", "", 1, getSigned<2>, 2},
   };
   return table;
 }

@@ -16,18 +16,6 @@ using namespace mlir::weft;
 namespace fs = llvm::sys::fs;
 namespace path = llvm::sys::path;
 
-Expected<MappedFile> weft::mapFile(StringRef path) {
-  if (fs::is_directory(path))
-    return makeError("is a folder, not a file");
-  auto buffer = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
-                                            /*RequiresNullTerminator=*/false);
-  if (buffer.getError() == std::errc::no_such_file_or_directory)
-    return makeError("does not exist");
-  if (!buffer)
-    return makeError("cannot be read: " + buffer.getError().message());
-  return MappedFile(std::move(*buffer));
-}
-
 Error weft::rejectImpostor(StringRef contents) {
   if (contents.empty())
     return makeError("is empty");
@@ -41,6 +29,24 @@ Error weft::rejectImpostor(StringRef contents) {
     if (text.starts_with_insensitive(tag))
       return makeError("is a saved web page; download the raw file instead");
   return Error::success();
+}
+
+bool weft::nestsTooDeeply(StringRef text) {
+  constexpr int deepest = 1000;
+  int depth = 0;
+  bool isQuoted = false;
+  for (size_t i = 0; i < text.size() && depth <= deepest; ++i) {
+    char next = text[i];
+    if (isQuoted && next == '\\')
+      ++i;
+    else if (next == '"' || next == '\n')
+      isQuoted = !isQuoted && next == '"';
+    else if (!isQuoted && llvm::is_contained({'(', '[', '{'}, next))
+      ++depth;
+    else if (!isQuoted && llvm::is_contained({')', ']', '}'}, next))
+      depth = std::max(depth - 1, 0);
+  }
+  return depth > deepest;
 }
 
 static Error makeWriteError(StringRef path, std::error_code code) {

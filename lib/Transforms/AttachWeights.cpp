@@ -27,6 +27,7 @@ struct AttachWeightsPass
       return signalPassFailure();
     // The host prints mapped weights into its output, which then has them all.
     module->removeAttr(weightsAttrName);
+    getOperation()->removeAttr(referencesAttrName);
   }
 };
 } // namespace

@@ -109,7 +109,9 @@ bool AxisTracer::traceProjection(bool isTransposed) {
 
 bool AxisTracer::trace() {
   return llvm::TypeSwitch<Operation *, bool>(op)
-      .Case<ElementwiseOp, AllReduceOp>([&](auto) { return setAll(); })
+      // A part of the activations is rounded by its own magnitudes.
+      .Case<ElementwiseOp, AllReduceOp, FakeQuantizeOp>(
+          [&](auto) { return setAll(); })
       .Case<ShardOp, AllGatherOp, SliceOp, ConcatOp, InsertOp, KVUpdateOp,
             SoftmaxOp>(
           [&](auto each) { return axis != each.getAxis() && setAll(); })

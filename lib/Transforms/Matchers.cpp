@@ -63,6 +63,8 @@ void weft::moveBefore(Value value, Operation *op) {
 bool weft::isLossless(Type from, Type to) {
   if (from == to || from.isInteger(1))
     return true;
+  if (isStorageType(from) || isStorageType(to))
+    return false;
   bool isWider = from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth();
   if (isa<FloatType>(from))
     return isWider && isa<FloatType>(to);
@@ -70,9 +72,12 @@ bool weft::isLossless(Type from, Type to) {
 }
 
 bool weft::isFloatCast(Operation *op) {
-  return isa_and_present<CastOp>(op) &&
-         isa<FloatType>(elementOf(op->getOperand(0))) &&
-         isa<FloatType>(elementOf(op->getResult(0)));
+  auto computes = [](Value tensor) {
+    return isa<FloatType>(elementOf(tensor)) &&
+           !isStorageType(elementOf(tensor));
+  };
+  return isa_and_present<CastOp>(op) && computes(op->getOperand(0)) &&
+         computes(op->getResult(0));
 }
 
 Value weft::skipWidening(Value value) {
@@ -136,7 +141,8 @@ bool weft::isConstantData(Value value) {
   reached.insert(value);
   for (unsigned next = 0; next < reached.size(); ++next) {
     Operation *op = reached[next].getDefiningOp<SizedOp>();
-    if (!op || next == searchLimit || !typeOf(reached[next]).hasStaticShape())
+    if (!op || isa<RandomOp>(op) || next == searchLimit ||
+        !typeOf(reached[next]).hasStaticShape())
       return false;
     for (Value operand : op->getOperands()) {
       if (!operand.getType().isIndex())

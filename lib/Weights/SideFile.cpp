@@ -28,10 +28,6 @@ std::string weft::getSideFilePath(StringRef mlirPath) {
   return (mlirPath.drop_back(path::extension(mlirPath).size()) + suffix).str();
 }
 
-static StringRef getBytes(DenseResourceElementsAttr weight) {
-  return {weight.getData().data(), weight.getData().size()};
-}
-
 static StringRef getKey(DenseResourceElementsAttr weight) {
   return weight.getRawHandle().getKey();
 }
@@ -42,10 +38,12 @@ static StringRef getKey(DenseResourceElementsAttr weight) {
 
 static std::string getFingerprint(ArrayRef<DenseResourceElementsAttr> weights) {
   std::string digests;
-  for (DenseResourceElementsAttr weight : weights)
-    digests += (getKey(weight) + "=" +
-                Twine(llvm::xxh3_64bits(getBytes(weight))) + ";")
-                   .str();
+  for (DenseResourceElementsAttr weight : weights) {
+    digests += getKey(weight);
+    forEachWindow(getBytes(weight), [&](StringRef window) {
+      digests += "=" + std::to_string(llvm::xxh3_64bits(window)) + ";";
+    });
+  }
   return llvm::utohexstr(llvm::xxh3_64bits(digests), /*LowerCase=*/true, 16);
 }
 
@@ -70,11 +68,14 @@ static std::string makeHeader(ArrayRef<DenseResourceElementsAttr> weights,
 }
 
 Error weft::writeSideFile(ModuleOp module, StringRef mlirPath,
-                          OutputFiles &outputs) {
+                          OutputFiles &outputs, bool refers) {
   module->removeAttr(weightsAttrName);
+  module->removeAttr(referencesAttrName);
   if (Error error = checkWeightsPresent(module))
     return error;
-  SmallVector<DenseResourceElementsAttr> weights = collectWeights(module);
+  SmallVector<DenseResourceElementsAttr> weights =
+      refers ? referToWeights(module, mlirPath, outputs)
+             : collectWeights(module);
   if (weights.empty())
     return Error::success();
   // The format allows no padding, so the widest come first to stay aligned.
@@ -92,7 +93,7 @@ Error weft::writeSideFile(ModuleOp module, StringRef mlirPath,
                                            llvm::endianness::little);
     stream << header;
     for (DenseResourceElementsAttr weight : weights)
-      stream << getBytes(weight);
+      writeInWindows(stream, getBytes(weight));
     return Error::success();
   });
 }
@@ -127,6 +128,8 @@ static Expected<SideFile> openSideFile(StringRef path) {
   contents = contents.substr(lengthBytes);
   if (length > contents.size())
     return makeError("is cut short, or is no safetensors file");
+  if (nestsTooDeeply(contents.take_front(length)))
+    return makeError("has a damaged header");
   Expected<json::Value> header = json::parse(contents.take_front(length));
   if (!header || !header->getAsObject()) {
     llvm::consumeError(header.takeError());
@@ -148,7 +151,7 @@ static Error attachWeight(DenseResourceElementsAttr weight,
       *shape != json::Array(weight.getType().getShape()))
     return makeError("has another type or shape for '" + getKey(weight) + "'");
 
-  uint64_t size = weight.getType().getNumElements() * element.bytes;
+  uint64_t size = countBytes(weight.getType());
   std::optional<uint64_t> begin, end;
   if (offsets && offsets->size() == 2) {
     begin = offsets->front().getAsUINT64();
@@ -158,14 +161,12 @@ static Error attachWeight(DenseResourceElementsAttr weight,
     return makeError("has damaged offsets for '" + getKey(weight) + "'");
   if (*end > side.data.size())
     return makeError("is cut short before the end of '" + getKey(weight) + "'");
-  weight.getRawHandle().getResource()->setBlob(
-      UnmanagedAsmResourceBlob::allocateWithAlign(
-          ArrayRef(side.data.data() + *begin, size), /*align=*/1,
-          [file = side.file](void *, size_t, size_t) {}));
+  attachBytes(weight, side.data.substr(*begin, size), side.file);
   return Error::success();
 }
 
-static Error attachFrom(ModuleOp module, StringRef path, StringRef fingerprint,
+static Error attachFrom(ArrayRef<DenseResourceElementsAttr> weights,
+                        StringRef path, StringRef fingerprint,
                         bool mayLackFingerprint) {
   Expected<SideFile> side = openSideFile(path);
   if (!side)
@@ -179,20 +180,35 @@ static Error attachFrom(ModuleOp module, StringRef path, StringRef fingerprint,
   std::optional<StringRef> found = side->getMetadata(weightsAttrName);
   if (found ? *found != fingerprint : !mayLackFingerprint)
     return makeError("belongs to another model");
-  for (DenseResourceElementsAttr weight : collectWeights(module))
+  for (DenseResourceElementsAttr weight : weights)
     if (Error error = attachWeight(weight, *side))
       return error;
+  auto spans = llvm::map_to_vector(weights, getBytes);
+  llvm::sort(spans, [](StringRef lhs, StringRef rhs) {
+    return std::pair(lhs.begin(), lhs.end()) <
+           std::pair(rhs.begin(), rhs.end());
+  });
+  for (size_t i = 1; i < spans.size(); ++i)
+    if (spans[i].begin() < spans[i - 1].end())
+      return makeError("has damaged offsets: two weights overlap");
   return Error::success();
 }
 
 Error weft::attachSideFile(ModuleOp module, StringRef mlirPath) {
+  if (Error error = attachReferences(module, mlirPath))
+    return error;
   auto fingerprint = module->getAttrOfType<StringAttr>(weightsAttrName);
   if (!fingerprint)
     return Error::success();
+  SmallVector<DenseResourceElementsAttr> weights = collectWeights(module);
+  if (module->hasAttr(referencesAttrName))
+    llvm::erase_if(weights, [](DenseResourceElementsAttr weight) {
+      return weight.getRawHandle().getBlob();
+    });
   std::string expected = getSideFilePath(mlirPath);
   // Other tools drop the metadata when they save an edited file.
   Error error =
-      attachFrom(module, expected, fingerprint, /*mayLackFingerprint=*/true);
+      attachFrom(weights, expected, fingerprint, /*mayLackFingerprint=*/true);
   if (!error)
     return Error::success();
   std::string cause = llvm::toString(std::move(error));
@@ -204,7 +220,7 @@ Error weft::attachSideFile(ModuleOp module, StringRef mlirPath) {
        end;
        file != end && !code; file.increment(code))
     if (StringRef(file->path()).ends_with(suffix) &&
-        !llvm::errorToBool(attachFrom(module, file->path(), fingerprint,
+        !llvm::errorToBool(attachFrom(weights, file->path(), fingerprint,
                                       /*mayLackFingerprint=*/false)))
       return Error::success();
   return makeError("its side file '" + expected + "' " + cause);

@@ -14,6 +14,12 @@
 using namespace mlir;
 using namespace mlir::weft;
 
+static AsmResourceBlob makeBlob(StringRef bytes, MappedFile file) {
+  auto keepFileMapped = [file = std::move(file)](void *, size_t, size_t) {};
+  return UnmanagedAsmResourceBlob::allocateWithAlign(
+      ArrayRef(bytes.data(), bytes.size()), /*align=*/1, keepFileMapped);
+}
+
 DenseResourceElementsAttr weft::makeWeightAttr(RankedTensorType type,
                                                StringRef name, StringRef bytes,
                                                MappedFile file) {
@@ -21,11 +27,34 @@ DenseResourceElementsAttr weft::makeWeightAttr(RankedTensorType type,
   std::string key = toUTF8(name);
   if (key.empty() || key == "__metadata__")
     key = "weight";
-  auto keepFileMapped = [file = std::move(file)](void *, size_t, size_t) {};
-  return DenseResourceElementsAttr::get(
-      type, key,
-      UnmanagedAsmResourceBlob::allocateWithAlign(
-          ArrayRef(bytes.data(), bytes.size()), /*align=*/1, keepFileMapped));
+  return DenseResourceElementsAttr::get(type, key,
+                                        makeBlob(bytes, std::move(file)));
+}
+
+void weft::attachBytes(DenseResourceElementsAttr weight, StringRef bytes,
+                       MappedFile file) {
+  weight.getRawHandle().getResource()->setBlob(
+      makeBlob(bytes, std::move(file)));
+}
+
+uint64_t weft::countBytes(ShapedType type) {
+  uint64_t bytes = getByteWidth(type.getElementType());
+  for (uint64_t size : type.getShape())
+    bytes = llvm::SaturatingMultiply(bytes, size);
+  return bytes;
+}
+
+MappedFile weft::findStoredBytes(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<ReshapeOp>())
+    tensor = reshape.getInput();
+  if (auto constant = tensor.getDefiningOp<ConstantOp>())
+    return llvm::MemoryBuffer::getMemBufferCopy(
+        getDenseBytes(constant.getValue()));
+  auto weight = tensor.getDefiningOp<WeightOp>();
+  if (!weight || !weight.hasData())
+    return nullptr;
+  return llvm::MemoryBuffer::getMemBuffer(getBytes(weight.getValue()), "",
+                                          /*RequiresNullTerminator=*/false);
 }
 
 DenseElementsAttr weft::makeDenseAttr(RankedTensorType type, StringRef bytes) {
@@ -94,5 +123,6 @@ Error weft::inlineWeights(ModuleOp module) {
     op->erase();
   });
   module->removeAttr(weightsAttrName);
+  module->removeAttr(referencesAttrName);
   return Error::success();
 }

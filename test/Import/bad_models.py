@@ -39,6 +39,20 @@ def test_sizes_whose_product_wraps_to_the_right_count(folder):
         check_refused(with_weight_sizes(*sizes), folder, "'weight'")
 
 
+def test_input_whose_size_overflows(folder):
+    text = """<ir_version: 10, opset_import: ["" : 21]>
+    g (float[4294967296, 4294967296, 4] x) => (float[a, b] y) { y = Flatten (x) }"""
+    check_refused(onnx.parser.parse_model(text), folder, "'x'")
+
+
+def test_node_whose_size_overflows(folder):
+    for node in ("Expand (x, s)", "Tile (x, s)", "ConstantOfShape (s)"):
+        text = f"""<ir_version: 10, opset_import: ["" : 21]>
+        g (float[1, 1, 4] x) => (float[a, b, c] y)
+        <int64[3] s = {{4294967296, 4294967296, 4}}> {{ y = {node} }}"""
+        check_refused(onnx.parser.parse_model(text), folder, "'y'")
+
+
 def test_offsets_and_lengths_that_cannot_be(folder):
     for key, values in [
         ("offset", [-4, "ten", 2**63 - 1, 2**64 - 4, 2**64]),

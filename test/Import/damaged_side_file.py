@@ -38,6 +38,10 @@ def test_header_that_is_no_json_object(folder):
         check_refused(folder, header, data)
 
 
+def test_header_deeper_than_the_stack(folder):
+    check_refused(folder, b'{"weight":' + b"[" * 10**6, header_and_data(folder)[1])
+
+
 def test_entries(folder):
     header, data = header_and_data(folder)
     for key, values in [
@@ -49,6 +53,14 @@ def test_entries(folder):
             entries = json.loads(header)
             entries["weight"][key] = value
             check_refused(folder, json.dumps(entries).encode(), data)
+
+
+def test_weights_that_overlap(folder):
+    header, data = header_and_data(folder)
+    entries = json.loads(header)
+    start = entries["weight"]["data_offsets"][0]
+    entries["bias"]["data_offsets"] = [start, start + 160]
+    check_refused(folder, json.dumps(entries).encode(), data)
 
 
 run_tests(globals())

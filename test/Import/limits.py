@@ -2,6 +2,7 @@
 """Small files that ask for much end within a cap on memory and time."""
 
 import numpy as np
+import onnx
 
 from support.caps import capped
 from support.compare import assert_same
@@ -53,8 +54,28 @@ def test_functions_beyond_the_limit(folder):
         assert_refused(command(nested_functions(depth), folder), folder, "64")
 
 
+def test_functions_that_double_at_each_level(folder):
+    content = nested_functions(40, "c = local.{0} (a) b = local.{0} (c)")
+    assert_refused(command(content, folder), folder, "model.onnxtxt")
+
+
 def test_branches_within_the_limit(folder):
     check_negates(nested_branches(60), folder)
+
+
+def test_branches_within_the_limit_in_a_binary_file(folder):
+    model = onnx.parser.parse_model(nested_branches(1).decode())
+    branch = model.graph.node[2].attribute[1].g
+    for level in range(2, 61):
+        inner = onnx.parser.parse_model(nested_branches(1).decode()).graph.node[2]
+        inner.output[0] = branch.output[0].name
+        for attribute in inner.attribute:
+            name = f"{attribute.name}{level}"
+            attribute.g.node[0].output[0] = attribute.g.output[0].name = name
+        branch.node[0].CopyFrom(inner)
+        branch = branch.node[0].attribute[1].g
+    run_tool(*command(model, folder, "model.onnx"))
+    assert_same(run_model(folder / "out.mlir", {"x": X}, folder), {"y": -X})
 
 
 def test_branches_beyond_the_limit(folder):
@@ -80,6 +101,11 @@ def test_branches_deeper_than_the_stack_in_a_binary_file(folder):
         length += len(prefixes[-1])
     content = b"\x08\x0a" + b"".join(reversed(prefixes))
     assert_refused(command(content, folder, "model.onnx"), folder, "model.onnx")
+
+
+def test_mlir_deeper_than_the_stack(folder):
+    content = b"module {" * 100000 + b"}" * 100000
+    assert_refused(command(content, folder, "deep.mlir"), folder, "deep.mlir")
 
 
 def of_rank(rank):
@@ -129,6 +155,15 @@ def test_long_loop_is_not_unrolled(folder):
         => (bool d, float[4] b) { d = Identity (c) b = Sin (a) }>"""
     run_tool(*command(text(nodes, f"int64 n = {{{2**40}}}"), folder))
     assert count_ops(folder / "out.mlir")["sin"] == 1
+
+
+def test_size_whose_formula_keeps_growing(folder):
+    nodes = "s0 = Shape (x) "
+    for i in range(40):
+        nodes += f"t{i} = Add (s{i}, one) s{i + 1} = Mul (s{i}, t{i}) "
+    nodes += "y = Cast <to = 1> (s40)"
+    run_tool(*command(text(nodes, "int64[1] one = {1}", x="[n]", y="[1]"), folder))
+    assert count_ops(folder / "out.mlir")["cast"] == 1
 
 
 run_tests(globals())

@@ -19,8 +19,10 @@ def Weft_Dialect : Dialect {
   let description = [{
     Values are ranked tensors and `index` sizes. Signless integers are signed,
     and `i1` is a boolean. An op that makes a dynamic size takes it as an
-    `index` operand, computed with `tensor.dim` and `arith`. Control flow is
-    `scf`.
+    `index` operand, computed with `tensor.dim` and `arith`. Control flow is `scf`.
+
+    Floats of 8 bits or fewer and integers of 2 or 4 bits are only moved and
+    cast. Each takes a byte.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
@@ -97,7 +99,10 @@ def Weft_CompositeOp : OpInterface<"CompositeOp"> {
 
 def Weft_Float : AnyTypeOf<[F16, BF16, F32, F64]>;
 def Weft_Integer : AnyTypeOf<[I8, I16, I32, I64, UI8, UI16, UI32, UI64]>;
-def Weft_Tensor : RankedTensorOf<[Weft_Float, Weft_Integer, I1]>;
+def Weft_Storage : Type<CPred<"::mlir::weft::isStorageType($_self)">,
+                        "narrow float or integer">;
+def Weft_Tensor : RankedTensorOf<[Weft_Float, Weft_Integer, I1, Weft_Storage]>;
+def Weft_ValueTensor : RankedTensorOf<[Weft_Float, Weft_Integer, I1]>;
 def Weft_FloatTensor : RankedTensorOf<[Weft_Float]>;
 def Weft_NumberTensor : RankedTensorOf<[Weft_Float, Weft_Integer]>;
 def Weft_BitsTensor : RankedTensorOf<[Weft_Integer, I1]>;

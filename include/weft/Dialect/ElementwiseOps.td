@@ -88,7 +88,8 @@ def Weft_AndOp : Weft_BinaryOp<"and", "Bitwise and", Weft_BitsTensor>;
 def Weft_OrOp : Weft_BinaryOp<"or", "Bitwise or", Weft_BitsTensor>;
 def Weft_XorOp : Weft_BinaryOp<"xor", "Bitwise exclusive or", Weft_BitsTensor>;
 
-def Weft_EqOp : Weft_CompareOp<"eq", "Equality; false for NaN", Weft_Tensor>;
+def Weft_EqOp : Weft_CompareOp<"eq", "Equality; false for NaN",
+                               Weft_ValueTensor>;
 def Weft_LtOp : Weft_CompareOp<"lt", "Less than; false for NaN">;
 def Weft_LeOp : Weft_CompareOp<"le", "Less than or equal; false for NaN">;
 
@@ -106,8 +107,8 @@ def Weft_SelectOp : Weft_MapOp<"select", "A choice for each element", [
 def Weft_CastOp : Weft_MapOp<"cast", "Conversion to another element type",
                              [AllShapesMatch<["input", "result"]>]> {
   let description = [{
-    Floats round to the nearest float and truncate to integers. Whatever is not
-    zero becomes true.
+    Floats round to the nearest float and truncate to integers. Whatever is not zero becomes true. What is too large for a float becomes infinity, or
+    NaN if it has none, or else its largest value. `f8E8M0FNU` rounds up.
   }];
   let arguments = (ins Weft_Tensor:$input);
   let results = (outs Weft_Tensor:$result);

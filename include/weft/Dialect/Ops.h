@@ -60,6 +60,14 @@ inline int64_t getByteWidth(Type element) {
   return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
 }
 
+/// Within these limits no arithmetic on static sizes overflows.
+bool isWithinLimits(ArrayRef<int64_t> shape);
+inline constexpr llvm::StringLiteral beyondLimits =
+    "more than 2^48 elements or 64 axes";
+
+/// Returns true for a narrow type that has no arithmetic.
+bool isStorageType(Type element);
+
 /// Returns the type in which sums of `element` are computed.
 Type getAccumulatorType(Type element);
 

@@ -12,5 +12,7 @@ include "weft/Dialect/CompositeOps.td"
 include "weft/Dialect/ElementwiseOps.td"
 include "weft/Dialect/PlacementOps.td"
 include "weft/Dialect/PrimitiveOps.td"
+include "weft/Dialect/QuantizationOps.td"
+include "weft/Dialect/TrainingOps.td"
 
 #endif // WEFT_DIALECT_OPS_TD

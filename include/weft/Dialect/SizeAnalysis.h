@@ -56,6 +56,10 @@ private:
     std::vector<std::pair<SizeExpr::AtomRef, SizeExpr>> compounds;
     /// Expressions that are zero, but could not be solved for an atom.
     std::vector<SizeExpr> zeros;
+    /// The symbols that any of the above are made of.
+    DenseSet<unsigned> mentioned;
+
+    void mention(const SizeExpr &size);
   };
 
   void analyze();

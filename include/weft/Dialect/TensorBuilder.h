@@ -75,6 +75,7 @@ public:
   }
   Value indices(ArrayRef<int64_t> values);
   Value iota(const SizeExpr &length);
+  Value random(ArrayRef<SizeExpr> shape, int64_t stream);
   /// Returns an iota that lies along `axis`, in a tensor of rank `rank`.
   Value iotaAlong(const SizeExpr &length, int64_t axis, int64_t rank);
 
@@ -110,6 +111,12 @@ public:
   }
   /// Returns `limit * tanh(input / limit)`.
   Value softcap(Value input, double limit);
+  Value shift(Value input, double amount) {
+    return add(input, scalarLike(input, amount));
+  }
+  Value clamp(Value input, Value lowest, Value highest) {
+    return min(max(input, lowest), highest);
+  }
 
   //===--------------------------------------------------------------------===//
   // Layout
@@ -122,6 +129,9 @@ public:
   Value squeeze(Value input, int64_t axis);
   /// Adds leading axes of size 1.
   Value expandRank(Value input, int64_t rank);
+  Value flatten(Value input) { return reshape(input, product(shape(input))); }
+  /// Lays the elements of `input` along `axis`, in a tensor of rank `rank`.
+  Value layAlong(Value input, int64_t axis, int64_t rank);
   Value broadcast(Value input, ArrayRef<SizeExpr> shape);
   Value transpose(Value input, ArrayRef<int64_t> permutation);
   Value swapAxes(Value input, int64_t first, int64_t second);

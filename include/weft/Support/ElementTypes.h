@@ -23,6 +23,8 @@ struct ElementTypeInfo {
   StringRef npyName;
   unsigned bytes;
   Type (*getType)(MLIRContext *);
+  /// ONNX files pack elements of fewer bits than a byte.
+  unsigned packedBits = 0;
 };
 
 ArrayRef<ElementTypeInfo> getElementTypes();

@@ -9,35 +9,23 @@
 #define WEFT_SUPPORT_FILES_H
 
 #include "mlir/IR/Diagnostics.h"
+#include "weft/Support/Mappings.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace mlir::weft {
 
-using llvm::Error;
-using llvm::Expected;
-
-inline Error makeError(const Twine &message) {
-  return llvm::createStringError(message);
-}
-
-/// Turns an error, if it is one, into a diagnostic.
-inline LogicalResult emitIfError(Location loc, Error error) {
-  return error ? emitError(loc, llvm::toString(std::move(error))) : success();
-}
-
 /// Replaces what is no UTF-8, which JSON cannot hold and a model's names can.
 std::string toUTF8(StringRef text);
-
-using MappedFile = std::shared_ptr<llvm::MemoryBuffer>;
-
-/// Maps a file. An error's message completes a sentence about the file.
-Expected<MappedFile> mapFile(StringRef path);
 
 /// Recognises what people get instead of a model when a download goes wrong.
 /// The error's message completes a sentence about the file.
 Error rejectImpostor(StringRef contents);
+
+/// Returns true if the brackets of `text`, outside its strings, nest so deeply
+/// that a parser of JSON or MLIR could run out of stack.
+bool nestsTooDeeply(StringRef text);
 
 /// Returns true for a pipe or a device, such as /dev/null.
 bool isDevice(StringRef path);

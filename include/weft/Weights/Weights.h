@@ -20,6 +20,23 @@ inline constexpr int64_t formatVersion = 1;
 inline constexpr llvm::StringLiteral versionAttrName = "weft.version";
 /// The module attribute that holds the fingerprint of the side file.
 inline constexpr llvm::StringLiteral weightsAttrName = "weft.weights";
+/// The module attribute that says where weights lie in other files.
+inline constexpr llvm::StringLiteral referencesAttrName = "weft.references";
+
+inline StringRef getBytes(DenseResourceElementsAttr weight) {
+  return {weight.getData().data(), weight.getData().size()};
+}
+
+/// Returns the size of a static tensor, or the largest number if it overflows.
+uint64_t countBytes(ShapedType type);
+
+/// Gives a weight that was only named its `bytes`, which lie in `file`.
+void attachBytes(DenseResourceElementsAttr weight, StringRef bytes,
+                 MappedFile file);
+
+/// Returns the row-major bytes of a weight or a constant, perhaps reshaped, or
+/// null for anything else.
+MappedFile findStoredBytes(Value tensor);
 
 /// Names `bytes`, which lie in `file`, without copying them. The name gets a
 /// suffix if it is taken.
@@ -47,12 +64,24 @@ Error inlineWeights(ModuleOp module);
 std::string getSideFilePath(StringRef mlirPath);
 
 /// Writes the weights, if any, beside `mlirPath` and records their fingerprint
-/// in `module`.
-Error writeSideFile(ModuleOp module, StringRef mlirPath, OutputFiles &outputs);
+/// in `module`. With `refers`, those that lie in a file already stay there.
+Error writeSideFile(ModuleOp module, StringRef mlirPath, OutputFiles &outputs,
+                    bool refers = false);
+
+/// Records in `module` where its weights lie, and returns those that are in no
+/// file.
+SmallVector<DenseResourceElementsAttr>
+referToWeights(ModuleOp module, StringRef mlirPath, OutputFiles &outputs);
+/// Maps the files that `module`, read from `mlirPath`, refers to.
+Error attachReferences(ModuleOp module, StringRef mlirPath);
+
+/// Returns the path of `file` from the folder that `neighbour` is in.
+std::string getPathFrom(StringRef neighbour, StringRef file);
 
 /// Maps the side file that `module`, read from `mlirPath`, has recorded. It is
 /// the one named after `mlirPath`, or else another in the same folder that has
-/// the fingerprint, so renaming either file is harmless.
+/// the fingerprint, so renaming either file is harmless. Maps the files that
+/// it refers to as well.
 Error attachSideFile(ModuleOp module, StringRef mlirPath);
 
 } // namespace mlir::weft

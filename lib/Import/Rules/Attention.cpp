@@ -5,24 +5,22 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../GraphImporter.h"
+#include "Heads.h"
 
 using namespace mlir;
 using namespace mlir::weft;
 
-/// Turns [batch, positions, heads * size] into [batch, positions, heads, size].
-static Value splitHeads(Node &node, Value x, StringRef attribute) {
-  int64_t heads = node.getInt(attribute, 0);
-  if (!node.require(rankOf(x) == 3 && heads > 0,
-                    "it needs inputs of rank 4, or of rank 3 and " + attribute))
+Value weft::splitHeads(Node &node, Value x, int64_t heads) {
+  if (!node.require(
+          rankOf(x) == 3 && heads > 0,
+          "it needs inputs of rank 4, or of rank 3 and a number of heads"))
     return x;
   Shape shape = node.b.shape(x);
   return node.b.reshape(x,
                         {shape[0], shape[1], heads, floorDiv(shape[2], heads)});
 }
 
-/// Turns [batch, heads, positions, size] into [batch, positions, heads * size].
-static Value mergeHeads(TensorBuilder &b, Value x) {
+Value weft::mergeHeads(TensorBuilder &b, Value x) {
   Shape shape = b.shape(x);
   return b.reshape(b.swapAxes(x, 1, 2),
                    {shape[0], shape[2], shape[1] * shape[3]});
@@ -37,15 +35,10 @@ static Value scaleScores(Node &node, Value scores, const SizeExpr &headSize,
   return b.div(scores, b.map(ScalarKind::Sqrt, size));
 }
 
-static LogicalResult importRotaryEmbedding(Node &node) {
+Value weft::rotateHeads(Node &node, Value x, int64_t headAxis,
+                        Rotation rotation) {
   TensorBuilder &b = node.b;
-  Value x = node.input(0), cos = node.input(1), sin = node.input(2);
-  Value positions = node.input(3);
-  Shape shape = b.shape(x);
-  node.ignore({"num_heads"});
-  int64_t headAxis = rankOf(x) == 4 ? 1 : 2;
-  if (rankOf(x) != 4)
-    x = splitHeads(node, x, "num_heads");
+  auto [cos, sin, positions, width, isInterleaved] = rotation;
   node.require(rankOf(cos) == (positions ? 2 : 3) &&
                    rankOf(sin) == rankOf(cos) &&
                    (!positions || rankOf(positions) == 2),
@@ -53,19 +46,19 @@ static LogicalResult importRotaryEmbedding(Node &node) {
   node.require(!typeOf(x).isDynamicDim(rankOf(x) - 1),
                "the size of a head must be fixed");
   if (node.hasFailed())
-    return failure();
+    return x;
 
-  int64_t width = node.getInt("rotary_embedding_dim", 0);
   if (width == 0)
     width = typeOf(x).getDimSize(3);
+  int64_t pairs = width / 2;
   Broadcaster &broadcaster = node.importer.getBroadcaster();
   auto fitTable = [&](Value table) {
     Shape sizes = b.shape(table);
-    sizes.back() = width / 2;
+    sizes.back() = pairs;
     table = b.reshape(table, sizes);
-    return positions ? table
-                     : broadcaster.follow(b.unsqueeze(table, headAxis),
-                                          b.shape(x), /*spared=*/1);
+    return rotation.positions ? table
+                              : broadcaster.follow(b.unsqueeze(table, headAxis),
+                                                   b.shape(x), /*spared=*/1);
   };
   cos = fitTable(cos);
   sin = b.conform(fitTable(sin), cos.getType());
@@ -73,11 +66,22 @@ static LogicalResult importRotaryEmbedding(Node &node) {
     positions = broadcaster.follow(
         b.unsqueeze(node.toIndices(positions), headAxis),
         ArrayRef<SizeExpr>(b.shape(x)).drop_back(), /*spared=*/0);
-  RopeLayout layout = node.getInt("interleaved", 0) ? RopeLayout::Interleaved
-                                                    : RopeLayout::Halves;
-  return node.give(b.reshape(b.create<RopeOp>(elementOf(x), layout, x, cos, sin,
-                                              positions, width, false),
-                             shape));
+  return b.create<RopeOp>(elementOf(x),
+                          isInterleaved ? RopeLayout::Interleaved
+                                        : RopeLayout::Halves,
+                          x, cos, sin, positions, width, false);
+}
+
+static LogicalResult importRotaryEmbedding(Node &node) {
+  Value x = node.input(0);
+  int64_t heads = node.getInt("num_heads", 0);
+  bool isFlat = rankOf(x) != 4;
+  Value rotated =
+      rotateHeads(node, isFlat ? splitHeads(node, x, heads) : x, isFlat ? 2 : 1,
+                  {node.input(1), node.input(2), node.input(3),
+                   node.getInt("rotary_embedding_dim", 0),
+                   node.getInt("interleaved", 0) != 0});
+  return node.give(node.b.reshape(rotated, node.b.shape(x)));
 }
 
 /// Returns which keys each query sees for reasons other than `attn_mask`.
@@ -112,7 +116,7 @@ static LogicalResult importAttention(Node &node) {
     Value x = node.input(index);
     if (rankOf(x) == 4)
       return x;
-    x = splitHeads(node, x, attribute);
+    x = splitHeads(node, x, node.getInt(attribute, 0));
     return node.hasFailed() ? x : b.swapAxes(x, 1, 2);
   };
   Value query = readHeads(0, "q_num_heads");
@@ -187,53 +191,7 @@ static LogicalResult importAttention(Node &node) {
   return node.give({b.cast(result, type), key, value, steps[step]});
 }
 
-/// ONNX Runtime's operator has many forms. This is the one that Weft writes: a
-/// prompt with no past, and perhaps a bias.
-static bool isPlainPrompt(const Node &node) {
-  for (auto [index, input] : llvm::enumerate(node.getInputs()))
-    if (index != 10 &&
-        (input != nullptr) != llvm::is_contained({0, 1, 2, 5, 6}, index))
-      return false;
-  return llvm::all_of(
-      llvm::make_first_range(node.getAttributes()), [](StringRef name) {
-        return llvm::is_contained({"kv_num_heads", "num_heads", "scale"}, name);
-      });
-}
-
-static LogicalResult importGroupQueryAttention(Node &node) {
-  TensorBuilder &b = node.b;
-  SmallVector<Value> heads;
-  for (unsigned index : {0, 1, 2})
-    heads.push_back(splitHeads(node, node.input(index),
-                               index ? "kv_num_heads" : "num_heads"));
-  Value lastKeys = node.input(5), bias = node.input(10);
-  node.require(lastKeys && (!bias || rankOf(bias) == 4),
-               "it needs lengths, and a bias of rank 4");
-  if (node.hasFailed())
-    return failure();
-  for (Value &tensor : heads)
-    tensor = b.swapAxes(tensor, 1, 2);
-
-  Shape q = b.shape(heads[0]);
-  Value scores =
-      b.matmul(heads[0], b.swapAxes(repeatHeads(b, heads[1], q[1]), 2, 3));
-  scores = scaleScores(node, scores, q[3], node.getFloat("scale", 0) != 0);
-  Value key = b.iotaAlong(b.size(scores, 3), 3, 4);
-  lastKeys = b.reshape(node.toIndices(lastKeys), {q[0], 1, 1, 1});
-  Value isEarlier = b.le(key, b.iotaAlong(q[2], 2, 4));
-  Value visible = b.both(isEarlier, b.le(key, lastKeys));
-  scores = b.select(visible, scores, b.scalarLike(scores, -HUGE_VAL));
-  if (bias)
-    scores =
-        b.add(scores,
-              node.importer.getBroadcaster().follow(bias, b.shape(scores), 0));
-  Value result = b.matmul(b.softmax(scores, 3), repeatHeads(b, heads[2], q[1]));
-  return node.give({mergeHeads(b, result), heads[1], heads[2]});
-}
-
 void weft::addAttentionRules(ImportRules &rules) {
   rules["Attention"] = {3, 3, importAttention};
-  rules["com.microsoft.GroupQueryAttention"] = {3, 3, importGroupQueryAttention,
-                                                isPlainPrompt};
   rules["RotaryEmbedding"] = {3, 3, importRotaryEmbedding};
 }

@@ -68,27 +68,98 @@ static Value padSpatially(TensorBuilder &b, Value x, const Sliding &sliding,
   return x;
 }
 
-static LogicalResult importConv(Node &node) {
-  TensorBuilder &b = node.b;
-  Value x = node.input(0), filter = node.input(1);
-  if (rankOf(filter) != rankOf(x))
-    return node.fail("its filter must have the rank of its input");
-  FailureOr<Sliding> sliding =
-      readSliding(node, typeOf(filter).getShape().drop_front(2));
-  if (failed(sliding))
-    return failure();
-  x = padSpatially(b, x, *sliding, b.scalarLike(x, 0));
-  Value result = b.create<ConvOp>(elementOf(x), x, filter, sliding->strides,
-                                  sliding->dilations, node.getInt("group", 1));
-  if (Value bias = node.input(2); bias && !node.hasFailed()) {
-    Shape channels(rankOf(x) - 1, 1);
-    channels[0] = b.size(result, 1);
-    result = b.add(result, b.reshape(bias, channels));
-  }
-  return node.give(result);
+static Value addBias(Node &node, Value x, Value bias) {
+  return bias && !node.hasFailed()
+             ? node.b.add(x, node.b.layAlong(bias, 0, rankOf(x) - 1))
+             : x;
 }
 
-static LogicalResult importPool(Node &node, Combiner combiner) {
+static FailureOr<Sliding> readFilterSliding(Node &node, Value filter) {
+  if (rankOf(filter) != rankOf(node.input(0)))
+    return node.fail("its filter must have the rank of its input");
+  return readSliding(node, typeOf(filter).getShape().drop_front(2));
+}
+
+Value weft::convolve(Node &node, Value x, Value filter, Value bias) {
+  TensorBuilder &b = node.b;
+  FailureOr<Sliding> sliding = readFilterSliding(node, filter);
+  if (failed(sliding))
+    return x;
+  x = padSpatially(b, x, *sliding, b.scalarLike(x, 0));
+  return addBias(node,
+                 b.create<ConvOp>(elementOf(x), x, filter, sliding->strides,
+                                  sliding->dilations, node.getInt("group", 1)),
+                 bias);
+}
+
+/// Convolves the input, with zeros between its positions, by the flipped
+/// filter.
+static LogicalResult importConvTranspose(Node &node) {
+  TensorBuilder &b = node.b;
+  Value x = node.input(0), filter = node.input(1), zero = b.scalarLike(x, 0);
+  FailureOr<Sliding> sliding = readFilterSliding(node, filter);
+  size_t spatial = rankOf(x) - 2;
+  int64_t groups = node.getInt("group", 1);
+  SmallVector<int64_t> extra =
+      node.getInts("output_padding", SmallVector<int64_t>(spatial, 0));
+  SmallVector<int64_t> wanted = node.getInts("output_shape");
+  StringRef automatic = node.getString("auto_pad", "NOTSET");
+  if (failed(sliding) ||
+      !node.require(
+          groups > 0 && extra.size() == spatial &&
+              (wanted.empty() || wanted.size() >= spatial),
+          "it needs groups, and a padding or a size for each spatial axis"))
+    return failure();
+  for (size_t i = 0; i < spatial; ++i) {
+    int64_t axis = i + 2, stride = sliding->strides[i], taps = sliding->taps[i];
+    int64_t reach = (taps - 1) * sliding->dilations[i];
+    Shape shape = b.shape(x);
+    SizeExpr before = sliding->before[i], after = sliding->after[i];
+    SizeExpr full = (shape[axis] - 1) * stride + reach + 1 + extra[i];
+    shape[axis] = shape[axis] * stride;
+    if (!wanted.empty() || automatic.starts_with("SAME")) {
+      SizeExpr total =
+          full -
+          (wanted.empty() ? shape[axis] : wanted[wanted.size() - spatial + i]);
+      before = floorDiv(maxOf(total, 0) + (automatic != "SAME_UPPER"), 2);
+      after = total - before;
+    }
+    x = b.reshape(
+        padWith(b, b.unsqueeze(x, axis + 1), axis + 1, 0, stride - 1, zero),
+        shape);
+    x = padWith(b, x, axis, 0, reach + extra[i], zero);
+    x = padWith(b, x, axis, reach, 0, zero);
+    x = padWith(b, x, axis, -before, 1 - stride - after, zero);
+    filter = b.slice(filter, axis, taps - 1, taps, -1);
+  }
+  Shape shape = b.shape(filter);
+  SizeExpr inputs = floorDiv(shape[0], groups);
+  ArrayRef<SizeExpr> taps = ArrayRef(shape).drop_front(2);
+  filter = b.swapAxes(
+      b.reshape(filter, joinShapes({groups, inputs, shape[1]}, taps)), 1, 2);
+  filter = b.reshape(filter, joinShapes({shape[1] * groups, inputs}, taps));
+  return node.give(addBias(node,
+                           b.create<ConvOp>(elementOf(x), x, filter,
+                                            SmallVector<int64_t>(spatial, 1),
+                                            sliding->dilations, groups),
+                           node.input(2)));
+}
+
+/// Returns the Lp norm of what `sum` adds up.
+static Value getLpNorm(Node &node, function_ref<Value(Value)> sum) {
+  TensorBuilder &b = node.b;
+  double order = node.getInt("p", 2);
+  auto raise = [&](Value x, double power) {
+    return b.map(ScalarKind::Pow, {x, b.scalarLike(x, power)});
+  };
+  Value sizes = b.map(ScalarKind::Abs,
+                      b.cast(node.input(0), b.getBuilder().getF64Type()));
+  return b.cast(raise(sum(raise(sizes, order)), 1 / order),
+                elementOf(node.input(0)));
+}
+
+static LogicalResult importPool(Node &node, Combiner combiner,
+                                bool isLp = false) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
   node.ignore({"storage_order"});
@@ -127,6 +198,9 @@ static LogicalResult importPool(Node &node, Combiner combiner) {
   if (combiner == Combiner::Max)
     return node.give(pool(x, getIdentity(x)));
 
+  if (isLp)
+    return node.give(getLpNorm(
+        node, [&](Value terms) { return pool(terms, getIdentity(terms)); }));
   Value wide = b.widen(x);
   Value sums = pool(wide, getIdentity(wide));
   Value ones = b.broadcast(b.scalarLike(wide, 1),
@@ -142,7 +216,20 @@ static SmallVector<int64_t> getSpatialAxes(Value x) {
 void weft::addConvolutionRules(ImportRules &rules) {
   rules["AveragePool"] = {
       1, 3, [](Node &node) { return importPool(node, Combiner::Add); }};
-  rules["Conv"] = {2, 3, importConv};
+  rules["Conv"] = {2, 3, [](Node &node) {
+                     return node.give(convolve(node, node.input(0),
+                                               node.input(1), node.input(2)));
+                   }};
+  rules["ConvTranspose"] = {2, 3, importConvTranspose};
+  rules["GlobalLpPool"] = {1, 2, [](Node &node) {
+                             return node.give(getLpNorm(node, [&](Value terms) {
+                               return node.b.reduce(Combiner::Add, terms,
+                                                    getSpatialAxes(terms));
+                             }));
+                           }};
+  rules["LpPool"] = {1, 3, [](Node &node) {
+                       return importPool(node, Combiner::Add, /*isLp=*/true);
+                     }};
   rules["GlobalAveragePool"] = {1, 2, [](Node &node) {
                                   Value x = node.input(0);
                                   return node.give(

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../GraphImporter.h"
+#include "weft/Dialect/Quantization.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -64,19 +65,59 @@ static LogicalResult importMod(Node &node) {
 static LogicalResult importBitShift(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
-  if (!elementOf(x).isUnsignedInteger())
-    return node.fail("only unsigned integers are supported");
+  if (!elementOf(x).isInteger())
+    return node.fail("it needs integers");
   // A shift by the width or more meets a factor of 0, and gives 0.
   unsigned width = elementOf(x).getIntOrFloatBitWidth();
+  Type bits = b.getBuilder().getIntegerType(width, /*isSigned=*/false);
   SmallVector<APInt> powers;
   for (unsigned i = 0; i <= width; ++i)
     powers.push_back(APInt(width, 1).shl(i));
-  Value table =
-      b.constant(DenseElementsAttr::get(typeOf(x).clone({width + 1}), powers));
-  Value amount = b.min(node.input(1), b.scalarLike(x, width));
+  Value table = b.constant(
+      DenseElementsAttr::get(RankedTensorType::get({width + 1}, bits), powers));
+  Value amount = b.min(b.cast(node.input(1), bits), b.scalar(bits, width));
+  Value factor = b.gather(table, node.toIndices(amount), 0);
   bool isLeft = node.getString("direction", "") == "LEFT";
-  return node.give(node.map(isLeft ? Kind::Mul : Kind::Div,
-                            {x, b.gather(table, node.toIndices(amount), 0)}));
+  // The complement of a negative number takes zeros in from the left.
+  Value signs = isLeft || elementOf(x) == bits
+                    ? Value()
+                    : b.neg(b.cast(isNegative(b, x), elementOf(x)));
+  auto flip = [&](Value value) {
+    return signs ? node.map(Kind::Xor, {value, signs}) : value;
+  };
+  return node.give(flip(b.cast(
+      node.map(isLeft ? Kind::Mul : Kind::Div, {b.cast(flip(x), bits), factor}),
+      elementOf(x))));
+}
+
+static Value convert(Node &node, Value x, Type element) {
+  bool saturates = node.getInt("saturate", 1);
+  StringRef rounding = node.getString("round_mode", "up");
+  node.require(rounding == "up" || !isa<Float8E8M0FNUType>(element),
+               "the rounding mode '" + rounding + "' is not supported");
+  return saturates && isa<FloatType>(element) && isStorageType(element) &&
+                 elementOf(x) != element
+             ? castSaturating(node.b, x, element)
+             : node.b.cast(x, element);
+}
+
+static LogicalResult importDropout(Node &node) {
+  TensorBuilder &b = node.b;
+  Value x = node.input(0);
+  node.ignore({"ratio", "seed"});
+  std::optional<double> trains = node.input(2) ? getSplat(node.input(2)) : 0;
+  if (!node.require(trains.has_value(), "its training mode must be constant"))
+    return failure();
+  if (*trains == 0 || (node.input(1) && getSplat(node.input(1)) == 0.0))
+    return node.give(
+        {x, b.broadcast(b.scalar(b.getBuilder().getI1Type(), 1), b.shape(x))});
+  Value draws = b.random(b.shape(x), node.importer.takeRandomStream());
+  Value ratio = node.input(1)
+                    ? b.cast(node.toScalar(node.input(1)), elementOf(draws))
+                    : b.scalarLike(draws, 0.5);
+  Value isKept = b.le(ratio, draws);
+  Value scaled = b.div(x, b.cast(b.shift(b.neg(ratio), 1), elementOf(x)));
+  return node.give({b.select(isKept, scaled, b.scalarLike(x, 0)), isKept});
 }
 
 static LogicalResult importClip(Node &node) {
@@ -94,7 +135,7 @@ static LogicalResult importClip(Node &node) {
 
 static LogicalResult importIsInf(Node &node) {
   TensorBuilder &b = node.b;
-  Value x = node.input(0);
+  Value x = b.widen(node.input(0));
   // Nothing equals NaN.
   auto detect = [&](StringRef name, double infinity) {
     return b.eq(x, b.scalarLike(x, node.getInt(name, 1) ? infinity : NAN));
@@ -169,15 +210,15 @@ void weft::addElementwiseRules(ImportRules &rules) {
                    }};
   };
   addFormula("Identity", [](Node &, TensorBuilder &, Value x) { return x; });
-  addFormula("Cast", [](Node &node, TensorBuilder &b, Value x) {
-    node.ignore({"saturate", "round_mode"}); // These concern 8-bit floats.
+  addFormula("Cast", [](Node &node, TensorBuilder &, Value x) {
     node.require(node.findAttribute("to"), "it lacks the attribute 'to'");
-    return b.cast(x, node.getElementType("to", elementOf(x)));
+    return convert(node, x, node.getElementType("to", elementOf(x)));
   });
   addFormula("Ceil", [](Node &, TensorBuilder &b, Value x) {
     return b.neg(b.map(Kind::Floor, b.neg(x)));
   });
   addFormula("IsNaN", [](Node &, TensorBuilder &b, Value x) {
+    x = isStorageType(elementOf(x)) ? b.widen(x) : x;
     return b.negate(b.eq(x, x));
   });
   addFormula("Mean", [](Node &node, TensorBuilder &b, Value x) {
@@ -206,22 +247,12 @@ void weft::addElementwiseRules(ImportRules &rules) {
   });
 
   rules["BitShift"] = {2, 0, importBitShift};
-  rules["CastLike"] = {
-      2, 0, [](Node &node) {
-        node.ignore({"saturate", "round_mode"});
-        return node.give(node.b.cast(node.input(0), elementOf(node.input(1))));
-      }};
+  rules["CastLike"] = {2, 0, [](Node &node) {
+                         return node.give(convert(node, node.input(0),
+                                                  elementOf(node.input(1))));
+                       }};
   rules["Clip"] = {1, 0, importClip};
-  rules["Dropout"] = {
-      1, 0, [](Node &node) {
-        TensorBuilder &b = node.b;
-        node.ignore({"ratio", "seed"});
-        node.require(!node.input(2) || getSplat(node.input(2)) == 0.0,
-                     "training mode is not supported");
-        Value keepAll = b.scalar(b.getBuilder().getI1Type(), 1);
-        return node.give(
-            {node.input(0), b.broadcast(keepAll, b.shape(node.input(0)))});
-      }};
+  rules["Dropout"] = {1, 0, importDropout};
   rules["Gelu"] = {1, 0, importGelu};
   rules["IsInf"] = {1, 0, importIsInf};
   rules["Mod"] = {2, 0, importMod};

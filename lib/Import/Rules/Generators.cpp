@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "../Axes.h"
 #include "../Node.h"
 
 using namespace mlir;
@@ -49,13 +50,9 @@ static LogicalResult importShape(Node &node) {
     int64_t bound = node.getInt(name, fallback);
     return std::clamp<int64_t>(bound < 0 ? bound + rank : bound, 0, rank);
   };
-  SmallVector<Value> parts = {b.indices({})};
-  for (int64_t i = getBound("start", 0), end = getBound("end", rank); i < end;
-       ++i)
-    parts.push_back(shape[i].getConstant()
-                        ? b.indices(*shape[i].getConstant())
-                        : b.unsqueeze(b.fromSize(shape[i]), 0));
-  return node.give(b.concat(parts, 0));
+  int64_t start = getBound("start", 0), end = getBound("end", rank);
+  return node.give(listSizes(
+      b, ArrayRef(shape).slice(start, std::max<int64_t>(end - start, 0))));
 }
 
 /// Returns a scalar as a size if it is a whole number, whatever its type.

@@ -73,15 +73,41 @@ static LogicalResult importGatherND(Node &node) {
 static LogicalResult giveScatter(Node &node, ArrayRef<Value> indices) {
   StringRef reduction = node.getString("reduction", "none");
   CombinerAttr combiner;
-  if (std::optional<Combiner> known = symbolizeCombiner(reduction))
+  if (std::optional<Combiner> known =
+          symbolizeCombiner(reduction == "mean" ? "add" : reduction))
     combiner = CombinerAttr::get(node.b.getLoc().getContext(), *known);
   node.require(combiner || reduction == "none",
                "the reduction '" + reduction + "' is unknown");
   if (node.hasFailed())
     return failure();
-  return node.give(node.b.create<ScatterOp>(elementOf(node.input(0)),
-                                            node.input(0), indices,
-                                            node.input(2), combiner));
+  TensorBuilder &b = node.b;
+  auto scatter = [&](Value input, Value updates) {
+    return b.create<ScatterOp>(elementOf(input), input, indices, updates,
+                               combiner);
+  };
+  if (reduction != "mean")
+    return node.give(scatter(node.input(0), node.input(2)));
+  Value x = b.widen(node.input(0)), one = b.scalarLike(x, 1);
+  Value sums = scatter(x, b.widen(node.input(2)));
+  Value ones = b.broadcast(one, b.shape(x));
+  Value counts = scatter(ones, b.broadcast(one, b.shape(node.input(2))));
+  return node.give(b.cast(b.div(sums, counts), elementOf(node.input(0))));
+}
+
+static LogicalResult importReverseSequence(Node &node) {
+  TensorBuilder &b = node.b;
+  Value x = node.input(0);
+  int64_t batch = node.getInt("batch_axis", 1),
+          time = node.getInt("time_axis", 0);
+  if (batch + time != 1 || batch * time != 0)
+    return node.fail("its batch and time must be the first two axes");
+  Value indices[] = {b.iotaAlong(b.size(x, 0), 0, 2),
+                     b.iotaAlong(b.size(x, 1), 1, 2)};
+  Value lengths = b.layAlong(node.toIndices(node.input(1)), batch, 2);
+  Value mirrored = b.shift(b.sub(lengths, indices[time]), -1);
+  indices[time] =
+      b.select(b.lt(indices[time], lengths), mirrored, indices[time]);
+  return node.give(b.gather(x, indices, 0));
 }
 
 static LogicalResult importScatterElements(Node &node) {
@@ -121,8 +147,7 @@ static LogicalResult importTensorScatter(Node &node) {
                                        CombinerAttr()));
 }
 
-/// Returns the flat positions of the true elements of `flags`, in order.
-static Value findTrue(Node &node, Value flags) {
+Value weft::findTrue(Node &node, Value flags) {
   TensorBuilder &b = node.b;
   Type i64 = b.getBuilder().getI64Type();
   SizeExpr length = product(b.shape(flags));
@@ -168,6 +193,7 @@ void weft::addIndexingRules(ImportRules &rules) {
   rules["GatherElements"] = {2, 1, importGatherElements};
   rules["GatherND"] = {2, 1, importGatherND};
   rules["NonZero"] = {1, 1, importNonZero};
+  rules["ReverseSequence"] = {2, 2, importReverseSequence};
   rules["Scatter"] = {3, 1, importScatterElements};
   rules["ScatterElements"] = {3, 1, importScatterElements};
   rules["TensorScatter"] = {2, 2, importTensorScatter};

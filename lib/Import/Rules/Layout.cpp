@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "../Axes.h"
 #include "../GraphImporter.h"
 
 using namespace mlir;
@@ -72,6 +73,10 @@ static LogicalResult importFlatten(Node &node) {
 static LogicalResult importSqueeze(Node &node) {
   TensorBuilder &b = node.b;
   Shape shape = b.shape(node.input(0)), kept;
+  if (isComputed(node, 1))
+    return node.give(
+        b.reshape(node.input(0),
+                  ComputedAxes(node, node.input(1), shape.size()).drop(shape)));
   SmallVector<int64_t> axes = node.wrapAxes(
       node.getConstants(1, "axes").value_or(SmallVector<int64_t>()),
       shape.size());
@@ -90,6 +95,11 @@ static LogicalResult importSqueeze(Node &node) {
 
 static LogicalResult importUnsqueeze(Node &node) {
   Shape shape = node.b.shape(node.input(0));
+  if (isComputed(node, 1)) {
+    ComputedAxes axes(node, node.input(1),
+                      shape.size() + typeOf(node.input(1)).getNumElements());
+    return node.give(node.b.reshape(node.input(0), axes.insert(shape)));
+  }
   std::optional<SmallVector<int64_t>> given = node.getConstants(1, "axes");
   if (!given)
     return node.fail("it lacks axes");
@@ -138,7 +148,44 @@ static SizeExpr resolveBound(const SizeExpr &bound, const SizeExpr &length,
   return minOf(maxOf(position, lowest), length + lowest);
 }
 
+/// Slices every axis by a gather, as any of them may be named.
+static LogicalResult importComputedSlice(Node &node) {
+  TensorBuilder &b = node.b;
+  Value result = node.input(0), zero = b.fromSize(0), one = b.fromSize(1);
+  int64_t rank = rankOf(result);
+  if (!node.input(1) || !node.input(2) ||
+      !typeOf(node.input(1)).hasStaticShape())
+    return node.fail("it needs a fixed number of starts and ends");
+  ComputedAxes axes(node,
+                    node.input(3)
+                        ? node.input(3)
+                        : b.iota(typeOf(node.input(1)).getNumElements()),
+                    rank);
+  Value lengths = listSizes(b, b.shape(result));
+  Value steps = node.input(4) ? axes.spread(node.input(4), one)
+                              : b.broadcast(one, {rank});
+  Value isBackward = node.toIndices(b.lt(steps, zero));
+  auto resolve = [&](Value bound, Value lowest) {
+    bound = b.select(b.lt(bound, zero), b.add(bound, lengths), bound);
+    return b.clamp(bound, lowest, b.sub(lengths, isBackward));
+  };
+  Value firsts = resolve(axes.spread(node.input(1), zero), zero);
+  Value ends = resolve(axes.spread(node.input(2), lengths), b.neg(isBackward));
+  Value sign = b.sub(one, b.scale(isBackward, 2));
+  Value distance = b.mul(b.sub(ends, firsts), sign);
+  Value counts = b.shift(b.div(b.sub(distance, one), b.mul(steps, sign)), 1);
+  counts = b.select(b.lt(zero, distance), counts, zero);
+  for (auto [axis, count] : llvm::enumerate(node.toSizes(counts))) {
+    Value offsets = b.mul(b.iota(maxOf(count, 0)), b.slice(steps, 0, axis, 1));
+    result =
+        b.gather(result, b.add(offsets, b.slice(firsts, 0, axis, 1)), axis);
+  }
+  return node.give(result);
+}
+
 static LogicalResult importSlice(Node &node) {
+  if (isComputed(node, 3) || isComputed(node, 4))
+    return importComputedSlice(node);
   TensorBuilder &b = node.b;
   Value result = node.input(0);
   std::optional<Shape> starts = node.getSizes(1, "starts");
@@ -299,10 +346,19 @@ static LogicalResult importPad(Node &node) {
       llvm::is_contained({"constant", "edge", "reflect", "wrap"}, mode),
       "the mode '" + mode + "' is unknown");
   Shape pads = node.getSizes(1, "pads").value_or(Shape());
-  SmallVector<int64_t> axes =
-      node.wrapAxes(node.getConstants(3, "axes").value_or(
-                        llvm::to_vector(llvm::seq(rankOf(result)))),
-                    rankOf(result));
+  auto axes = llvm::to_vector(llvm::seq(rankOf(result)));
+  if (isComputed(node, 3)) {
+    ComputedAxes named(node, node.input(3), axes.size());
+    Shape given = std::exchange(pads, {});
+    size_t half = given.size() / 2;
+    for (ArrayRef<SizeExpr> side :
+         {ArrayRef(given).take_front(half), ArrayRef(given).drop_front(half)})
+      pads.append(
+          node.toSizes(named.spread(listSizes(b, side), b.fromSize(0))));
+  } else {
+    axes =
+        node.wrapAxes(node.getConstants(3, "axes").value_or(axes), axes.size());
+  }
   node.require(pads.size() == 2 * axes.size(),
                "it needs two pads for each axis");
   Value fill = node.input(2) ? node.toScalar(node.input(2))

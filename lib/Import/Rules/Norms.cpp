@@ -26,6 +26,37 @@ static Value normalize(Node &node, NormKind kind, Value x, int64_t axis,
       b.create<NormOp>(elementOf(x), kind, rows, scale, bias, epsilon), shape);
 }
 
+std::pair<Value, Value> weft::getNormStatistics(TensorBuilder &b, NormKind kind,
+                                                Value x, int64_t axis,
+                                                double epsilon) {
+  auto axes = llvm::to_vector(llvm::seq(axis, rankOf(x)));
+  Value mean = b.mean(x, axes);
+  if (kind == NormKind::RMS)
+    mean = b.broadcast(b.scalarLike(x, 0), b.shape(mean));
+  Value centered = b.sub(x, mean);
+  Value variance = b.shift(b.mean(b.mul(centered, centered), axes), epsilon);
+  Value deviation = b.map(ScalarKind::Sqrt, variance);
+  return {mean, b.div(b.scalarLike(x, 1), deviation)};
+}
+
+static LogicalResult importLocalResponseNorm(Node &node) {
+  TensorBuilder &b = node.b;
+  Value x = b.widen(node.input(0));
+  int64_t size = node.getInt("size", 0);
+  if (size <= 0)
+    return node.fail("it needs a positive size");
+  Value squares =
+      padWith(b, b.mul(x, x), 1, (size - 1) / 2, size / 2, b.scalarLike(x, 0));
+  Value sums =
+      b.reshape(b.reduce(Combiner::Add, b.windows(squares, 1, size, 1, 1), 2),
+                b.shape(x));
+  Value base = b.shift(b.scale(sums, node.getFloat("alpha", 1e-4) / size),
+                       node.getFloat("bias", 1));
+  Value divisor = b.map(ScalarKind::Pow,
+                        {base, b.scalarLike(x, node.getFloat("beta", 0.75))});
+  return node.give(b.cast(b.div(x, divisor), elementOf(node.input(0))));
+}
+
 static LogicalResult importTrailingNorm(Node &node, NormKind kind) {
   TensorBuilder &b = node.b;
   Value x = node.input(0), scale = node.input(1), bias = node.input(2);
@@ -53,14 +84,10 @@ static LogicalResult importTrailingNorm(Node &node, NormKind kind) {
   if (!node.wantsOutput(1) && !node.wantsOutput(2))
     return node.give(result);
 
-  auto axes = llvm::to_vector(llvm::seq(axis, rankOf(x)));
   x = b.cast(x, node.getElementType("stash_type", b.getBuilder().getF32Type()));
-  Value mean = b.mean(x, axes), centered = b.sub(x, mean);
-  Value variance = b.mean(b.mul(centered, centered), axes);
-  variance = b.add(variance,
-                   b.scalarLike(x, node.getFloat("epsilon", defaultEpsilon)));
-  Value deviation = b.map(ScalarKind::Sqrt, variance);
-  return node.give({result, mean, b.div(b.scalarLike(x, 1), deviation)});
+  auto [mean, inverse] = getNormStatistics(
+      b, kind, x, axis, node.getFloat("epsilon", defaultEpsilon));
+  return node.give({result, kind == NormKind::RMS ? inverse : mean, inverse});
 }
 
 /// Lays a vector along the channels of `x`.
@@ -129,10 +156,13 @@ void weft::addNormRules(ImportRules &rules) {
         return node.give(scaleChannels(
             node, normalize(node, NormKind::Layer, node.input(0), 2)));
       }};
+  rules["LRN"] = {1, 2, importLocalResponseNorm};
   rules["LayerNormalization"] = {
       2, 1,
       [](Node &node) { return importTrailingNorm(node, NormKind::Layer); }};
   rules["LpNormalization"] = {1, 1, importLpNorm};
   rules["RMSNormalization"] = {
       2, 1, [](Node &node) { return importTrailingNorm(node, NormKind::RMS); }};
+  // ONNX Runtime put this one into ONNX's own domain.
+  rules["SimplifiedLayerNormalization"] = ImportRule(rules["RMSNormalization"]);
 }

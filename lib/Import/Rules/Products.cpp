@@ -10,39 +10,36 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-static Value multiply(Node &node, Value lhs, Value rhs) {
-  SmallVector<Value> aligned =
-      node.importer.getBroadcaster().align({lhs, rhs}, /*spared=*/2);
-  return node.b.matmul(aligned[0], aligned[1]);
-}
-
-static LogicalResult importMatMul(Node &node) {
+Value weft::multiply(Node &node, Value lhs, Value rhs) {
   TensorBuilder &b = node.b;
-  Value lhs = node.input(0), rhs = node.input(1);
-  if (rankOf(rhs) == 0)
-    return node.fail("it cannot multiply by a scalar");
+  if (!node.require(rankOf(lhs) > 0 && rankOf(rhs) > 0,
+                    "it cannot multiply by a scalar"))
+    return lhs;
   bool isRow = rankOf(lhs) == 1, isColumn = rankOf(rhs) == 1;
-  lhs = isRow ? b.unsqueeze(lhs, 0) : lhs;
-  Value result = multiply(node, lhs, isColumn ? b.unsqueeze(rhs, 1) : rhs);
+  SmallVector<Value> aligned = node.importer.getBroadcaster().align(
+      {isRow ? b.unsqueeze(lhs, 0) : lhs, isColumn ? b.unsqueeze(rhs, 1) : rhs},
+      /*spared=*/2);
+  Value result = b.matmul(aligned[0], aligned[1]);
   if (isRow)
     result = b.squeeze(result, rankOf(result) - 2);
-  if (isColumn)
-    result = b.squeeze(result, rankOf(result) - 1);
-  return node.give(result);
+  return isColumn ? b.squeeze(result, rankOf(result) - 1) : result;
 }
 
 static LogicalResult importGemm(Node &node) {
   TensorBuilder &b = node.b;
   Value lhs = node.input(0), rhs = node.input(1);
-  if (rankOf(lhs) != 2 || rankOf(rhs) != 2)
+  int64_t rank = rankOf(lhs);
+  if ((rank != 2 && node.opset < 29) || rankOf(rhs) != 2)
     return node.fail("it needs two matrices");
-  lhs = node.getInt("transA", 0) ? b.swapAxes(lhs, 0, 1) : lhs;
+  lhs = node.getInt("transA", 0) && rank > 1
+            ? b.swapAxes(lhs, rank - 2, rank - 1)
+            : lhs;
   rhs = node.getInt("transB", 0) ? b.swapAxes(rhs, 0, 1) : rhs;
   double alpha = node.getFloat("alpha", 1), beta = node.getFloat("beta", 1);
   node.require(isa<FloatType>(elementOf(lhs)) ||
                    (alpha == std::floor(alpha) && beta == std::floor(beta)),
                "integers need a whole alpha and beta");
-  Value result = b.scale(b.matmul(lhs, rhs), alpha);
+  Value result = b.scale(multiply(node, lhs, rhs), alpha);
   if (node.input(2) && beta != 0)
     result = node.map(ScalarKind::Add, {result, b.scale(node.input(2), beta)});
   return node.give(result);
@@ -196,6 +193,9 @@ static LogicalResult importEinsum(Node &node) {
 
 void weft::addProductRules(ImportRules &rules) {
   rules["Einsum"] = {1, 0, importEinsum};
-  rules["Gemm"] = {2, 2, importGemm};
-  rules["MatMul"] = {2, 1, importMatMul};
+  rules["Gemm"] = {2, 1, importGemm};
+  rules["MatMul"] = {2, 1, [](Node &node) {
+                       return node.give(
+                           multiply(node, node.input(0), node.input(1)));
+                     }};
 }

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "../Axes.h"
 #include "../Node.h"
 
 using namespace mlir;
@@ -28,6 +29,20 @@ static LogicalResult importReduction(Node &node, Reduction reduce) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
   Type type = elementOf(x);
+  if (type.isInteger(1))
+    x = b.cast(x, b.getBuilder().getIntegerType(8, /*isSigned=*/false));
+  if (isComputed(node, 1)) {
+    node.ignore({"noop_with_empty_axes"});
+    Shape shape = b.shape(x);
+    ComputedAxes named(node, node.input(1), shape.size());
+    auto odd = llvm::map_to_vector(llvm::seq(rankOf(x)),
+                                   [](int64_t axis) { return 2 * axis + 1; });
+    x = b.cast(reduce(b, b.reshape(x, named.separate(shape)), odd), type);
+    Shape kept = llvm::map_to_vector<4>(
+        odd, [&](int64_t axis) { return b.size(x, axis - 1); });
+    return node.give(
+        b.reshape(x, node.getInt("keepdims", 1) ? kept : named.drop(shape)));
+  }
   SmallVector<int64_t> axes = node.wrapAxes(
       node.getConstants(1, "axes").value_or(SmallVector<int64_t>()), rankOf(x));
   if (!node.getInt("noop_with_empty_axes", 0) && axes.empty())
@@ -35,8 +50,6 @@ static LogicalResult importReduction(Node &node, Reduction reduce) {
   if (node.hasFailed())
     return failure();
   llvm::sort(axes);
-  if (type.isInteger(1))
-    x = b.cast(x, b.getBuilder().getIntegerType(8, /*isSigned=*/false));
   return node.give(
       dropAxesUnlessKept(node, b.cast(reduce(b, x, axes), type), axes));
 }
@@ -105,12 +118,13 @@ static LogicalResult importTopK(Node &node) {
 static LogicalResult importScan(Node &node, Combiner combiner) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
-  int64_t last = rankOf(x) - 1;
-  SmallVector<int64_t> axes =
-      node.wrapAxes(*node.getConstants(1, "axis"), last + 1);
-  if (!node.require(axes.size() == 1, "it needs one axis"))
+  AxisCut cut = readAxis(node, x, 1, 0);
+  if (node.hasFailed())
     return failure();
-  x = b.moveAxis(x, axes[0], last);
+  if (!cut.axis.getConstant())
+    x = b.reshape(x, {cut.before, cut.length, cut.after});
+  int64_t axis = cut.axis.getConstant().value_or(1), last = rankOf(x) - 1;
+  x = b.moveAxis(x, axis, last);
   SizeExpr length = b.size(x, last);
   bool isReversed = node.getInt("reverse", 0);
   if (isReversed)
@@ -122,7 +136,8 @@ static LogicalResult importScan(Node &node, Combiner combiner) {
   x = b.create<ScanOp>(elementOf(x), combiner, x);
   if (isReversed)
     x = b.slice(x, last, length - 1, length, -1);
-  return node.give(b.moveAxis(x, last, axes[0]));
+  return node.give(
+      b.reshape(b.moveAxis(x, last, axis), b.shape(node.input(0))));
 }
 
 /// Before opset 13 these operators work on all axes from `axis` on.

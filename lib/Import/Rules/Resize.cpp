@@ -29,7 +29,6 @@ private:
   Value plus(Value x, double amount) { return b.add(x, b.scalar(f32, amount)); }
   Value locate(const SizeExpr &from, const SizeExpr &to, Value scale);
   Value findNearest(Value place);
-  Value weighCubic(Value distance, bool isNear);
 
   Node &node;
   TensorBuilder &b;
@@ -65,15 +64,14 @@ Value Resizer::findNearest(Value place) {
   return b.neg(b.map(Kind::Floor, b.neg(place)));
 }
 
-/// Keys' kernel, for a distance of up to 1 or from 1 to 2.
-Value Resizer::weighCubic(Value distance, bool isNear) {
-  double a = node.getFloat("cubic_coeff_a", -0.75);
+Value weft::weighCubic(TensorBuilder &b, Value distance, double a,
+                       bool isNear) {
   std::array<double, 4> near = {a + 2, -a - 3, 0, 1};
   std::array<double, 4> far = {a, -5 * a, 8 * a, -4 * a};
   Value weight;
   for (double coefficient : isNear ? near : far)
-    weight = weight ? plus(b.mul(weight, distance), coefficient)
-                    : b.scalar(f32, coefficient);
+    weight = weight ? b.shift(b.mul(weight, distance), coefficient)
+                    : b.scalarLike(distance, coefficient);
   return weight;
 }
 
@@ -96,8 +94,10 @@ Value Resizer::resize(Value x, int64_t axis, const SizeExpr &length,
   for (int tap = isCubic ? -1 : 0; tap <= (isCubic ? 2 : 1); ++tap) {
     Value neighbour = plus(below, tap);
     Value distance = b.map(Kind::Abs, b.sub(place, neighbour));
-    Value weight = isCubic ? weighCubic(distance, tap == 0 || tap == 1)
-                           : plus(b.neg(distance), 1);
+    Value weight =
+        isCubic ? weighCubic(b, distance, node.getFloat("cubic_coeff_a", -0.75),
+                             tap == 0 || tap == 1)
+                : plus(b.neg(distance), 1);
     weight = b.reshape(b.cast(weight, elementOf(x)), column);
     Value term = b.mul(sample(neighbour), weight);
     sum = sum ? b.add(sum, term) : term;

@@ -57,6 +57,7 @@ private:
   void emit(const Else &step);
   void emit(const EndIf &step);
   void emit(const For &step);
+  void emit(const LeaveUnless &step);
   void emit(const EndFor &step);
   void reserveArena();
 
@@ -267,6 +268,15 @@ void HostEmitter::emit(const CheckIndices &step) {
 
 void HostEmitter::emit(const Define &step) {
   llvm::Value *value = evaluate(step.source);
+  // A loop gives the sizes of what it carries new values.
+  if (symbols.contains(step.symbol))
+    for (auto &scope : known)
+      for (auto entry = scope.begin(); entry != scope.end();)
+        entry = entry->first.anyAtom([&](const SizeExpr::Atom &atom) {
+          return atom.kind == SizeExpr::Atom::Symbol && atom.id == step.symbol;
+        })
+                    ? scope.erase(entry)
+                    : std::next(entry);
   b.CreateStore(step.source.buffer ? b.CreateLoad(b.getInt64Ty(), value)
                                    : value,
                 getVariable(symbols, step.symbol));
@@ -307,6 +317,13 @@ void HostEmitter::emit(const For &step) {
   b.SetInsertPoint(body);
   loops.push_back(loop);
   known.emplace_back();
+}
+
+void HostEmitter::emit(const LeaveUnless &step) {
+  BasicBlock *next = addBlock();
+  b.CreateCondBr(b.CreateIsNull(evaluate(step.condition)), loops.back().after,
+                 next);
+  b.SetInsertPoint(next);
 }
 
 void HostEmitter::emit(const EndFor &) {

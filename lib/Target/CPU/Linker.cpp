@@ -77,9 +77,17 @@ Error cpu::linkModel(StringRef object, const KernelFamily &family,
   if (!scratch)
     return scratch.takeError();
 
-  SmallVector<std::string> arguments = {
-      *linker, "-shared",     "-z", "defs",     "-z",
-      "now",   "--as-needed", "-o", path.str(), "--whole-archive"};
+  SmallVector<std::string> arguments = {*linker,
+                                        "-shared",
+                                        "-z",
+                                        "defs",
+                                        "-z",
+                                        "now",
+                                        "--as-needed",
+                                        "--no-mmap-output-file",
+                                        "-o",
+                                        path.str(),
+                                        "--whole-archive"};
   for (auto [name, contents] :
        {std::pair("model.o", object), std::pair("runtime.a", getRuntime()),
         std::pair("kernels.a", family.archive)}) {

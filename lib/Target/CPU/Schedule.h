@@ -91,12 +91,17 @@ struct For {
   unsigned symbol;
   SizeExpr begin, end, step;
 };
+/// Ends the innermost loop.
+struct LeaveUnless {
+  SizeExpr condition;
+};
 struct EndFor {
   /// The buffers that one round leaves for the next.
   SmallVector<BufferId> carried;
 };
-using Step = std::variant<Allocate, Launch, Collective, CheckEqual,
-                          CheckIndices, Define, If, Else, EndIf, For, EndFor>;
+using Step =
+    std::variant<Allocate, Launch, Collective, CheckEqual, CheckIndices, Define,
+                 If, Else, EndIf, For, LeaveUnless, EndFor>;
 
 struct Schedule {
   std::vector<Buffer> buffers;

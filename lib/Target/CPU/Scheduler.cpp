@@ -57,7 +57,7 @@ View Scheduler::viewConstant(Operation *op) {
   }
   buffer.key = llvm::formatv("{0}", op->getAttr("value").getAsOpaquePointer());
   buffer.write = [owned, data = buffer.data](raw_ostream &stream, int64_t) {
-    stream << data;
+    writeInWindows(stream, data);
   };
   return addBuffer(buffer, elementOf(op->getResult(0)),
                    getShape(op->getResult(0)));
@@ -232,6 +232,8 @@ LogicalResult Scheduler::visit(Operation *op) {
       .Case([&](ShardOp op) { return bind(viewShard(op)); })
       .Case([&](AllReduceOp op) { return bind(allReduce(op)); })
       .Case([&](AllGatherOp op) { return bind(allGather(op)); })
+      .Case([&](AfterOp op) { return bind(getView(op.getInput())); })
+      .Case<RandomOp>([&](auto) { return refuse(op); })
       .Case([&](InsertOp op) { return bind(insert(op)); })
       .Case([&](EmbeddingOp op) { return bind(lookUp(op)); })
       .Case([&](TopKOp op) { return bindOrGenerate(rank(op)); })
@@ -245,6 +247,7 @@ LogicalResult Scheduler::visit(Operation *op) {
       .Case([&](SizedOp) { return generate(); })
       .Case([&](scf::IfOp op) { return visitIf(op); })
       .Case([&](scf::ForOp op) { return visitFor(op); })
+      .Case([&](scf::WhileOp op) { return visitWhile(op); })
       .Case([&](AssumeOp op) {
         schedule.steps.emplace_back(CheckEqual{
             sizes.getRawSize(op.getLhs()), sizes.getRawSize(op.getRhs()),

@@ -47,6 +47,11 @@ private:
 
   LogicalResult visitIf(scf::IfOp op);
   LogicalResult visitFor(scf::ForOp op);
+  LogicalResult visitWhile(scf::WhileOp op);
+  /// Returns 1 where `test` holds, if it asks whether two sizes are equal.
+  std::optional<SizeExpr> readCondition(Value test);
+  /// Gives the dynamic sizes of `tensor`, which are symbols, their values.
+  void defineSizes(Value tensor, ArrayRef<SizeExpr> shape);
   View insert(InsertOp op);
   /// Copies each source to its target, as if all at once.
   void assign(SmallVector<View, 4> sources, ArrayRef<View> targets);

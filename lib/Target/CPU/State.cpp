@@ -62,17 +62,29 @@ void Scheduler::assign(SmallVector<View, 4> sources, ArrayRef<View> targets) {
       launch({}, {source, target});
 }
 
-LogicalResult Scheduler::visitIf(scf::IfOp op) {
-  auto test = op.getCondition().getDefiningOp<arith::CmpIOp>();
+std::optional<SizeExpr> Scheduler::readCondition(Value condition) {
+  auto test = condition.getDefiningOp<arith::CmpIOp>();
   if (!test || !test.getLhs().getType().isIndex() ||
-      test.getPredicate() > arith::CmpIPredicate::ne ||
+      test.getPredicate() > arith::CmpIPredicate::ne)
+    return std::nullopt;
+  SizeExpr equal = isEqual(getSize(test.getLhs()), getSize(test.getRhs()));
+  return test.getPredicate() == arith::CmpIPredicate::eq ? equal : 1 - equal;
+}
+
+void Scheduler::defineSizes(Value tensor, ArrayRef<SizeExpr> shape) {
+  for (auto [symbol, size] : llvm::zip_equal(sizes.getRawShape(tensor), shape))
+    if (symbol.isSymbol())
+      schedule.steps.emplace_back(Define{symbol.getAtom()->id, size});
+}
+
+LogicalResult Scheduler::visitIf(scf::IfOp op) {
+  std::optional<SizeExpr> condition = readCondition(op.getCondition());
+  if (!condition ||
       !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
     return emitError(op.getLoc(),
                      "in native code a branch must give tensors, and "
                      "depend on whether two sizes are equal");
-  SizeExpr equal = isEqual(getSize(test.getLhs()), getSize(test.getRhs()));
-  schedule.steps.emplace_back(
-      If{test.getPredicate() == arith::CmpIPredicate::eq ? equal : 1 - equal});
+  schedule.steps.emplace_back(If{*condition});
 
   // Both branches define the results' sizes, and copy into the same buffers.
   // State that one branch leaves as it is stays where it is.
@@ -97,10 +109,7 @@ LogicalResult Scheduler::visitIf(scf::IfOp op) {
     for (auto [result, yielded, state] : llvm::zip_equal(
              op.getResults(), scope->getTerminator()->getOperands(), kept)) {
       View source = getView(yielded);
-      for (auto [symbol, size] :
-           llvm::zip_equal(sizes.getRawShape(result), source.sizes))
-        if (symbol.isSymbol())
-          schedule.steps.emplace_back(Define{symbol.getAtom()->id, size});
+      defineSizes(result, source.sizes);
       if (state) {
         assign({source}, getView(state));
         continue;
@@ -143,6 +152,64 @@ LogicalResult Scheduler::visitFor(scf::ForOp op) {
   auto view = [&](Value value) { return getView(value); };
   assign(llvm::map_to_vector<4>(op.getYieldedValues(), view),
          llvm::map_to_vector<4>(op.getRegionIterArgs(), view));
+  schedule.steps.emplace_back(std::move(end));
+  return success();
+}
+
+LogicalResult Scheduler::visitWhile(scf::WhileOp op) {
+  auto refuse = [&] {
+    return emitError(op.getLoc(),
+                     "in native code a while loop must test whether two sizes "
+                     "are equal, and pass its tensors on to its body");
+  };
+  if (!llvm::equal(op.getConditionOp().getArgs(), op.getBeforeArguments()) ||
+      !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
+    return refuse();
+  EndFor end;
+  for (auto [tested, inner, result] : llvm::zip_equal(
+           op.getBeforeArguments(), op.getAfterArguments(), op.getResults())) {
+    Type element = elementOf(tested);
+    BufferId buffer =
+        addBuffer({Buffer::Late, 0}, element, sizes.getRawShape(tested)).buffer;
+    for (Value alias : {Value(tested), Value(inner), Value(result)})
+      views.insert(
+          {alias, View::getDense(buffer, element, sizes.getRawShape(alias))});
+    end.carried.push_back(buffer);
+  }
+  // A buffer that grows loses its contents, which the next state may be made
+  // of.
+  auto setState = [&](ValueRange values) {
+    auto copies = llvm::map_to_vector<4>(
+        values, [&](Value value) { return copy(getView(value)); });
+    for (auto [source, tested, buffer] :
+         llvm::zip_equal(copies, op.getBeforeArguments(), end.carried)) {
+      defineSizes(tested, source.sizes);
+      schedule.steps.emplace_back(Allocate{buffer});
+      launch({},
+             {source, View::getDense(buffer, source.element, source.sizes)});
+    }
+  };
+  setState(op.getInits());
+  schedule.steps.emplace_back(
+      For{sizes.createSymbol(op.getConditionOp().getCondition()).getAtom()->id,
+          0, INT64_MAX, 1});
+  for (auto [tested, inner, result] : llvm::zip_equal(
+           op.getBeforeArguments(), op.getAfterArguments(), op.getResults())) {
+    defineSizes(inner, sizes.getRawShape(tested));
+    defineSizes(result, sizes.getRawShape(tested));
+  }
+  llvm::SaveAndRestore inner(scope, op.getBeforeBody());
+  if (failed(visit(*scope)))
+    return failure();
+  std::optional<SizeExpr> goesOn =
+      readCondition(op.getConditionOp().getCondition());
+  if (!goesOn)
+    return refuse();
+  schedule.steps.emplace_back(LeaveUnless{*goesOn});
+  scope = op.getAfterBody();
+  if (failed(visit(*scope)))
+    return failure();
+  setState(op.getYieldOp().getOperands());
   schedule.steps.emplace_back(std::move(end));
   return success();
 }

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "StorageTypes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "weft/Target/Linalg/Lowering.h"
@@ -14,6 +15,9 @@ using namespace mlir::weft;
 using Kind = ScalarKind;
 
 Type weft::getSignlessType(Type element) {
+  if (isStorageType(element))
+    return IntegerType::get(element.getContext(), 8);
+
   if (!element.isUnsignedInteger())
     return element;
   return IntegerType::get(element.getContext(),
@@ -21,6 +25,13 @@ Type weft::getSignlessType(Type element) {
 }
 
 Value weft::emitConstant(ImplicitLocOpBuilder &b, TypedAttr value) {
+  if (isStorageType(value.getType())) {
+    auto real = dyn_cast<FloatAttr>(value);
+    APInt bits = real ? real.getValue().bitcastToAPInt()
+                      : cast<IntegerAttr>(value).getValue();
+    value = IntegerAttr::get(b.getI8Type(), bits.zext(8));
+  }
+
   if (auto integer = dyn_cast<IntegerAttr>(value))
     value =
         IntegerAttr::get(getSignlessType(value.getType()), integer.getValue());
@@ -187,8 +198,15 @@ static Value emitCast(ImplicitLocOpBuilder &b, Type source, Type target,
                       Value x) {
   if (source == target)
     return x;
-  // 16-bit floats convert only to and from f32.
   Type f32 = b.getF32Type();
+  auto getCarrier = [&](Type narrow) {
+    return isa<FloatType>(narrow) ? f32 : b.getI8Type();
+  };
+  if (isStorageType(source))
+    return emitCast(b, getCarrier(source), target, emitDecode(b, source, x));
+  if (isStorageType(target))
+    return emitEncode(b, target, emitCast(b, source, getCarrier(target), x));
+  // 16-bit floats convert only to and from f32.
   if (source != f32 && target != f32 &&
       (getAccumulatorType(source) != source ||
        getAccumulatorType(target) != target))

@@ -18,6 +18,7 @@
 #include "weft/Target/Linalg/Lowering.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Passes.h"
+#include "weft/Weights/Weights.h"
 
 namespace mlir::weft {
 #define GEN_PASS_DEF_WEFTTOLINALG
@@ -70,8 +71,11 @@ static Value lowerData(ImplicitLocOpBuilder &b, Operation *op,
     return arith::ConstantOp::create(
         b,
         DenseResourceElementsAttr::get(type, weight.getValue().getRawHandle()));
-  return arith::ConstantOp::create(
-      b, cast<ConstantOp>(op).getValue().bitcast(type.getElementType()));
+  DenseElementsAttr value = cast<ConstantOp>(op).getValue();
+  if (isStorageType(value.getElementType()))
+    return arith::ConstantOp::create(b,
+                                     makeDenseAttr(type, getDenseBytes(value)));
+  return arith::ConstantOp::create(b, value.bitcast(type.getElementType()));
 }
 
 namespace {

@@ -12,6 +12,7 @@
 #include "weft/Dialect/Entry.h"
 #include "weft/Import/Import.h"
 #include "weft/Support/ElementTypes.h"
+#include "weft/Weights/Numbers.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/LEB128.h"
 #include "llvm/Support/Path.h"
@@ -171,15 +172,53 @@ addInitializers(ArrayRef<Initializer> initializers, onnx::GraphProto &graph) {
     proto.set_data_type(getElementTypeInfo(value.getElementType()).code);
     for (int64_t size : value.getShapedType().getShape())
       proto.add_dims(size);
-    if (auto weight = dyn_cast<DenseResourceElementsAttr>(value)) {
-      large.push_back(
-          {proto, {weight.getData().data(), weight.getData().size()}});
+    auto weight = dyn_cast<DenseResourceElementsAttr>(value);
+    unsigned bits = getElementTypeInfo(value.getElementType()).packedBits;
+    if (weight && !bits) {
+      large.push_back({proto, getBytes(weight)});
       continue;
     }
-    proto.set_raw_data(getDenseBytes(cast<DenseElementsAttr>(value)));
+    std::string bytes = weight ? getBytes(weight).str()
+                               : getDenseBytes(cast<DenseElementsAttr>(value));
+    proto.set_raw_data(bits ? packFields(bytes, bits) : bytes);
     *graph.add_initializer() = std::move(proto);
   }
   return large;
+}
+
+static void addExternal(onnx::GraphProto &graph, const LargeTensor &tensor,
+                        StringRef location, uint64_t offset) {
+  onnx::TensorProto &proto = *graph.add_initializer() = tensor.proto;
+  proto.set_data_location(onnx::TensorProto::EXTERNAL);
+  for (auto [key, value] :
+       {std::pair("location", location.str()),
+        std::pair("offset", std::to_string(offset)),
+        std::pair("length", std::to_string(tensor.bytes.size()))}) {
+    onnx::StringStringEntryProto &entry = *proto.add_external_data();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+}
+
+/// Leaves in `tensors` only those that lie in no file.
+static Error referToData(std::vector<LargeTensor> &tensors,
+                         onnx::GraphProto &graph, StringRef path,
+                         OutputFiles &outputs) {
+  for (const LargeTensor &tensor : std::exchange(tensors, {})) {
+    std::optional<FilePlace> place = findInFile(tensor.bytes);
+    if (!place) {
+      tensors.push_back(tensor);
+      continue;
+    }
+    std::string location = getPathFrom(path, place->path);
+    if (StringRef(location).starts_with("../"))
+      return makeError("ONNX cannot refer to '" + place->path +
+                       "', which is outside the output's folder; write the "
+                       "output beside it, or use --weights=file");
+    outputs.protect(place->path);
+    addExternal(graph, tensor, location, place->offset);
+  }
+  return Error::success();
 }
 
 static Error writeExternalData(ArrayRef<LargeTensor> tensors,
@@ -190,17 +229,9 @@ static Error writeExternalData(ArrayRef<LargeTensor> tensors,
       // Runtimes map a tensor that starts on a page.
       stream.write_zeros(
           llvm::offsetToAlignment(stream.tell(), llvm::Align(4096)));
-      onnx::TensorProto &proto = *graph.add_initializer() = tensor.proto;
-      proto.set_data_location(onnx::TensorProto::EXTERNAL);
-      for (auto [key, value] :
-           {std::pair("location", llvm::sys::path::filename(path).str()),
-            std::pair("offset", std::to_string(stream.tell())),
-            std::pair("length", std::to_string(tensor.bytes.size()))}) {
-        onnx::StringStringEntryProto &entry = *proto.add_external_data();
-        entry.set_key(key);
-        entry.set_value(value);
-      }
-      stream << tensor.bytes;
+      addExternal(graph, tensor, llvm::sys::path::filename(path),
+                  stream.tell());
+      writeInWindows(stream, tensor.bytes);
     }
     return Error::success();
   });
@@ -208,8 +239,12 @@ static Error writeExternalData(ArrayRef<LargeTensor> tensors,
 
 static Error writeModel(onnx::ModelProto &model,
                         std::vector<LargeTensor> tensors, StringRef path,
-                        OutputFiles &outputs,
-                        std::optional<bool> hasExternalData) {
+                        OutputFiles &outputs, const ExportOptions &options) {
+  if (options.refersToWeights)
+    if (Error error =
+            referToData(tensors, *model.mutable_graph(), path, outputs))
+      return error;
+
   auto countBytes = [&] {
     uint64_t bytes = 0;
     for (const LargeTensor &tensor : tensors)
@@ -220,7 +255,7 @@ static Error writeModel(onnx::ModelProto &model,
   auto isTooLarge = [&] {
     return model.ByteSizeLong() + countBytes() > INT32_MAX - 64;
   };
-  if (hasExternalData.value_or(isTooLarge()) && !tensors.empty()) {
+  if (options.hasExternalData.value_or(isTooLarge()) && !tensors.empty()) {
     if (Error error = writeExternalData(tensors, *model.mutable_graph(),
                                         (path + ".data").str(), outputs))
       return error;
@@ -238,7 +273,7 @@ static Error writeModel(onnx::ModelProto &model,
                              graph.size() + countBytes())
            << graph;
     for (const LargeTensor &tensor : tensors)
-      stream << tensor.getPrefix() << tensor.bytes;
+      writeInWindows(stream << tensor.getPrefix(), tensor.bytes);
     return Error::success();
   });
 }
@@ -267,9 +302,9 @@ FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
   describeModel(source, *opset, model);
   std::vector<LargeTensor> large =
       addInitializers(*initializers, *model.mutable_graph());
-  if (failed(emitIfError(original.getLoc(),
-                         writeModel(model, std::move(large), path, outputs,
-                                    options.hasExternalData))))
+  if (failed(
+          emitIfError(original.getLoc(), writeModel(model, std::move(large),
+                                                    path, outputs, options))))
     return failure();
   return ExportSummary{sourceOpset, *opset};
 }

@@ -287,7 +287,8 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
                    op->getName().getStringRef() +
                        " is written as primitives: " + obstacle);
     auto linear = dyn_cast<LinearOp>(*op);
-    return !obstacle.empty() || isa<LMHeadOp, EmbeddingOp>(op) ||
+    return !obstacle.empty() ||
+           isa<LMHeadOp, EmbeddingOp, DequantizeOp, FakeQuantizeOp>(op) ||
            (linear && linear.getReduces());
   });
   {

@@ -34,6 +34,10 @@ Name Translator::translate(ElementwiseOp op) {
     requireOpset(op, 14);
   switch (kind) {
   case ScalarKind::Cast:
+    if (isStorageType(element) && element.getIntOrFloatBitWidth() == 8)
+      return g.add("Cast", inputs)
+          .set("to", getElementTypeInfo(element).code)
+          .set("saturate", 0);
     return castTo(inputs[0], element);
   case ScalarKind::GeluTanh:
     return g.add("Gelu", inputs).setString("approximate", "tanh");

@@ -196,6 +196,43 @@ void Translator::translate(scf::ForOp op) {
   });
 }
 
+/// The test is written twice: before the loop, and at the end of its body.
+void Translator::translate(scf::WhileOp op) {
+  if (op.getNumResults() == 0 ||
+      !llvm::equal(op.getConditionOp().getArgs(), op.getBeforeArguments()) ||
+      !llvm::all_of(op.getResultTypes(), llvm::IsaPred<RankedTensorType>))
+    return refuse(op, "a while loop must pass its tensors on to its body");
+  auto test = [&](ArrayRef<Name> state) {
+    for (auto [argument, name] :
+         llvm::zip_equal(op.getBeforeArguments(), state))
+      names[argument] = name;
+    return toScalar(translate(*op.getBeforeBody()).front());
+  };
+  SmallVector<Name> inputs = get(op.getInits());
+  inputs.insert(inputs.begin(), {"", test(inputs)});
+  NodeRef node = g.add("Loop", inputs, op.getNumResults());
+  for (auto [result, name] :
+       llvm::zip_equal(op.getResults(), node.proto.output()))
+    names[result] = name;
+
+  onnx::GraphProto &body = node.addGraph("body");
+  auto addInput = [&](StringRef wanted, RankedTensorType type) {
+    return describeValue(*body.add_input(), g.tensors.claim(wanted), type);
+  };
+  auto flagType = RankedTensorType::get({}, attrs.getI1Type());
+  addInput("turn", flagType.clone(attrs.getI64Type()));
+  addInput("goes_on", flagType);
+  for (BlockArgument carried : op.getAfterArguments())
+    names[carried] = addInput("carried", typeOf(carried));
+  g.within(body, [&] {
+    SmallVector<Name> next = translate(*op.getAfterBody());
+    describeValue(*body.add_output(), g.add("Identity", test(next)), flagType);
+    for (auto [name, result] : llvm::zip_equal(next, op.getResults()))
+      describeValue(*body.add_output(), g.add("Identity", name),
+                    typeOf(result));
+  });
+}
+
 /// Returns the node that an opaque op stands for, or nothing if it is damaged.
 static std::optional<onnx::NodeProto> decodePayload(StringRef payload) {
   std::vector<char> bytes;
@@ -233,7 +270,7 @@ void Translator::translate(Operation &op) {
   auto source = op.getLoc()->findInstanceOf<NameLoc>();
   g.origin = source ? source.getName().getValue() : "";
   llvm::TypeSwitch<Operation *>(&op)
-      .Case<scf::IfOp, scf::ForOp, OpaqueOp>(
+      .Case<scf::IfOp, scf::ForOp, scf::WhileOp, OpaqueOp>(
           [&](auto each) { translate(each); })
       .Case<ElementwiseOp, ConstantOp, WeightOp, FromSizeOp, ToSizeOp, IotaOp,
             ReshapeOp, BroadcastOp, TransposeOp, SliceOp, ConcatOp, GatherOp,

@@ -36,6 +36,7 @@ private:
   Name guard(Value tensor, ArrayRef<AssumeOp> assumptions);
   void translate(scf::IfOp op);
   void translate(scf::ForOp op);
+  void translate(scf::WhileOp op);
   /// Translates `block` into the current graph, and adds its results to the
   /// outputs.
   void translateBody(Block &block);

@@ -9,32 +9,12 @@
 
 #include "Ranges.h"
 #include "weft/Transforms/Matchers.h"
+#include "weft/Weights/Numbers.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 using namespace mlir;
 using namespace mlir::weft;
-
-/// These round to the nearest, with ties to even. APFloat does the same, but
-/// too slowly for a model's weights.
-static uint16_t roundToBF16(float number) {
-  auto bits = llvm::bit_cast<uint32_t>(number);
-  return (std::isnan(number) ? bits | 0x400000
-                             : bits + 0x7fff + (bits >> 16 & 1)) >>
-         16;
-}
-
-static uint16_t roundToF16(float number) {
-  uint16_t sign = llvm::bit_cast<uint32_t>(number) >> 16 & 0x8000;
-  float magnitude = std::abs(number);
-  if (!(magnitude < 65520))
-    return sign | (std::isnan(number) ? 0x7e00 : 0x7c00);
-  // Beside 0.5, an f32 is as finely spaced as the subnormal f16 are.
-  if (magnitude < 0x1p-14f)
-    return sign | (llvm::bit_cast<uint32_t>(magnitude + 0.5f) & 0x7ff);
-  uint32_t bits = llvm::bit_cast<uint32_t>(magnitude) - ((127 - 15) << 23);
-  return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
-}
 
 /// Functions are converted in any order, so their copies need different names.
 static std::string nameNarrowed(WeightOp weight, bool isF16) {

@@ -13,6 +13,7 @@
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Evaluator.h"
 #include "weft/Dialect/Placement.h"
+#include "weft/Dialect/Quantization.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
@@ -31,6 +32,11 @@ enum class Precision { Narrow, Wide, Follows };
 
 /// The table.
 static Precision classify(Operation *op) {
+  // These are narrower already, and their kernels sum in f32.
+  if (isa<FakeQuantizeOp>(op) ||
+      (isa<LinearOp, LMHeadOp, EmbeddingOp>(op) &&
+       findQuantizedWeight(op->getOperand(!isa<EmbeddingOp>(op)))))
+    return Precision::Wide;
   if (isProduct(op) || isa<EmbeddingOp>(op))
     return Precision::Narrow;
   if (isa<SoftmaxOp, NormOp, ReduceOp, ScanOp, ExpOp, LogOp, PowOp, SqrtOp,
@@ -46,7 +52,8 @@ static Precision classify(Operation *op) {
 static bool isCastable(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   return type && isa<FloatType>(type.getElementType()) &&
-         !type.getElementType().isF64();
+         !type.getElementType().isF64() &&
+         !isStorageType(type.getElementType());
 }
 
 /// Returns the ops whose results become angles or integers. A product of

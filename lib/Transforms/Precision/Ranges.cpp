@@ -9,36 +9,25 @@
 
 #include "weft/Dialect/Evaluator.h"
 #include "weft/Transforms/Matchers.h"
+#include "weft/Weights/Numbers.h"
 #include "weft/Weights/Weights.h"
 
 using namespace mlir;
 using namespace mlir::weft;
 
 void weft::readAsF32(Operation *op, function_ref<void(ArrayRef<float>)> visit) {
-  std::string dense;
-  StringRef bytes;
-  if (auto constant = dyn_cast<ConstantOp>(op))
-    bytes = dense = getDenseBytes(constant.getValue());
-  else if (auto weight = cast<WeightOp>(op); weight.hasData())
-    bytes = {weight.getValue().getData().data(),
-             weight.getValue().getData().size()};
-
-  constexpr size_t window = 4096;
+  MappedFile stored = findStoredBytes(op->getResult(0));
   Type element = elementOf(op->getResult(0));
   size_t width = getByteWidth(element);
-  bool isF16 = element.isF16();
-  for (float floats[window]; !bytes.empty();
-       bytes = bytes.substr(window * width)) {
-    size_t count = std::min(window, bytes.size() / width);
-    if (width == sizeof(float))
-      std::memcpy(floats, bytes.data(), count * width);
-    for (size_t i = 0; width == 2 && i < count; ++i) {
-      uint16_t bits = llvm::support::endian::read16le(bytes.data() + 2 * i);
-      floats[i] = isF16 ? llvm::bit_cast<_Float16>(bits)
-                        : llvm::bit_cast<float>(uint32_t(bits) << 16);
+  forEachWindow(stored ? stored->getBuffer() : "", [&](StringRef bytes) {
+    constexpr size_t most = 4096;
+    for (float floats[most]; !bytes.empty();
+         bytes = bytes.substr(most * width)) {
+      MutableArrayRef<float> some(floats, std::min(most, bytes.size() / width));
+      readFloats(bytes.data(), element, some);
+      visit(some);
     }
-    visit({floats, count});
-  }
+  });
 }
 
 static double findLargest(Operation *op) {

@@ -20,6 +20,8 @@ struct ExportOptions {
   bool targetsOnnxRuntime = false;
   /// By default the weights go to a file of their own only past 2 GB.
   std::optional<bool> hasExternalData;
+  /// Weights that lie in a file in or below the output's folder stay there.
+  bool refersToWeights = false;
 };
 
 struct ExportSummary {
