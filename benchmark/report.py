@@ -30,6 +30,8 @@ def _summary(row: SpeedRow, heat: Heat) -> Row:
         aim = f", aim {row.speed_up:g}"
         if statistics.median(heat.ratios(row.against, ours)) < row.speed_up:
             short.append("speed-up")
+    elif row.speed_up:
+        short.append("speed-up not measured")
     share = f"{_share(row, heat, ours):.0%}"
     if row.share:
         share += f", aim {row.share:.0%}"
