@@ -44,6 +44,15 @@ struct TextualOptions : PassPipelineOptions<TextualOptions> {
                                 cl::desc("Narrow the inputs and outputs too")};
   ListOption<std::string> keepWide{
       *this, "keep-wide", cl::desc("Patterns of names to keep in f32")};
+  Option<Scheme> quantize{*this, "quantize", cl::desc("How weights are stored"),
+                          listSchemes()};
+  Option<Activations> activations{*this, "quantize-activations",
+                                  cl::desc("What they are multiplied with"),
+                                  listActivations()};
+  Option<double> threshold{
+      *this, "outlier-threshold",
+      cl::desc("The magnitude above which columns stay floats"),
+      cl::init(WeftQuantizeOptions().threshold)};
   Option<int64_t> shards{*this, "tensor-parallel",
                          cl::desc("The number of shards"), cl::init(1)};
   Option<int64_t> stages{*this, "pipeline-stages",
@@ -62,6 +71,8 @@ struct TextualOptions : PassPipelineOptions<TextualOptions> {
     options.chunk.size = chunk;
     if (cache.hasValue())
       options.cache = {cache};
+    if (quantize.hasValue())
+      options.quantize = {quantize, activations, threshold};
     if (autocast.hasValue())
       options.autocast = {autocast};
     options.lowerAutocast.narrowsInterface = narrowsInterface;

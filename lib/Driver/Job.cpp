@@ -205,7 +205,9 @@ LogicalResult Job::write(ModuleOp module) {
   Expected<std::string> path = outputs.reserve(options.output);
   if (!path)
     return session.report(path.takeError());
-  if (failed(compileNative(module, *path, {options.cpu})))
+  NativeOptions native{options.cpu};
+  native.narrowsExactly = options.weightStorage == WeightStorage::Exact;
+  if (failed(compileNative(module, *path, native)))
     return failure();
   // One name for all models, so that no header of the user's is replaced.
   SmallString<256> header(llvm::sys::path::parent_path(options.output));
@@ -364,11 +366,11 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
   if (!module)
     return failure();
   if (options.isVerifying() || !options.reproducer.empty())
-    checker.emplace(session.getContext(),
-                    options.verifyTolerance.getNumOccurrences()
-                        ? options.verifyTolerance
-                        : getDefaultTolerance(
-                              *module, getPipelineOptions(options).autocast));
+    checker.emplace(
+        session.getContext(),
+        options.verifyTolerance.getNumOccurrences()
+            ? options.verifyTolerance
+            : getDefaultTolerance(*module, getPipelineOptions(options)));
   if (options.isVerifying()) {
     progress.show("running the unoptimised model");
     OwningOpRef<ModuleOp> reference = withHead(*module);

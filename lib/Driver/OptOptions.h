@@ -19,6 +19,7 @@ namespace cl = llvm::cl;
 enum class Emit { Weft, Linalg };
 enum class WeightPlace { File, Inline, Reference };
 enum class IOTypes { Keep, Narrow };
+enum class WeightStorage { Exact, F32 };
 enum class OnnxTarget { Standard, OnnxRuntime };
 
 struct OptOptions {
@@ -65,6 +66,12 @@ struct OptOptions {
   cl::opt<std::string> cpu{
       "cpu", cl::value_desc("name"), cl::cat(files),
       cl::desc("The CPU that native code is for; by default this one")};
+  cl::opt<WeightStorage> weightStorage{
+      "weight-storage", cl::cat(files),
+      cl::desc("How native code stores f32 weights"),
+      cl::values(clEnumValN(WeightStorage::Exact, "exact",
+                            "In 16 bits where no bit changes (default)"),
+                 clEnumValN(WeightStorage::F32, "f32", "Always in 32 bits"))};
   cl::list<std::string> dims{
       "dim", cl::value_desc("label=N"), cl::CommaSeparated, cl::cat(files),
       cl::desc("Fix the size of the inputs' axes that have this label")};
@@ -115,9 +122,22 @@ struct OptOptions {
       cl::desc("The types of the inputs and outputs under --autocast"),
       cl::values(clEnumValN(IOTypes::Keep, "keep", "The source's (default)"),
                  clEnumValN(IOTypes::Narrow, "narrow", "The 16-bit type"))};
+  cl::opt<Scheme> quantize{"quantize", cl::cat(precision),
+                           cl::desc("Store the weights in few bits"),
+                           listSchemes()};
+  cl::opt<Activations> activations{
+      "quantize-activations", cl::cat(precision),
+      cl::desc("What quantised weights are multiplied with"),
+      listActivations()};
+  cl::opt<double> outlierThreshold{
+      "outlier-threshold", cl::value_desc("X"),
+      cl::init(WeftQuantizeOptions().threshold), cl::cat(precision),
+      cl::desc("For int8, multiply as floats the columns with a magnitude "
+               "above X; by default 6, and 0 for none")};
   cl::list<std::string> keepWide{
       "keep-wide", cl::value_desc("regex"), cl::cat(precision),
-      cl::desc("Keep in f32 the nodes, weights and modules with such names")};
+      cl::desc("Neither narrow nor quantise the nodes, weights and modules "
+               "with such names")};
 
   cl::opt<int64_t> tensorParallel{
       "tensor-parallel", cl::value_desc("N"), cl::init(1), cl::cat(placement),

@@ -30,11 +30,13 @@ static void warnOfUnusedFlags(const OptOptions &options) {
   warnUnless(kind == OutputKind::ONNX, options.opset);
   warnUnless(kind == OutputKind::ONNX, options.onnxTarget);
   warnUnless(kind == OutputKind::Native, options.cpu);
+  warnUnless(kind == OutputKind::Native, options.weightStorage);
   warnUnless(options.emit == Emit::Linalg, options.keep);
   if (!options.keepWide.empty() && !options.autocast.getNumOccurrences() &&
+      !options.quantize.getNumOccurrences() &&
       !options.passes.hasAnyOccurrences())
     llvm::WithColor::warning(llvm::errs(), "opt-tool")
-        << "--keep-wide has no effect without --autocast\n";
+        << "--keep-wide has no effect without --autocast or --quantize\n";
 }
 
 static Error checkOptions(const OptOptions &options) {
@@ -62,6 +64,13 @@ static Error checkOptions(const OptOptions &options) {
   if (options.ioTypes == IOTypes::Narrow &&
       !options.autocast.getNumOccurrences())
     return makeError("--io-types=narrow needs --autocast");
+  if (!options.quantize.getNumOccurrences() &&
+      (options.activations.getNumOccurrences() ||
+       options.outlierThreshold.getNumOccurrences()))
+    return makeError(
+        "--quantize-activations and --outlier-threshold need --quantize");
+  if (!(options.outlierThreshold >= 0))
+    return makeError("--outlier-threshold needs a number that is not negative");
   if (options.tensorParallel < 1 ||
       (options.pipelineStages.getNumOccurrences() &&
        options.pipelineStages < 1))

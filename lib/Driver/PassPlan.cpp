@@ -81,6 +81,9 @@ PipelineOptions weft::getPipelineOptions(const OptOptions &options) {
     pipeline.chunk.kernels = getKernelFamilyName(options.cpu);
   pipeline.keepWide.patterns =
       llvm::to_vector_of<std::string>(options.keepWide);
+  if (options.quantize.getNumOccurrences())
+    pipeline.quantize = {options.quantize, options.activations,
+                         options.outlierThreshold};
   if (options.autocast.getNumOccurrences())
     pipeline.autocast = {options.autocast};
   pipeline.lowerAutocast.narrowsInterface = options.ioTypes == IOTypes::Narrow;

@@ -10,7 +10,8 @@ endfunction()
 function(weft_kernels family lanes registers)
   weft_runtime_library(WeftKernels${family}
     Kernels/Attention.cpp Kernels/Embedding.cpp Kernels/Linear.cpp
-    Kernels/Reductions.cpp Kernels/Rows.cpp
+    Kernels/Quantized.cpp Kernels/Reductions.cpp Kernels/Rounding.cpp
+    Kernels/Rows.cpp
     OPTIONS -DWEFT_LANES=${lanes} -DWEFT_REGISTERS=${registers} ${ARGN})
 endfunction()
 

@@ -13,6 +13,7 @@ weft_library(WeftTransforms
   Fuse/Lanes.cpp
   GraphRewriter.cpp
   IdentityGathers.cpp
+  Interface/AppendingBranches.cpp
   Interface/CrossCache.cpp
   Interface/KVCache.cpp
   Interface/PadToCapacity.cpp
@@ -39,6 +40,8 @@ weft_library(WeftTransforms
   Precision/KeepWide.cpp
   Precision/LowerAutocast.cpp
   Precision/Masks.cpp
+  Precision/Quantize.cpp
+  Precision/Quantizer.cpp
   Precision/Ranges.cpp
   Precision/RepairMasks.cpp
   Stages/AssignStages.cpp
@@ -50,3 +53,7 @@ weft_library(WeftTransforms
   Stages/WorkGraph.cpp
   LINK WeftDialect WeftWeights
 )
+
+# Its loops visit every weight of a model many times.
+set_source_files_properties(Precision/Quantizer.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)

@@ -52,6 +52,8 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
          [=] { return createWeftKVCache(*options.cache); });
 
   phase = "precision";
+  onlyIf(options.quantize.has_value(), "quantize",
+         [=] { return createWeftQuantize(*options.quantize); });
   bool narrows = options.autocast.has_value();
   onlyIf(narrows, "autocast",
          [=] { return createWeftAutocast(*options.autocast); });

@@ -22,7 +22,8 @@ class Flags(TypedDict, total=False):
     keep: Sequence[str] | None
     onnx_target: Literal["standard", "ort"] | None
     opset: int | None
-    weights: Literal["file", "inline"] | None
+    weight_storage: Literal["exact", "f32"] | None
+    weights: Literal["file", "inline", "reference"] | None
 
     O0: bool
     decompose: Sequence[str] | None
@@ -40,6 +41,9 @@ class Flags(TypedDict, total=False):
     autocast: Literal["bf16", "f16"] | None
     io_types: Literal["keep", "narrow"] | None
     keep_wide: Sequence[str] | None
+    outlier_threshold: float | None
+    quantize: Literal["int8", "int4", "fp8", "ternary"] | None
+    quantize_activations: Literal["auto", "float", "narrow"] | None
 
     layers_per_stage: Sequence[int] | None
     pipeline_stages: int | None

@@ -15,6 +15,7 @@
 #define WEFT_RUNTIME_ABI_H
 
 #include "weft/Runtime/Model.h"
+#include "weft/Runtime/Quantized.h"
 
 namespace mlir::weft::runtime {
 
@@ -59,6 +60,8 @@ enum class WeightFormat : int64_t {
   BF16Pairs,
   /// An unpacked f32 matrix that is only known at run time.
   Strided,
+  /// As a `QuantizedLayout` says.
+  Quantized,
 };
 
 /// A compiled model is its shared library, a section of weights for each rank,

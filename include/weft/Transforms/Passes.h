@@ -19,6 +19,44 @@ enum class Head { Logits, Argmax, Logprobs, Loss };
 
 enum class NarrowType { BF16, F16 };
 
+/// How weights are quantised, and whether activations are too.
+enum class Scheme { Int8, Int4, FP8, Ternary };
+enum class Activations { Auto, Float, Narrow };
+
+enum class Optimizer { SGD, Adagrad, Adam, AdamW, Prodigy };
+enum class StateType { F32, Int8 };
+
+/// These give passes, pipelines and tools the same spellings.
+inline llvm::cl::ValuesClass listSchemes() {
+  return llvm::cl::values(
+      clEnumValN(Scheme::Int8, "int8", "A scale for each output"),
+      clEnumValN(Scheme::Int4, "int4", "A scale for each block of 32"),
+      clEnumValN(Scheme::FP8, "fp8", "E4M3, with a scale for each output"),
+      clEnumValN(Scheme::Ternary, "ternary", "-1, 0 or 1 times the mean size"));
+}
+inline llvm::cl::ValuesClass listActivations() {
+  return llvm::cl::values(
+      clEnumValN(Activations::Auto, "auto",
+                 "int8, but floats for fp8 (default)"),
+      clEnumValN(Activations::Float, "float", "Floats"),
+      clEnumValN(Activations::Narrow, "narrow", "int8, or E4M3 for fp8"));
+}
+inline llvm::cl::ValuesClass listOptimizers() {
+  return llvm::cl::values(clEnumValN(Optimizer::SGD, "sgd",
+                                     "Gradient descent, perhaps with momentum"),
+                          clEnumValN(Optimizer::Adagrad, "adagrad", "Adagrad"),
+                          clEnumValN(Optimizer::Adam, "adam", "Adam"),
+                          clEnumValN(Optimizer::AdamW, "adamw",
+                                     "Adam with decoupled decay (default)"),
+                          clEnumValN(Optimizer::Prodigy, "prodigy",
+                                     "Adam that finds its own rate"));
+}
+inline llvm::cl::ValuesClass listStateTypes() {
+  return llvm::cl::values(
+      clEnumValN(StateType::F32, "f32", "32-bit floats (default)"),
+      clEnumValN(StateType::Int8, "int8", "8-bit codes, scaled by blocks"));
+}
+
 /// The label of a position that does not count.
 inline constexpr int64_t ignoredLabel = -100;
 /// The input that says how many positions of the caches are in use.

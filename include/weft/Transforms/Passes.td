@@ -157,7 +157,7 @@ def WeftKVCache : Weft_FunctionPass<"weft-kv-cache"> {
 //===----------------------------------------------------------------------===//
 
 def WeftKeepWide : Weft_FunctionPass<"weft-keep-wide"> {
-  let summary = "Mark ops that autocast must leave in f32";
+  let summary = "Mark ops that autocast and quantising must leave alone";
   let description = [{
     Marks the ops whose node, module or weight has a name that a pattern matches
     a part of. The mark is in the op's location. The pass runs before fusion,
@@ -165,6 +165,26 @@ def WeftKeepWide : Weft_FunctionPass<"weft-keep-wide"> {
   }];
   let options = [
     ListOption<"patterns", "patterns", "std::string", "Regular expressions">
+  ];
+}
+
+def WeftQuantize : Weft_FunctionPass<"weft-quantize"> {
+  let summary = "Store the weights of linears in 8, 4 or 2 bits";
+  let description = [{
+    Replaces the stored weight of each `weft.linear` by a `weft.dequantize`,
+    and rounds its input by a `weft.fake_quantize`. Heads, and embeddings that
+    feed the layers, get `int8` under every scheme, once if they are tied.
+    Marked layers stay as they are, as do weights that hold NaN or infinity. A
+    weight that is narrow already keeps its values.
+  }];
+  let options = [
+    Option<"scheme", "scheme", "::mlir::weft::Scheme", "Scheme::Int8",
+           "How weights are stored", "listSchemes()">,
+    Option<"activations", "activations", "::mlir::weft::Activations",
+           "Activations::Auto", "What they are multiplied with",
+           "listActivations()">,
+    Option<"threshold", "threshold", "double", "6",
+           "For int8, columns with a larger magnitude stay floats; 0 for none">
   ];
 }
 

@@ -18,6 +18,7 @@ struct PipelineOptions {
   std::optional<WeftKVCacheOptions> cache;
   WeftChunkLMHeadOptions chunk;
   WeftKeepWideOptions keepWide;
+  std::optional<WeftQuantizeOptions> quantize;
   std::optional<WeftAutocastOptions> autocast;
   WeftLowerAutocastOptions lowerAutocast;
   WeftShardOptions shard;

@@ -20,7 +20,11 @@ std::unique_ptr<CompiledModel> weft::compilePlain(ModuleOp module) {
 }
 
 double weft::getDefaultTolerance(ModuleOp module,
-                                 std::optional<WeftAutocastOptions> autocast) {
+                                 const PipelineOptions &options) {
+  // These catch a broken kernel, and say nothing about a model's quality.
+  if (options.quantize)
+    return options.quantize->scheme == Scheme::Int8 ? 0.2 : 0.5;
+  const std::optional<WeftAutocastOptions> &autocast = options.autocast;
   bool hasBF16 = autocast && autocast->type == NarrowType::BF16,
        hasF16 = autocast.has_value();
   for (auto function : module.getOps<func::FuncOp>()) {

@@ -10,7 +10,7 @@
 
 #include "../CompiledModel.h"
 #include "Comparison.h"
-#include "weft/Transforms/Passes.h"
+#include "weft/Transforms/Pipeline.h"
 
 namespace mlir::weft {
 
@@ -23,8 +23,7 @@ struct Trial {
 std::unique_ptr<CompiledModel> compilePlain(ModuleOp module);
 
 /// Returns the default tolerance, which the coarsest float type sets.
-double getDefaultTolerance(ModuleOp module,
-                           std::optional<WeftAutocastOptions> autocast);
+double getDefaultTolerance(ModuleOp module, const PipelineOptions &options);
 
 class Checker {
 public:

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Microkernel.h"
+#include "QuantizedPanel.h"
 
 using namespace mlir::weft::runtime;
 
@@ -26,6 +26,14 @@ static const Stored *findPanel(const Weight &table, int64_t token) {
 
 static void readColumn(const Weight &table, int64_t token, float *result) {
   int64_t place = token % panelWidth, vector = place / lanes;
+  if (table.format == WeightFormat::Quantized) {
+    QuantizedBlock block(table, token / panelWidth, 0);
+    for (int64_t k = 0, size = table.layout.block; k < table.matrix.sizes[0];
+         block.advance())
+      for (int64_t i = 0; i < size && k < table.matrix.sizes[0]; ++i)
+        result[k++] = block.read(i, vector)[place % lanes];
+    return;
+  }
   if (table.format == WeightFormat::BF16)
     place = vector / 2 * 2 * lanes + 2 * (place % lanes) + vector % 2;
   for (int64_t k = 0; k < table.matrix.sizes[0]; ++k, place += panelWidth) {

@@ -10,44 +10,22 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Microkernel.h"
+#include "Tile.h"
 
 #include <utility>
 
 using namespace mlir::weft::runtime;
 
-/// A tile's rows of the left matrix stay in L2, and its slice of a panel in L1.
-static constexpr int64_t tileRows = 32 * blockRows, tileColumns = 128;
-static constexpr int64_t sliceDepth = panelWidth <= 16 ? 256 : 128;
-/// A tile that starts within a panel gets the columns before it too.
-static constexpr int64_t tileStride = tileColumns + panelWidth,
-                         tileFloats = tileRows * tileStride;
 static_assert(mostFusedProducts * tileFloats + sliceDepth * panelWidth <=
               scratchFloats);
 
 namespace {
-struct Product {
-  View<const float, 2> left;
-  Weight right;
-};
-
-struct EpilogueOperand {
-  View<char, 2> view;
-  int64_t elementBytes;
-};
-
 /// The products follow, then the epilogue's other operands and its result.
 struct LinearArguments {
   Kernel epilogue;
   int64_t productCount, operandCount;
 };
 
-struct Tile {
-  int64_t row, rows, column, columns;
-  /// What the epilogue will touch, to be fetched while the product is computed.
-  const EpilogueOperand *operands = nullptr;
-  int64_t operandCount = 0;
-};
 } // namespace
 
 static float *getSliceBuffer(const Worker &worker) {
@@ -162,6 +140,8 @@ static void multiplyTile(const Product &product, const Tile &tile,
     return multiplyPacked<BF16PairPanel>(product, tile, result, buffer);
   case WeightFormat::Strided:
     return multiplyStrided(product, tile, result, buffer);
+  case WeightFormat::Quantized:
+    return multiplyQuantized(product, tile, result, buffer);
   }
 }
 
@@ -250,9 +230,11 @@ extern "C" void weftMatmul(const MatmulArguments *arguments, Worker *worker) {
                                   {view.sizes[2], view.sizes[3]},
                                   {view.strides[2], view.strides[3]}};
     };
-    multiplyStrided({getMatrix(arguments->left),
-                     {WeightFormat::Strided, getMatrix(arguments->right), 0}},
-                    tile, worker->scratch, getSliceBuffer(*worker));
+    multiplyStrided(
+        {getMatrix(arguments->left),
+         {WeightFormat::Strided, getMatrix(arguments->right), 0, {}},
+         nullptr},
+        tile, worker->scratch, getSliceBuffer(*worker));
     for (int64_t row = 0; row < tile.rows; ++row)
       std::memcpy(result.at(outer, inner, tile.row + row, tile.column),
                   worker->scratch + row * tileStride,

@@ -16,12 +16,16 @@ namespace mlir::weft::runtime {
 /// With a panel's width this fills the registers: 12 of 16, or 24 of 32.
 inline constexpr int64_t blockRows = 6;
 
+/// How many bytes ahead weights are fetched that come from memory.
+inline constexpr int64_t streamDistance = 2048;
+
 /// The columns of a [depth, columns] matrix from `firstColumn` on.
 struct Weight {
   WeightFormat format;
   /// Only a strided matrix has meaningful strides.
   View<const float, 2> matrix;
   int64_t firstColumn;
+  QuantizedLayout layout;
 };
 
 /// Readers of one row of a panel, as f32 vectors.
@@ -111,7 +115,7 @@ inline void multiplyBlock(const PanelProduct &p) {
   int64_t remaining = p.depth;
   for (; remaining >= unroll; remaining -= unroll) {
     for (int line = 0; Streams && line < unroll * Panel::rowBytes; line += 64)
-      __builtin_prefetch(panel + line + 2048);
+      __builtin_prefetch(panel + line + streamDistance);
 #pragma unroll
     for (int i = 0; i < unroll; ++i)
       step(i % chains);

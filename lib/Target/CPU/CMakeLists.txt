@@ -9,6 +9,7 @@ weft_library(WeftCPU
   MemoryPlan.cpp
   Packing.cpp
   Prepare.cpp
+  QuantizedMatrix.cpp
   Scheduler.cpp
   Signature.cpp
   State.cpp

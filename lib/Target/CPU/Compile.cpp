@@ -167,6 +167,12 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
   VectorUnit unit = family.unit;
   unit.hasBF16Dot =
       unit.lanes == 16 && StringRef(features).contains("+avx512bf16");
+  unit.hasByteDot =
+      machine->getTargetTriple().isAArch64()
+          ? machine->getMCSubtargetInfo()->checkFeatures("+dotprod")
+          : StringRef(features).contains(unit.lanes == 16 ? "+avx512vnni"
+                                                          : "+avxvnni");
+  unit.narrowsExactly = options.narrowsExactly;
   int64_t shards = std::max<int64_t>(getShardCount(*function), 1);
   std::optional<int64_t> onlyRank =
       getShardCount(*function) > 0 ? options.onlyRank : std::nullopt;

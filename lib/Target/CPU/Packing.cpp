@@ -8,6 +8,8 @@
 #include "Packing.h"
 
 #include "weft/Dialect/Ops.h"
+#include "weft/Support/Mappings.h"
+#include "llvm/Support/Endian.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -29,10 +31,12 @@ WeightFormat cpu::getFormat(Type element) {
 }
 
 static bool isExactInBF16(StringRef data) {
-  for (size_t low = 0; low < data.size(); low += sizeof(float))
-    if (data[low] != 0 || data[low + 1] != 0)
-      return false;
-  return true;
+  uint32_t bits = 0;
+  for (size_t i = 0; i < data.size() && !(bits & UINT16_MAX);
+       i += sizeof(float))
+    bits = llvm::support::endian::read32le(data.data() + i);
+  releasePages(data);
+  return !(bits & UINT16_MAX);
 }
 
 /// Writes one panel at a time. `places` says where in a row each column goes,
@@ -67,7 +71,8 @@ PackedWeight cpu::packWeight(const Buffer &source, const View &view,
                    *view.strides[1].getConstant() * bytes};
   WeightFormat format =
       inPairs ? WeightFormat::BF16Pairs : getFormat(view.element);
-  if (format == WeightFormat::F32 && isExactInBF16(source.data)) {
+  if (format == WeightFormat::F32 && unit.narrowsExactly &&
+      isExactInBF16(source.data)) {
     format = WeightFormat::BF16;
     bytes = 2;
     offset += 2;
@@ -97,6 +102,7 @@ PackedWeight cpu::packWeight(const Buffer &source, const View &view,
 
     (bytes == 2 ? writePanels<uint16_t>
                 : writePanels<uint32_t>)(matrix, places, 1 + inPairs, stream);
+    releasePages(source.data);
   };
   return {buffer, format};
 }

@@ -16,7 +16,9 @@ namespace mlir::weft::cpu {
 
 struct VectorUnit {
   int64_t lanes, registers;
-  bool hasBF16Dot = false;
+  bool hasBF16Dot = false, hasByteDot = false;
+  /// Whether f32 weights that are exact in 16 bits are stored so.
+  bool narrowsExactly = true;
 };
 
 runtime::WeightFormat getFormat(Type element);
@@ -24,6 +26,7 @@ runtime::WeightFormat getFormat(Type element);
 struct PackedWeight {
   Buffer buffer;
   runtime::WeightFormat format;
+  runtime::QuantizedLayout layout = {};
 };
 
 /// Packs a [depth, columns] view of `source`, whose sizes and strides are

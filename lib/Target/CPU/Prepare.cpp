@@ -7,9 +7,11 @@
 
 #include "Prepare.h"
 
+#include "QuantizedMatrix.h"
 #include "WeightSource.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Placement.h"
+#include "weft/Dialect/Quantization.h"
 #include "weft/Runtime/ABI.h"
 #include "weft/Target/Linalg/Lowering.h"
 #include "weft/Transforms/GraphRewriter.h"
@@ -32,7 +34,7 @@ static bool hasKernel(CompositeOp op) {
     return rankOf(op->getResult(0)) <= 4;
   if (auto linear = dyn_cast<LinearOp>(*op))
     return !linear.getReduces();
-  return isa<NormOp, EmbeddingOp>(op);
+  return isa<NormOp, EmbeddingOp, DequantizeOp, FakeQuantizeOp>(op);
 }
 
 /// Rebuilds `op` in f32, with what its kernel does not do moved out of it.
@@ -80,6 +82,39 @@ static Value gatherShard(TensorBuilder &b, ShardOp op) {
                   b.scalarLike(part, 0));
 }
 
+static void gatherShards(func::FuncOp function) {
+  if (!function->hasAttr(ranksAttrName))
+    return;
+  GraphRewriter rewriter(function);
+  rewriter.forEach<ShardOp>([&](ShardOp op) {
+    if (!isStored(op))
+      rewriter.replace(op, gatherShard(rewriter.b, op));
+  });
+}
+
+static void unpackWhatKernelsCannotRead(func::FuncOp function) {
+  DenseSet<Operation *> unread;
+  function.walk([&](Operation *op) {
+    if (auto weight = dyn_cast<DequantizeOp>(op);
+        weight && !staysPacked(weight))
+      unread.insert(op);
+    if (isa<EmbeddingOp>(op) &&
+        unread.contains(findQuantizedWeight(op->getOperand(0))))
+      unread.insert(op);
+  });
+  if (!unread.empty()) {
+    decomposeOps(function, [&](CompositeOp op) { return unread.erase(op); });
+    gatherShards(function);
+  }
+  bool hasChanged = false;
+  function.walk([&](FakeQuantizeOp op) { hasChanged |= !staysRounded(op); });
+  if (hasChanged)
+    decomposeOps(function, [](CompositeOp op) {
+      auto input = dyn_cast<FakeQuantizeOp>(*op);
+      return input && !staysRounded(input);
+    });
+}
+
 LogicalResult cpu::prepare(func::FuncOp function, const TiedTables &tied,
                            bool tuned) {
   inlineRegions(function);
@@ -91,23 +126,24 @@ LogicalResult cpu::prepare(func::FuncOp function, const TiedTables &tied,
     return failure();
   decomposeOps(function, [&](CompositeOp op) {
     auto embedding = dyn_cast<EmbeddingOp>(*op);
-    return !tuned || !hasKernel(op) || (embedding && !tied.contains(embedding));
+    return !tuned || !hasKernel(op) ||
+           (embedding && !tied.contains(embedding) &&
+            !findQuantizedWeight(embedding.getTable()));
   });
 
   widenSums(function);
   {
     GraphRewriter rewriter(function);
     rewriter.forEach<CompositeOp>([&](CompositeOp op) {
-      rewriter.replace(op->getResult(0), adaptToKernel(rewriter.b, op));
-    });
-    rewriter.forEach<ShardOp>([&](ShardOp op) {
-      if (!isStored(op))
-        rewriter.replace(op, gatherShard(rewriter.b, op));
+      if (!isa<DequantizeOp>(op))
+        rewriter.replace(op->getResult(0), adaptToKernel(rewriter.b, op));
     });
   }
+  gatherShards(function);
   if (tuned)
     normalize(function);
   else
     tidyUp(function);
+  unpackWhatKernelsCannotRead(function);
   return success();
 }

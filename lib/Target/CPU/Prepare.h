@@ -15,7 +15,8 @@ namespace mlir::weft::cpu {
 
 /// Leaves only primitives and, if `tuned`, the composite ops that have kernels:
 /// f32 linears without a bias, norms, attentions, ropes without positions,
-/// and embeddings whose table is a linear's weight.
+/// embeddings whose table is quantised or a linear's weight, and the narrow
+/// operands of those linears and embeddings.
 LogicalResult prepare(func::FuncOp function, const TiedTables &tied,
                       bool tuned);
 

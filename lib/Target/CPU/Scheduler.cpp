@@ -229,7 +229,19 @@ LogicalResult Scheduler::visit(Operation *op) {
                                getShape(op)[op.getAxis()], op.getStep()));
       })
       .Case([&](ConcatOp op) { return bind(concatenate(op)); })
-      .Case([&](ShardOp op) { return bind(viewShard(op)); })
+      // The kernels read these from their operands.
+      .Case([&](DequantizeOp op) {
+        return bind(allocate(elementOf(op), getShape(op)));
+      })
+      .Case([&](FakeQuantizeOp op) {
+        roundRows(op);
+        return success();
+      })
+      .Case([&](ShardOp op) {
+        return bind(op.getInput().getDefiningOp<DequantizeOp>()
+                        ? allocate(elementOf(op), getShape(op))
+                        : viewShard(op));
+      })
       .Case([&](AllReduceOp op) { return bind(allReduce(op)); })
       .Case([&](AllGatherOp op) { return bind(allGather(op)); })
       .Case([&](AfterOp op) { return bind(getView(op.getInput())); })

@@ -76,6 +76,8 @@ private:
   bool appendPacked(std::vector<Word> &words, const WeightSource &source,
                     bool inPairs);
   View lookUp(EmbeddingOp op);
+  /// Rounds activations, which only linears then read.
+  void roundRows(FakeQuantizeOp op);
   /// These return nothing for what their kernels do not cover.
   std::optional<View> rank(TopKOp op);
   std::optional<View> reduceRows(ReduceOp op);
@@ -108,6 +110,8 @@ private:
   DenseMap<Value, View> views;
   /// Products whose rows have been sent off to be summed over the ranks.
   DenseSet<Value> summed;
+  /// The bytes of each row of rounded activations.
+  DenseMap<Value, View> roundedRows;
 };
 
 } // namespace mlir::weft::cpu

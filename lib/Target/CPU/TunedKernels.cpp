@@ -11,6 +11,7 @@
 
 #include "Scheduler.h"
 
+#include "QuantizedMatrix.h"
 #include "weft/Transforms/Matchers.h"
 
 using namespace mlir;
@@ -28,6 +29,18 @@ static void appendAbsentView(std::vector<Word> &words, int64_t rank) {
 
 bool Scheduler::appendPacked(std::vector<Word> &words,
                              const WeightSource &source, bool inPairs) {
+  auto append = [&](const PackedWeight &packed, ArrayRef<SizeExpr> shape) {
+    schedule.buffers.push_back(packed.buffer);
+    words.emplace_back(llvm::to_underlying(packed.format));
+    appendView(words, View::getDense(schedule.buffers.size() - 1,
+                                     elementOf(source.matrix), shape));
+    words.emplace_back(source.firstColumn ? getSize(source.firstColumn) : 0);
+    words.emplace_back(llvm::bit_cast<int64_t>(packed.layout));
+    return true;
+  };
+  if (std::optional<QuantizedMatrix> narrow = QuantizedMatrix::match(source))
+    return append(narrow->pack(unit),
+                  {narrow->getDepth(), narrow->getColumns()});
   if (!views.contains(source.matrix))
     return false;
   View matrix = getView(source.matrix);
@@ -37,16 +50,9 @@ bool Scheduler::appendPacked(std::vector<Word> &words,
       ShapedType::isDynamicShape(getStaticShape(
           joinShapes(matrix.offset, matrix.sizes, matrix.strides))))
     return false;
-
-  auto [buffer, format] =
-      packWeight(schedule.buffers[matrix.buffer], matrix, unit, inPairs);
-  schedule.buffers.push_back(buffer);
-  words.emplace_back(llvm::to_underlying(format));
-  matrix.sizes[0] = floorDiv(matrix.sizes[0], 1 + inPairs);
-  appendView(words, View::getDense(schedule.buffers.size() - 1, matrix.element,
-                                   matrix.sizes));
-  words.emplace_back(source.firstColumn ? getSize(source.firstColumn) : 0);
-  return true;
+  return append(
+      packWeight(schedule.buffers[matrix.buffer], matrix, unit, inPairs),
+      {floorDiv(matrix.sizes[0], 1 + inPairs), matrix.sizes[1]});
 }
 
 void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
@@ -55,7 +61,7 @@ void Scheduler::appendWeight(std::vector<Word> &words, LinearOp op) {
   View matrix = getView(op.getWeight());
   words.emplace_back(llvm::to_underlying(WeightFormat::Strided));
   appendView(words, op.getTransposed() ? matrix.transpose({1, 0}) : matrix);
-  words.emplace_back(0);
+  words.insert(words.end(), {0, 0});
 }
 
 View Scheduler::lookUp(EmbeddingOp op) {
@@ -69,6 +75,27 @@ View Scheduler::lookUp(EmbeddingOp op) {
   schedule.steps.emplace_back(Launch{
       "weftEmbedding", words, product(result.sizes) * 16, result.buffer});
   return result;
+}
+
+void Scheduler::roundRows(FakeQuantizeOp op) {
+  std::vector<Word> words;
+  View input = withDenseRows(asMatrix(getView(op.getInput())));
+  appendView(words, input);
+  int64_t depth = op.getType().getShape().back(), block = getRoundingBlock(op);
+  double threshold =
+      op.getThreshold() ? op.getThreshold()->convertToDouble() : HUGE_VAL;
+  int64_t rowBytes =
+      runtime::RoundedRow(depth, block, threshold < HUGE_VAL).bytes;
+  int64_t headerBytes = runtime::Rounding::getBytes(depth);
+  View all = allocate(Builder(op).getI8Type(),
+                      input.sizes[0] * rowBytes + headerBytes);
+  words.insert(words.end(),
+               {Word::getAddress(all), block, Word::getReal(threshold)});
+  schedule.steps.emplace_back(
+      Launch{"weftRoundRows", words, product(input.sizes), all.buffer});
+  roundedRows.insert(
+      {op,
+       View{all.buffer, all.element, headerBytes, input.sizes, {rowBytes, 1}}});
 }
 
 std::optional<View> Scheduler::rank(TopKOp op) {
@@ -115,6 +142,10 @@ void Scheduler::launchProducts(const Cluster &cluster, ArrayRef<View> matrices,
       left.strides[0] = left.sizes[1] = floorDiv(left.sizes[1], 2);
     appendView(words, left);
     appendWeight(words, product);
+    // What is common to rounded rows starts their buffer.
+    words.emplace_back(0);
+    if (roundedRows.contains(product->getOperand(0)))
+      words.back().buffer = left.buffer;
     tiles.push_back(
         View::getDense(0, elementOf(product->getResult(0)), {count, columns}));
   }
@@ -133,7 +164,8 @@ void Scheduler::visitProducts(const Cluster &cluster, Value result) {
   SmallVector<View, 4> matrices;
   for (LinearOp op : cluster.products)
     matrices.push_back(
-        multipliesPairs(op)
+        roundedRows.contains(op.getInput()) ? roundedRows.at(op.getInput())
+        : multipliesPairs(op)
             ? asMatrix(asDense(getView(skipWidening(op.getInput()))))
             : withDenseRows(asMatrix(getView(op.getInput()))));
   for (Value input :

@@ -8,6 +8,7 @@
 #include "WeightSource.h"
 
 #include "mlir/IR/Matchers.h"
+#include "weft/Dialect/Quantization.h"
 #include "weft/Transforms/Matchers.h"
 
 using namespace mlir;
@@ -49,31 +50,44 @@ bool cpu::isStored(Value value) {
   if (auto shard = value.getDefiningOp<ShardOp>())
     value = shard.getInput();
 
-  return isa_and_present<WeightOp, ConstantOp>(value.getDefiningOp());
+  return isa_and_present<WeightOp, ConstantOp, DequantizeOp>(
+      value.getDefiningOp());
 }
 
 bool cpu::canMultiplyPairs(Operation *op) {
   Value matrix = findProductSource(op).matrix, input = op->getOperand(0);
   int64_t depth = typeOf(input).getShape().back();
-  return isStored(matrix) && elementOf(matrix).isBF16() &&
+  return isStored(matrix) && !findQuantizedWeight(matrix) &&
+         elementOf(matrix).isBF16() &&
          elementOf(skipWidening(input)).isBF16() && depth > 0 && depth % 2 == 0;
 }
 
-/// Stages have their own copies of the ops, so tables are told by attributes.
-Attribute TiedTables::getKey(const WeightSource &source) {
-  if (!isStored(source.matrix))
-    return nullptr;
-  Operation *op = source.matrix.getDefiningOp();
-  Operation *data = isa<ShardOp>(op) ? op->getOperand(0).getDefiningOp() : op;
-  Builder builder(op);
-  return builder.getArrayAttr({data->getAttr("value"), op->getAttrDictionary(),
-                               builder.getBoolAttr(source.isTransposed)});
+static void identify(Value tensor, raw_ostream &stream) {
+  Operation *op = tensor.getDefiningOp();
+  if (!isa_and_present<WeightOp, ConstantOp, DequantizeOp, ShardOp, ReshapeOp>(
+          op)) {
+    stream << tensor.getAsOpaquePointer();
+    return;
+  }
+  stream << op->getAttrDictionary().getAsOpaquePointer() << tensor.getType()
+         << "(";
+  for (Value operand : op->getOperands())
+    identify(operand, stream);
+  stream << ")";
+}
+
+std::string cpu::getIdentity(const WeightSource &source) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  if (isStored(source.matrix))
+    identify(source.matrix, stream << source.isTransposed);
+  return text;
 }
 
 TiedTables::TiedTables(func::FuncOp function) {
   function.walk([&](Operation *op) {
     if (isa<LinearOp, LMHeadOp>(op) && !elementOf(op->getResult(0)).isF64())
-      if (Attribute key = getKey(findProductSource(op)))
+      if (std::string key = getIdentity(findProductSource(op)); !key.empty())
         tables[key] |= canMultiplyPairs(op);
   });
 }

@@ -9,6 +9,7 @@
 #define WEFT_LIB_TARGET_CPU_WEIGHTSOURCE_H
 
 #include "weft/Dialect/Ops.h"
+#include "llvm/ADT/StringMap.h"
 
 namespace mlir::weft::cpu {
 
@@ -26,7 +27,12 @@ WeightSource findProductSource(Operation *op);
 /// The table's rows count as columns, as they do in a tied head.
 WeightSource findWeightSource(EmbeddingOp op);
 
-/// Returns true if `value` is a weight, a constant, or a shard of one.
+/// Returns text that equal stored matrices share, even in different stages, or
+/// nothing for one that is computed.
+std::string getIdentity(const WeightSource &source);
+
+/// Returns true if `value` is a weight or a constant, dequantised or not, or a
+/// shard of one.
 bool isStored(Value value);
 
 /// Returns true if `op`, a linear or a head, multiplies bf16 with stored bf16
@@ -40,15 +46,14 @@ public:
   explicit TiedTables(func::FuncOp function);
 
   bool contains(EmbeddingOp op) const {
-    return tables.contains(getKey(findWeightSource(op)));
+    return tables.contains(getIdentity(findWeightSource(op)));
   }
   bool canBeInPairs(EmbeddingOp op) const {
-    return tables.lookup(getKey(findWeightSource(op)));
+    return tables.lookup(getIdentity(findWeightSource(op)));
   }
 
 private:
-  static Attribute getKey(const WeightSource &source);
-  DenseMap<Attribute, bool> tables;
+  llvm::StringMap<bool> tables;
 };
 
 } // namespace mlir::weft::cpu

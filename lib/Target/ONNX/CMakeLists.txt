@@ -3,6 +3,7 @@ weft_library(WeftONNX
   GraphBuilder.cpp
   Legalize.cpp
   Operators.cpp
+  Quantized.cpp
   Stages.cpp
   Translator.cpp
   LINK WeftImport WeftTransforms

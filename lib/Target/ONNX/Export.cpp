@@ -8,6 +8,7 @@
 #include "weft/Target/ONNX/Export.h"
 
 #include "Legalize.h"
+#include "Quantized.h"
 #include "Translator.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Import/Import.h"
@@ -37,6 +38,8 @@ static int64_t getWantedOpset(func::FuncOp function) {
       opset = std::max(opset, tensorScatterOpset);
     else if (isa<GeluOp, GeluTanhOp>(op))
       opset = std::max(opset, geluOpset);
+    else if (auto weight = dyn_cast<DequantizeOp>(op))
+      opset = std::max(opset, getDequantizeOpset(weight).value_or(0));
   });
   return opset;
 }
@@ -166,11 +169,11 @@ struct LargeTensor {
 static std::vector<LargeTensor>
 addInitializers(ArrayRef<Initializer> initializers, onnx::GraphProto &graph) {
   std::vector<LargeTensor> large;
-  for (const auto &[name, value] : initializers) {
+  for (const auto &[name, value, type] : initializers) {
     onnx::TensorProto proto;
     proto.set_name(name);
-    proto.set_data_type(getElementTypeInfo(value.getElementType()).code);
-    for (int64_t size : value.getShapedType().getShape())
+    proto.set_data_type(getElementTypeInfo(type.getElementType()).code);
+    for (int64_t size : type.getShape())
       proto.add_dims(size);
     auto weight = dyn_cast<DenseResourceElementsAttr>(value);
     unsigned bits = getElementTypeInfo(value.getElementType()).packedBits;
@@ -290,8 +293,12 @@ FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
   source = source ? source : DictionaryAttr::get(original.getContext());
   std::optional<int64_t> sourceOpset = getSourceOpset(source, "ai.onnx");
   FailureOr<int64_t> opset = chooseOpset(*function, sourceOpset, options.opset);
+  // A model that came with packed products keeps them.
+  bool keepsPackedProducts =
+      options.targetsOnnxRuntime || getSourceOpset(source, "com.microsoft");
   if (failed(opset) ||
-      failed(legalize(*function, *opset, options.targetsOnnxRuntime)))
+      failed(legalize(*function, *opset, options.targetsOnnxRuntime,
+                      keepsPackedProducts)))
     return failure();
 
   onnx::ModelProto model;

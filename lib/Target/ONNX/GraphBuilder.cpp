@@ -85,11 +85,13 @@ Name GraphBuilder::share(StringRef type, ArrayRef<Name> inputs,
   return shared[key] = axis ? node.set("axis", *axis) : node;
 }
 
-Name GraphBuilder::getInitializer(ElementsAttr value, StringRef wanted) {
-  Name &name = initializerNames[value];
+Name GraphBuilder::getInitializer(ElementsAttr value, StringRef wanted,
+                                  ShapedType type) {
+  type = type ? type : value.getShapedType();
+  Name &name = initializerNames[{value, type}];
   if (name.empty()) {
     name = tensors.claim(wanted);
-    initializers.push_back({name, value});
+    initializers.push_back({name, value, type});
   }
   return name;
 }

@@ -49,6 +49,8 @@ private:
 struct Initializer {
   Name name;
   ElementsAttr value;
+  /// Another type than the value's reads the same bytes.
+  ShapedType type;
 };
 
 class GraphBuilder {
@@ -60,7 +62,8 @@ public:
   /// Adds a helper node, unless an equal one is at hand.
   Name share(StringRef type, ArrayRef<Name> inputs,
              std::optional<int64_t> axis = std::nullopt);
-  Name getInitializer(ElementsAttr value, StringRef wanted = "constant");
+  Name getInitializer(ElementsAttr value, StringRef wanted = "constant",
+                      ShapedType type = nullptr);
 
   onnx::GraphProto &getGraph() { return *graph; }
   /// Makes `fill` add its nodes to `branch`.
@@ -72,7 +75,7 @@ public:
 
 private:
   onnx::GraphProto *graph;
-  DenseMap<Attribute, Name> initializerNames;
+  DenseMap<std::pair<Attribute, Type>, Name> initializerNames;
   llvm::StringMap<Name> shared;
 };
 

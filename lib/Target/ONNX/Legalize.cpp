@@ -7,6 +7,7 @@
 
 #include "Legalize.h"
 
+#include "Quantized.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Placement.h"
@@ -38,6 +39,16 @@ static bool hasLowFill(AttentionOp op) {
 
 /// Returns why no operator of `opset` stands for `op`, or nothing if one does.
 static StringRef findObstacle(CompositeOp op, int64_t opset) {
+  if (auto weight = dyn_cast<DequantizeOp>(*op)) {
+    if (llvm::all_of(op->getUsers(), [](Operation *user) {
+          return user->hasAttr(packedProductAttrName);
+        }))
+      return "";
+    std::optional<int64_t> needed = getDequantizeOpset(weight);
+    return !needed           ? "DequantizeLinear cannot describe its layout"
+           : *needed > opset ? "the opset is too old"
+                             : "";
+  }
   if (!isa<NormOp, RopeOp, AttentionOp>(op))
     return "";
   auto norm = dyn_cast<NormOp>(*op);
@@ -270,7 +281,8 @@ static Value legalizeElementwise(TensorBuilder &b, ElementwiseOp op,
 }
 
 LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
-                                    bool targetsOnnxRuntime) {
+                                    bool targetsOnnxRuntime,
+                                    bool keepsPackedProducts) {
   if (getShardCount(function) > 1)
     return emitError(
         function.getLoc(),
@@ -280,6 +292,8 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
   inlineRegions(function);
   if (failed(stateAssumptions(function)))
     return failure();
+  decomposeOps(function, [](CompositeOp op) { return isa<LMHeadOp>(op); });
+  legalizeQuantized(function, keepsPackedProducts);
   decomposeOps(function, [&](CompositeOp op) {
     StringRef obstacle = findObstacle(op, opset);
     if (!obstacle.empty())
@@ -287,8 +301,7 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
                    op->getName().getStringRef() +
                        " is written as primitives: " + obstacle);
     auto linear = dyn_cast<LinearOp>(*op);
-    return !obstacle.empty() ||
-           isa<LMHeadOp, EmbeddingOp, DequantizeOp, FakeQuantizeOp>(op) ||
+    return !obstacle.empty() || isa<EmbeddingOp>(op) ||
            (linear && linear.getReduces());
   });
   {

@@ -28,7 +28,7 @@ inline constexpr llvm::StringLiteral groupQueryAttrName = "weft.group_query";
 ///  - an attention has at most a bias, with a row for each query and a column
 ///    for each key, and is causal only where queries and keys are the same.
 LogicalResult legalize(func::FuncOp function, int64_t opset,
-                       bool targetsOnnxRuntime);
+                       bool targetsOnnxRuntime, bool keepsPackedProducts);
 
 } // namespace mlir::weft::onnx_export
 

@@ -8,6 +8,7 @@
 #include "Translator.h"
 
 #include "Legalize.h"
+#include "Quantized.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -171,6 +172,9 @@ Name Translator::translate(ScanOp op) {
 //===----------------------------------------------------------------------===//
 
 Name Translator::translate(LinearOp op) {
+  if (op->hasAttr(packedProductAttrName))
+    return translatePackedProduct(op);
+
   Name weight = get(op.getWeight());
   if (op.getTransposed())
     weight = g.share("Transpose", weight);

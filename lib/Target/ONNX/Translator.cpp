@@ -275,11 +275,11 @@ void Translator::translate(Operation &op) {
       .Case<ElementwiseOp, ConstantOp, WeightOp, FromSizeOp, ToSizeOp, IotaOp,
             ReshapeOp, BroadcastOp, TransposeOp, SliceOp, ConcatOp, GatherOp,
             ScatterOp, TopKOp, ReduceOp, ScanOp, MatmulOp, LinearOp, SoftmaxOp,
-            ConvOp, NormOp, RopeOp, AttentionOp, KVUpdateOp, AllReduceOp>(
-          [&](auto each) {
-            Name name = translate(each);
-            names[op.getResult(0)] = name;
-          })
+            ConvOp, NormOp, RopeOp, AttentionOp, KVUpdateOp, AllReduceOp,
+            DequantizeOp>([&](auto each) {
+        Name name = translate(each);
+        names[op.getResult(0)] = name;
+      })
       .Default([&](Operation *) {
         Name name = op.getNumResults() == 1 ? translateSize(&op) : "";
         if (name.empty())

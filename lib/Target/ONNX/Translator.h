@@ -69,6 +69,10 @@ private:
     return g.add("MatMul", getBroadcastable(op->getOperands(), 2));
   }
   Name translate(LinearOp op);
+  Name translate(DequantizeOp op);
+  Name translatePackedProduct(LinearOp op);
+  /// Stored bytes become an initializer of that type, as runtimes want them.
+  Name getReshaped(Value tensor, ArrayRef<int64_t> shape, Type element);
   Name translate(SoftmaxOp op) {
     return g.add("Softmax", get(op.getInput())).set("axis", op.getAxis());
   }

@@ -228,6 +228,7 @@ LogicalResult CacheRewriter::run() {
     return emitError(function.getLoc(),
                      "the model has fixed caches, or an input 'past_length', "
                      "already; start from the exported model");
+  takeAppendingBranches(function);
   dropIdentityGathers(function);
   findCaches();
   if (caches.empty())

@@ -12,6 +12,10 @@
 
 namespace mlir::weft {
 
+/// Replaces each branch of which only one side appends to an input by that
+/// side, and assumes that it is taken.
+void takeAppendingBranches(func::FuncOp function);
+
 /// Makes attentions and slices read tensors of `capacity` positions in place of
 /// those with as many as are in use, so that no size depends on the data.
 /// `length` is that number.

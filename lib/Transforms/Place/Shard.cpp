@@ -11,6 +11,7 @@
 
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Quantization.h"
 #include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
@@ -37,7 +38,9 @@ static std::optional<Heads> findHeads(Value value, int depth = 8) {
     return heads.queries > 0 && heads.keys > 0 ? std::optional(heads)
                                                : std::nullopt;
   }
-  if (depth > 0 && isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp>(op))
+  if (depth > 0 &&
+      isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp, FakeQuantizeOp>(
+          op))
     for (Value operand : op->getOperands())
       if (std::optional<Heads> heads = findHeads(operand, depth - 1))
         return heads;
@@ -93,9 +96,14 @@ static void shardByRows(GraphRewriter &rewriter, LinearOp op, int64_t ranks) {
   std::optional<Heads> heads = findHeads(op.getInput());
   if (heads && depth % heads->queries != 0)
     heads.reset();
-  Partition partition = heads
-                            ? splitHeads(*heads, depth / heads->queries, ranks)
-                            : splitHeads({depth, depth}, 1, ranks);
+  // Weights that share a scale stay together.
+  DequantizeOp narrow = findQuantizedWeight(op.getWeight());
+  int64_t block = narrow ? narrow.getBlock()[op.getTransposed()] : 1;
+  if (depth % block != 0 || depth / block < ranks)
+    block = 1;
+  Partition partition =
+      heads ? splitHeads(*heads, depth / heads->queries, ranks)
+            : splitHeads({depth / block, depth / block}, block, ranks);
   PartPlan plan(b, op.getInputMutable(), {last, partition});
   if (partition.getLocalSize() >= depth || !plan.savesWork())
     return;

@@ -37,8 +37,8 @@ static SmallVector<Value> findMatrices(Operation *root) {
     if (!isa<LinearOp, LMHeadOp, ConvOp, EmbeddingOp>(op))
       return;
     Value matrix = op->getOperand(!isa<EmbeddingOp>(op));
-    while (isa_and_present<CastOp, TransposeOp, ReshapeOp, SliceOp, ShardOp>(
-        matrix.getDefiningOp()))
+    while (isa_and_present<CastOp, TransposeOp, ReshapeOp, SliceOp, ShardOp,
+                           DequantizeOp>(matrix.getDefiningOp()))
       matrix = matrix.getDefiningOp()->getOperand(0);
     if (matrix.getDefiningOp<WeightOp>())
       matrices.push_back(matrix);

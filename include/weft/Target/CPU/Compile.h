@@ -21,6 +21,8 @@ struct NativeOptions {
   bool tuned = true;
   /// Leaves out the code and the weights that this rank does not need.
   std::optional<int64_t> onlyRank = std::nullopt;
+  /// Stores an f32 matrix in 16 bits if that changes no value.
+  bool narrowsExactly = true;
 };
 
 void registerNativeDialects(DialectRegistry &registry);

@@ -208,18 +208,18 @@ static void appendToPast(Node &node, Operands &given, Value starts) {
   Value pasts[] = {node.input(3), node.input(4)};
   Value *added[] = {&given.key, &given.value};
   SizeExpr cached = b.size(pasts[0], 2), joined = cached + b.size(given.key, 2);
-  SizeExpr length =
-      maxOf(node.toSizes(node.toScalar(node.input(6)))[0], cached);
+  SizeExpr total =
+      node.toSizes(node.toIndices(node.toScalar(node.input(6))))[0];
+  SizeExpr length = maxOf(total, cached);
   Value gaps = b.map(ScalarKind::Abs, b.sub(starts, b.fromSize(cached)));
   gaps = b.add(node.toScalar(b.reduce(Combiner::Add, b.flatten(gaps), 0)),
-               b.map(ScalarKind::Abs, b.fromSize(length - joined)));
+               b.map(ScalarKind::Abs, b.fromSize(total - joined)));
   Value gap = b.materialize(node.toSizes(gaps)[0]);
 
   Shape shape = b.shape(given.key);
   shape[2] = length;
   SmallVector<Type> types(2, typeOf(given.key).clone(getStaticShape(shape)));
-  if (!b.areEqual(length, joined) && length.getConstant() &&
-      joined.getConstant()) {
+  if ((total - joined).getConstant().value_or(0) != 0) {
     for (auto [past, part] : llvm::zip(pasts, added))
       *part = appendRagged(b, past, *part, starts, length);
     return;
@@ -232,6 +232,8 @@ static void appendToPast(Node &node, Operands &given, Value starts) {
   for (Block *block : {branch.thenBlock(), branch.elseBlock()}) {
     builder.setInsertionPointToEnd(block);
     SmallVector<Value> results;
+    if (block == branch.thenBlock())
+      b.assumeEqual(total, joined);
     for (auto [past, part] : llvm::zip(pasts, added))
       results.push_back(
           b.conform(block == branch.thenBlock()

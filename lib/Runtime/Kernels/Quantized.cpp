@@ -1,0 +1,250 @@
+//===- Quantized.cpp - Products with narrow weights -----------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "DotProducts.h"
+#include "QuantizedPanel.h"
+#include "Tile.h"
+
+using namespace mlir::weft::runtime;
+
+/// A row of values has one word for each column.
+static constexpr int64_t wordRowBytes = panelWidth * 4;
+
+static void fetchAhead(const char *values) {
+  for (int line = 0; line < wordRowBytes; line += 64)
+    __builtin_prefetch(values + line + streamDistance);
+}
+
+//===----------------------------------------------------------------------===//
+// Integer activations
+//===----------------------------------------------------------------------===//
+
+template <int Rows, int Bits, bool IsNative>
+static void multiplyIntegers(const Product &product, const char *rows,
+                             QuantizedBlock block, float *result) {
+  using Dot = DotProduct<Bits, IsNative>;
+  int64_t depth = padDepth(product.left.sizes[1]),
+          stride = product.left.strides[0];
+  int64_t step = product.rounding->block;
+  const auto *rounded = reinterpret_cast<const RoundedBlock *>(rows + depth);
+  auto getRounded = [&](int row) {
+    return reinterpret_cast<const RoundedBlock *>(
+        reinterpret_cast<const char *>(rounded) + row * stride);
+  };
+  // A zero point that all share is taken off as an integer, which is exact.
+  int32_t offset =
+      Dot::bias - (block.layout.hasZeroPoints ? 0 : block.layout.zero);
+
+  const char *values = block.getValues();
+  for (int64_t k = 0, blockEnd = block.layout.block; k < depth; ++rounded) {
+    if (k == blockEnd) {
+      block.advance();
+      values = block.getValues();
+      blockEnd += block.layout.block;
+      fetchAhead(block.header);
+    }
+    bool accumulates = k > 0;
+    Ints sums[Rows][panelVectors];
+#pragma unroll
+    for (int row = 0; row < Rows; ++row)
+#pragma unroll
+      for (int v = 0; v < panelVectors; ++v)
+        sums[row][v] = offset * getRounded(row)->sum;
+
+#pragma nounroll
+    for (int64_t end = std::min(k + step, depth); k < end;
+         k += 32 / Bits, values += wordRowBytes) {
+      fetchAhead(values);
+#pragma unroll
+      for (int field = 0; field < 8 / Bits; ++field) {
+        constexpr auto mask =
+            static_cast<int32_t>(0x01010101u * ((1 << Bits) - 1));
+        Ints weights[panelVectors];
+#pragma unroll
+        for (int v = 0; v < panelVectors; ++v)
+          weights[v] =
+              load<Ints>(values + v * sizeof(Ints)) >> field * Bits & mask;
+#pragma unroll
+        for (int row = 0; row < Rows; ++row) {
+          Ints inputs = load<int32_t>(rows + row * stride + k + 4 * field);
+#pragma unroll
+          for (int v = 0; v < panelVectors; ++v)
+            sums[row][v] = Dot::add(sums[row][v], weights[v], inputs);
+        }
+      }
+    }
+
+#pragma unroll
+    for (int v = 0; v < panelVectors; ++v) {
+      Floats scales = block.getScales(v);
+#pragma unroll
+      for (int row = 0; row < Rows; ++row) {
+        float *address = result + row * tileStride + v * lanes;
+        Floats sum = __builtin_convertvector(sums[row][v], Floats);
+        if (block.layout.hasZeroPoints)
+          sum -=
+              block.getZeroPoints(v) * static_cast<float>(getRounded(row)->sum);
+        Floats factor = scales * getRounded(row)->scale;
+        store(address,
+              accumulates ? sum * factor + load(address) : sum * factor);
+      }
+    }
+  }
+}
+
+template <int Bits, bool IsNative>
+static void multiplyIntegerRows(const Product &product, const char *rows,
+                                int64_t count, QuantizedBlock block,
+                                float *result) {
+  static constexpr decltype(&multiplyIntegers<1, Bits, IsNative>)
+      kernels[blockRows] = {multiplyIntegers<1, Bits, IsNative>,
+                            multiplyIntegers<2, Bits, IsNative>,
+                            multiplyIntegers<3, Bits, IsNative>,
+                            multiplyIntegers<4, Bits, IsNative>,
+                            multiplyIntegers<5, Bits, IsNative>,
+                            multiplyIntegers<6, Bits, IsNative>};
+  // Without the instruction, more registers are needed for each product.
+  constexpr int64_t most = IsNative ? blockRows : 4;
+  for (int64_t row = 0; row < count; row += most)
+    kernels[std::min(most, count - row) - 1](
+        product, rows + row * product.left.strides[0], block,
+        result + row * tileStride);
+}
+
+static void addOutliers(const Product &product, const char *rows, int64_t count,
+                        int64_t panel, float *result, float *buffer) {
+  const Rounding &rounding = *product.rounding;
+  const auto *left = reinterpret_cast<const float *>(
+      rows + RoundedRow(product.left.sizes[1], rounding.block, true).outliers);
+  QuantizedBlock first(product.right, panel, 0);
+  for (int64_t start = 0; start < rounding.outlierCount; start += sliceDepth) {
+    int64_t taken = std::min(sliceDepth, rounding.outlierCount - start);
+    for (int64_t i = 0; i < taken; ++i) {
+      QuantizedBlock block = first;
+      int64_t depth = rounding.outliers[start + i];
+      for (; depth >= block.layout.block; depth -= block.layout.block)
+        block.advance();
+      for (int v = 0; v < panelVectors; ++v)
+        store(buffer + i * panelWidth + v * lanes, block.read(depth, v));
+    }
+    multiplyRows<F32Panel>({left + start, product.left.strides[0] / 4, 1, taken,
+                            buffer, result, tileStride, true},
+                           count);
+  }
+}
+
+static void multiplyRounded(const Product &product, const Tile &tile,
+                            int64_t panel, float *result, float *buffer) {
+  const QuantizedLayout &layout = product.right.layout;
+  const char *rows = reinterpret_cast<const char *>(product.left.data) +
+                     tile.row * product.left.strides[0];
+  auto *multiply = layout.hasDotProduct
+                       ? (layout.bits == 8   ? multiplyIntegerRows<8, true>
+                          : layout.bits == 4 ? multiplyIntegerRows<4, true>
+                                             : multiplyIntegerRows<2, true>)
+                       : (layout.bits == 8   ? multiplyIntegerRows<8, false>
+                          : layout.bits == 4 ? multiplyIntegerRows<4, false>
+                                             : multiplyIntegerRows<2, false>);
+  multiply(product, rows, tile.rows, QuantizedBlock(product.right, panel, 0),
+           result);
+  addOutliers(product, rows, tile.rows, panel, result, buffer);
+}
+
+//===----------------------------------------------------------------------===//
+// Float activations
+//===----------------------------------------------------------------------===//
+
+/// Calls `visit(depth, vector, weights)` for whole words of depths in a block,
+/// with the weights before they are scaled.
+template <int Bits, typename Visitor>
+__attribute__((always_inline)) static inline void
+unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
+  constexpr int bits = Bits == floatBits ? 8 : Bits;
+  Floats zeros[panelVectors];
+  for (int v = 0; v < panelVectors; ++v)
+    zeros[v] = block.getZeroPoints(v);
+  const char *values = block.getValues() + begin * bits / 32 * wordRowBytes;
+  for (int64_t k = begin; k < end; k += 32 / bits, values += wordRowBytes) {
+    fetchAhead(values);
+#pragma unroll
+    for (int place = 0; place < 32 / bits; ++place) {
+#pragma unroll
+      for (int v = 0; v < panelVectors; ++v) {
+        Ints code = load<Ints>(values + v * sizeof(Ints)) >>
+                        (place % 4 * 8 + place / 4 * bits) &
+                    ((1 << bits) - 1);
+        visit(k + place, v,
+              Bits == floatBits
+                  ? widenE4M3(code)
+                  : __builtin_convertvector(code, Floats) - zeros[v]);
+      }
+    }
+  }
+}
+
+/// One row is multiplied with the weights as they are unpacked.
+template <int Bits>
+static void multiplyOneRow(const float *row, int64_t depth,
+                           QuantizedBlock block, float *result) {
+  Floats totals[panelVectors] = {};
+  for (int64_t start = 0; start < depth;
+       start += block.layout.block, block.advance()) {
+    Floats sums[panelVectors] = {};
+    unpack<Bits>(block, 0, std::min<int64_t>(block.layout.block, depth - start),
+                 [&](int64_t k, int v, Floats weights) {
+                   sums[v] += row[start + k] * weights;
+                 });
+    for (int v = 0; v < panelVectors; ++v)
+      totals[v] += sums[v] * block.getScales(v);
+  }
+  for (int v = 0; v < panelVectors; ++v)
+    store(result + v * lanes, totals[v]);
+}
+
+template <int Bits>
+static void multiplyFloats(const Product &product, const Tile &tile,
+                           int64_t panel, float *result, float *buffer) {
+  int64_t depth = product.left.sizes[1], size = product.right.layout.block;
+  if (tile.rows == 1 && depth % depthUnit == 0)
+    return multiplyOneRow<Bits>(product.left.at(tile.row), depth,
+                                QuantizedBlock(product.right, panel, 0),
+                                result);
+  for (int64_t start = 0; start < depth; start += sliceDepth) {
+    int64_t count = std::min(sliceDepth, depth - start),
+            end = start + padDepth(count);
+    for (int64_t first = start / size * size; first < end; first += size) {
+      QuantizedBlock block(product.right, panel, first / size);
+      Floats scales[panelVectors];
+      for (int v = 0; v < panelVectors; ++v)
+        scales[v] = block.getScales(v);
+      unpack<Bits>(
+          block, std::max<int64_t>(start - first, 0),
+          std::min(size, end - first), [&](int64_t k, int v, Floats weights) {
+            store(buffer + (first + k - start) * panelWidth + v * lanes,
+                  weights * scales[v]);
+          });
+    }
+    multiplyRows<F32Panel>({product.left.at(tile.row, start),
+                            product.left.strides[0], 1, count, buffer, result,
+                            tileStride, start > 0},
+                           tile.rows);
+  }
+}
+
+void mlir::weft::runtime::multiplyQuantized(const Product &product,
+                                            const Tile &tile, float *result,
+                                            float *buffer) {
+  const QuantizedLayout &layout = product.right.layout;
+  auto *multiply = product.rounding   ? multiplyRounded
+                   : layout.isFloat   ? multiplyFloats<floatBits>
+                   : layout.bits == 8 ? multiplyFloats<8>
+                   : layout.bits == 4 ? multiplyFloats<4>
+                                      : multiplyFloats<2>;
+  for (int64_t column = 0; column < tile.columns; column += panelWidth)
+    multiply(product, tile, (tile.column + column) / panelWidth,
+             result + column, buffer);
+}

@@ -1,0 +1,51 @@
+//===- Quantizer.h - Rounding a matrix of weights -------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TRANSFORMS_PRECISION_QUANTIZER_H
+#define WEFT_LIB_TRANSFORMS_PRECISION_QUANTIZER_H
+
+#include "weft/Transforms/Passes.h"
+#include "weft/Weights/Weights.h"
+
+namespace mlir::weft {
+
+/// A [depth, columns] matrix within a weight or a constant.
+struct StoredMatrix {
+  /// Looks through transposes, slices, reshapes and widening.
+  static std::optional<StoredMatrix> find(Value matrix, bool isTransposed);
+
+  /// Equal matrices have equal keys.
+  auto getKey() const {
+    return std::tuple(data->getAttr("value").getAsOpaquePointer(), offset,
+                      depth, columns, depthStride, columnStride);
+  }
+
+  Operation *data;
+  /// These count elements.
+  int64_t offset, depth, columns, depthStride, columnStride;
+};
+
+/// The operands of a `weft.dequantize` that gives a [depth, columns] matrix.
+struct QuantizedWeight {
+  std::string values;
+  std::vector<float> scales;
+  /// `block` counts depths. Each column has scales of its own.
+  int64_t bits, block;
+  bool hasHalfScales = false;
+  /// The sums of the squares of the errors, and of the weights.
+  double error = 0, energy = 0;
+};
+
+/// Returns nothing if some weight is NaN or infinite.
+std::optional<QuantizedWeight> quantizeMatrix(const StoredMatrix &matrix,
+                                              Scheme scheme);
+
+inline constexpr int64_t int4Block = 32;
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_TRANSFORMS_PRECISION_QUANTIZER_H
