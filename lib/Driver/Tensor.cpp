@@ -93,6 +93,9 @@ Expected<TensorFolder> weft::readTensors(StringRef folder, StringRef role,
   if (!fs::is_directory(folder))
     return makeError("the folder '" + folder + "' does not exist");
   TensorFolder result{std::vector<Tensor>(names.size())};
+  // A model without inputs shows its layout only by the outputs beside them.
+  if (names.empty() && fs::exists(getProtobufPath(folder, "output", 0)))
+    result.format = TensorFormat::Protobuf;
   for (size_t index = 0;; ++index) {
     std::string path = getProtobufPath(folder, role, index);
     if (!fs::exists(path)) {

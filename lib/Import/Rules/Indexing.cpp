@@ -87,11 +87,14 @@ static LogicalResult giveScatter(Node &node, ArrayRef<Value> indices) {
   };
   if (reduction != "mean")
     return node.give(scatter(node.input(0), node.input(2)));
-  Value x = b.widen(node.input(0)), one = b.scalarLike(x, 1);
-  Value sums = scatter(x, b.widen(node.input(2)));
+  Type f64 = b.getBuilder().getF64Type(), element = elementOf(node.input(0));
+  Value x = b.cast(node.input(0), f64), one = b.scalarLike(x, 1);
+  Value sums = scatter(x, b.cast(node.input(2), f64));
   Value ones = b.broadcast(one, b.shape(x));
   Value counts = scatter(ones, b.broadcast(one, b.shape(node.input(2))));
-  return node.give(b.cast(b.div(sums, counts), elementOf(node.input(0))));
+  Value means = b.div(sums, counts);
+  return node.give(b.cast(
+      element.isInteger() ? b.map(ScalarKind::Floor, means) : means, element));
 }
 
 static LogicalResult importReverseSequence(Node &node) {

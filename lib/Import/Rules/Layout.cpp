@@ -305,15 +305,15 @@ static Value crop(TensorBuilder &b, Value input, int64_t axis, SizeExpr &before,
 
 Value weft::padWith(TensorBuilder &b, Value input, int64_t axis,
                     SizeExpr before, SizeExpr after, Value fill) {
-  input = crop(b, input, axis, before, after);
   auto getBorder = [&](const SizeExpr &width) {
     Shape shape = b.shape(input);
-    shape[axis] = width;
+    shape[axis] = maxOf(width, 0);
     return b.broadcast(fill, shape);
   };
-  if (before == 0 && after == 0)
-    return input;
-  return b.concat({getBorder(before), input, getBorder(after)}, axis);
+  // What is cropped at one end may reach into the other end's padding.
+  if (maxOf(before, 0) != 0 || maxOf(after, 0) != 0)
+    input = b.concat({getBorder(before), input, getBorder(after)}, axis);
+  return crop(b, input, axis, before, after);
 }
 
 static Value padFromItself(TensorBuilder &b, Value input, int64_t axis,

@@ -60,6 +60,8 @@ private:
   void emit(const LeaveUnless &step);
   void emit(const EndFor &step);
   void reserveArena();
+  /// Drops the sizes at hand that were computed from an old value of `symbol`.
+  void forget(unsigned symbol);
 
   llvm::Value *evaluate(const SizeExpr &size);
   llvm::Value *evaluate(const SizeExpr::Atom &atom);
@@ -266,17 +268,21 @@ void HostEmitter::emit(const CheckIndices &step) {
                    evaluate(step.length), getText(step.message)}));
 }
 
+void HostEmitter::forget(unsigned symbol) {
+  if (!symbols.contains(symbol))
+    return;
+  auto isStale = [&](const SizeExpr::Atom &atom) {
+    return atom.kind == SizeExpr::Atom::Symbol && atom.id == symbol;
+  };
+  for (auto &scope : known)
+    for (auto entry = scope.begin(); entry != scope.end();)
+      entry =
+          entry->first.anyAtom(isStale) ? scope.erase(entry) : std::next(entry);
+}
+
 void HostEmitter::emit(const Define &step) {
   llvm::Value *value = evaluate(step.source);
-  // A loop gives the sizes of what it carries new values.
-  if (symbols.contains(step.symbol))
-    for (auto &scope : known)
-      for (auto entry = scope.begin(); entry != scope.end();)
-        entry = entry->first.anyAtom([&](const SizeExpr::Atom &atom) {
-          return atom.kind == SizeExpr::Atom::Symbol && atom.id == step.symbol;
-        })
-                    ? scope.erase(entry)
-                    : std::next(entry);
+  forget(step.symbol);
   b.CreateStore(step.source.buffer ? b.CreateLoad(b.getInt64Ty(), value)
                                    : value,
                 getVariable(symbols, step.symbol));
@@ -304,6 +310,8 @@ void HostEmitter::emit(const EndIf &) {
 }
 
 void HostEmitter::emit(const For &step) {
+  for (unsigned symbol : step.changing)
+    forget(symbol);
   Loop loop{addBlock(), addBlock(), getVariable(symbols, step.symbol),
             evaluate(maxOf(step.step, 1))};
   llvm::Value *end = evaluate(step.end);

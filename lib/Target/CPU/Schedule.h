@@ -90,6 +90,8 @@ struct EndIf {};
 struct For {
   unsigned symbol;
   SizeExpr begin, end, step;
+  /// Other symbols that a round defines anew.
+  SmallVector<unsigned> changing = {};
 };
 /// Ends the innermost loop.
 struct LeaveUnless {

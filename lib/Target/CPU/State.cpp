@@ -190,9 +190,14 @@ LogicalResult Scheduler::visitWhile(scf::WhileOp op) {
     }
   };
   setState(op.getInits());
-  schedule.steps.emplace_back(
-      For{sizes.createSymbol(op.getConditionOp().getCondition()).getAtom()->id,
-          0, INT64_MAX, 1});
+  For start{
+      sizes.createSymbol(op.getConditionOp().getCondition()).getAtom()->id, 0,
+      INT64_MAX, 1};
+  for (Value tested : op.getBeforeArguments())
+    for (const SizeExpr &size : sizes.getRawShape(tested))
+      if (size.isSymbol())
+        start.changing.push_back(size.getAtom()->id);
+  schedule.steps.emplace_back(std::move(start));
   for (auto [tested, inner, result] : llvm::zip_equal(
            op.getBeforeArguments(), op.getAfterArguments(), op.getResults())) {
     defineSizes(inner, sizes.getRawShape(tested));

@@ -52,9 +52,9 @@ static Value emitFloat(ImplicitLocOpBuilder &b, Kind kind, Value x, Value y) {
     Value half = times(x, 0.5);
     return arith::MulFOp::create(b, half, plusOne(sign));
   };
-  auto overOnePlusExp = [&](Value numerator) -> Value {
-    Value decay = math::ExpOp::create(b, arith::NegFOp::create(b, x));
-    return arith::DivFOp::create(b, numerator, plusOne(decay));
+  auto timesSigmoid = [&](Value factor, Value logit) -> Value {
+    Value decay = math::ExpOp::create(b, arith::NegFOp::create(b, logit));
+    return arith::DivFOp::create(b, factor, plusOne(decay));
   };
   switch (kind) {
   case Kind::Neg:
@@ -82,15 +82,16 @@ static Value emitFloat(ImplicitLocOpBuilder &b, Kind kind, Value x, Value y) {
   case Kind::Round:
     return math::RoundEvenOp::create(b, x);
   case Kind::Sigmoid:
-    return overOnePlusExp(number(1));
+    return timesSigmoid(number(1), x);
   case Kind::Silu:
-    return overOnePlusExp(x);
+    return timesSigmoid(x, x);
   case Kind::Gelu:
     return gate(math::ErfOp::create(b, times(x, llvm::numbers::inv_sqrt2)));
   case Kind::GeluTanh: {
     Value bend = plusOne(times(arith::MulFOp::create(b, x, x), 0.044715));
-    Value line = times(x, std::sqrt(2 / llvm::numbers::pi));
-    return gate(math::TanhOp::create(b, arith::MulFOp::create(b, line, bend)));
+    // 1 + tanh(y) would cancel for a negative y, and is twice sigmoid(2 y).
+    Value line = times(x, 2 * std::sqrt(2 / llvm::numbers::pi));
+    return timesSigmoid(x, arith::MulFOp::create(b, line, bend));
   }
   case Kind::Add:
     return arith::AddFOp::create(b, x, y);
