@@ -2,7 +2,12 @@
 
 Fails if a test is wrong or crashes, or if under 90% pass. A refusal that names
 neither an op nor a type of the model counts as wrong. Tests with strings, sequences,
-optionals, random ops or training ops are left out.
+optionals, random ops or training ops are left out. A test is disputed, and does not
+count as passed, if its stored answer is inexact and Weft's agrees with NumPy's in f64.
+
+The tests are those stored in the wheel of onnx 1.21.0, which the first run downloads.
+Later releases generate theirs, and what those expect depends on the versions of NumPy
+and ml_dtypes, as where a cast to int4 is out of range.
 
 Usage: utils/python.sh utils/node_tests.py [OPTIONS]
 """
@@ -13,19 +18,22 @@ import os
 import pickle
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 import warnings
+import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.runner import Runner
@@ -36,6 +44,15 @@ sys.path.insert(0, str(ROOT / "python"))
 import weft.backend  # noqa: E402
 
 TABLE = ROOT / "docs" / "reference" / "onnx-ops.md"
+STORED_VERSION = "1.21.0"
+# The tests are the same for every platform, so one wheel serves all.
+WHEEL_TAGS = ("--platform=manylinux_2_28_x86_64", "--python-version=3.11")
+WHEEL_SHA256 = "10c3185a232089335581fabb98fba4e86d3e8246b8140f2e406082438100ebda"
+TESTS_IN_WHEEL = "onnx/backend/test/data/node/"
+# ONNX's own runner uses these for every stored test.
+STORED_RTOL, STORED_ATOL = 1e-3, 1e-7
+# Their answers were computed in f32, and hold 1.9e-7 for 0, which is beyond the atol.
+INEXACT_TESTS = ("test_dft_inverse", "test_dft_inverse_opset19")
 REQUIRED_PERCENT = 90
 SECONDS_PER_TEST = 120
 RANDOM_OP = re.compile(r"Random.*|Bernoulli|Multinomial")
@@ -43,7 +60,7 @@ SIGN_OF_CRASH = re.compile(
     r"ended by a signal|ended with status|LLVM ERROR|Stack dump|internal error"
 )
 
-Outcome: TypeAlias = Literal["passed", "refused", "wrong", "crashed"]
+Outcome: TypeAlias = Literal["passed", "refused", "wrong", "crashed", "disputed"]
 
 
 @dataclass(frozen=True)
@@ -94,17 +111,82 @@ def is_left_out(graph: onnx.GraphProto) -> bool:
     )
 
 
-def generate_tests() -> list[TestCase]:
-    """ONNX's generators are seeded but slow, so what they make is kept."""
+def get_cache() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("WEFT_CACHE") or home / "weft")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def download_wheel(folder: Path) -> Path:
+    pin = folder / "requirements.txt"
+    pin.write_text(f"onnx=={STORED_VERSION} --hash=sha256:{WHEEL_SHA256}\n")
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+    command += ["--disable-pip-version-check", "--only-binary=:all:", *WHEEL_TAGS]
+    command += [f"--requirement={pin}", f"--dest={folder}"]
+    if subprocess.run(command, check=False).returncode:
+        sys.exit(
+            f"error: pip could not download onnx {STORED_VERSION}, which holds the "
+            "tests; --generated needs no download"
+        )
+    return next(folder.glob("*.whl"))
+
+
+def fetch_stored_tests() -> Path:
+    """Gives the folder that holds a folder for each test."""
+    folder = get_cache() / f"node-tests-{STORED_VERSION}"
+    if folder.exists():
+        return folder
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        with zipfile.ZipFile(download_wheel(Path(scratch))) as wheel:
+            names = [n for n in wheel.namelist() if n.startswith(TESTS_IN_WHEEL)]
+            wheel.extractall(scratch, names)
+        try:
+            Path(scratch, TESTS_IN_WHEEL).rename(folder)
+        except OSError:
+            # Another run may have been first.
+            if not folder.exists():
+                raise
+    return folder
+
+
+def read_tensors(folder: Path, role: str) -> list[onnx.TensorProto]:
+    count = len(list(folder.glob(f"{role}_*.pb")))
+    return [onnx.load_tensor(folder / f"{role}_{i}.pb") for i in range(count)]
+
+
+def name_origin(name: str) -> str:
+    """The test whose function `name` expands, or else `name`."""
+    return name.partition("_expanded")[0]
+
+
+def load_stored_cases(only: str) -> Iterator[Case]:
+    tests = fetch_stored_tests()
+    for folder in sorted(tests.iterdir()):
+        if not re.search(only, folder.name):
+            continue
+        model = onnx.load(folder / "model.onnx")
+        source = tests / name_origin(folder.name) / "model.onnx"
+        op = (onnx.load(source) if source.exists() else model).graph.node[-1].op_type
+        # The files of a test that is left out may hold sequences, not tensors.
+        left = is_left_out(model.graph)
+        data_sets = [
+            (read_tensors(data, "input"), read_tensors(data, "output"))
+            for data in ([] if left else sorted(folder.glob("test_data_set_*")))
+        ]
+        assert left or data_sets, f"{folder} has no data"
+        yield Case(folder.name, op, model, data_sets, STORED_RTOL, STORED_ATOL, left)
+
+
+def generate_tests() -> list[TestCase]:
+    """ONNX's generators are seeded but slow, so what they make is kept."""
+    folder = get_cache()
     cache = folder / f"node-tests-{onnx.__version__}-numpy-{np.__version__}.pickle"
     if cache.exists():
         cached: list[TestCase] = pickle.loads(cache.read_bytes())
         return cached
     with warnings.catch_warnings(action="ignore"):
         tests = collect_testcases()
-    folder.mkdir(parents=True, exist_ok=True)
     # Another run may be reading it.
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
         pickle.dump(tests, file)
@@ -112,13 +194,14 @@ def generate_tests() -> list[TestCase]:
     return tests
 
 
-def load_cases() -> list[Case]:
+def load_generated_cases(only: str) -> Iterator[Case]:
     tests = {test.name: test for test in generate_tests()}
-    cases = []
     for name, test in sorted(tests.items()):
-        origin = tests.get(name.partition("_expanded")[0], test).model
+        if not re.search(only, name):
+            continue
+        origin = tests.get(name_origin(name), test).model
         assert origin and test.model and test.data_sets
-        cases.append(
+        yield (
             Case(
                 name,
                 origin.graph.node[-1].op_type,
@@ -129,7 +212,6 @@ def load_cases() -> list[Case]:
                 is_left_out(test.model.graph),
             )
         )
-    return cases
 
 
 def names_op_or_type(message: str, graph: onnx.GraphProto) -> bool:
@@ -152,17 +234,28 @@ def judge_error(message: str, graph: onnx.GraphProto) -> tuple[Outcome, str]:
     return "refused", cause
 
 
+def to_array(value: Any) -> NDArray[Any]:
+    is_proto = isinstance(value, onnx.TensorProto)
+    return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
+
+
 def execute(case: Case) -> None:
     prepared = weft.backend.prepare(case.model, threads=2)
     for inputs, outputs in case.data_sets:
-        expected = [
-            onnx.numpy_helper.to_array(value)
-            if isinstance(value, onnx.TensorProto)
-            else np.asarray(value)
-            for value in outputs
-        ]
+        expected = list(map(to_array, outputs))
         actual = list(prepared.run(inputs))
         Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+
+
+def agrees_with_exact_inverse(case: Case) -> bool:
+    inputs = case.data_sets[0][0]
+    values = np.fft.ifft(to_array(inputs[0]).astype(np.float64) @ [1, 1j], axis=1)
+    exact = np.stack([values.real, values.imag], -1).astype(np.float32)
+    try:
+        execute(replace(case, data_sets=[(inputs, [exact])]))
+    except AssertionError:
+        return False
+    return True
 
 
 def import_model(case: Case) -> None:
@@ -185,6 +278,8 @@ def run_case(case: Case, import_only: bool) -> Result:
     except weft.Error as error:
         return result(*judge_error(str(error), case.model.graph))
     except AssertionError as error:
+        if case.name in INEXACT_TESTS and agrees_with_exact_inverse(case):
+            return result("disputed", "the stored answer has 1.9e-7 where 0 is exact")
         return result("wrong", " ".join(str(error).split())[:400])
     except Exception as error:
         return result("crashed", f"{type(error).__name__}: {error}")
@@ -237,7 +332,7 @@ def summarize(results: Sequence[Result], left_out: int) -> str:
 def make_table(results: Sequence[Result], left: Sequence[Case]) -> Iterator[str]:
     yield "# ONNX ops\n"
     yield "<!-- Written by utils/python.sh utils/node_tests.py --write -->\n"
-    yield f"The node tests of ONNX {onnx.__version__}, run as native code through"
+    yield f"The node tests of ONNX {STORED_VERSION}, run as native code through"
     yield "[the backend](../python.md#onnxs-backend-interface). An op's tests include"
     yield "those of its function's body.\n"
     yield f"{summarize(results, len(left))}.\n"
@@ -259,14 +354,17 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), metavar="N")
     add("--only", default="", metavar="REGEX", help="run the tests with such a name")
+    add("--generated", action="store_true", help="take the installed onnx's tests")
     add("--import-only", action="store_true", help="only try opt-tool -O0")
     add("--failures", type=Path, metavar="FILE", help="write the causes here, by op")
     add("--write", action="store_true", help=f"write {TABLE.relative_to(ROOT)}")
     arguments = parser.parse_args()
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
-    if arguments.write and (arguments.only or arguments.import_only):
-        parser.error("--write needs a full run")
+    if arguments.write and (
+        arguments.only or arguments.import_only or arguments.generated
+    ):
+        parser.error("--write needs a full run of the stored tests")
     try:
         re.compile(arguments.only)
     except re.error as error:
@@ -276,7 +374,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    chosen = [case for case in load_cases() if re.search(arguments.only, case.name)]
+    load = load_generated_cases if arguments.generated else load_stored_cases
+    chosen = list(load(arguments.only))
     left = [case for case in chosen if case.is_left_out]
     cases = [case for case in chosen if not case.is_left_out]
     if not cases:

@@ -78,6 +78,9 @@ class BackendRep(base.BackendRep):
         with tempfile.TemporaryDirectory(dir=self._library.parent) as folder:
             for i, tensor in enumerate(tensors.values()):
                 onnx.save_tensor(tensor, Path(folder, f"input_{i}.pb"))
+            if not tensors:
+                # With no input to go by, weft-run writes .pb only if it finds this.
+                Path(folder, "output_0.pb").touch()
             results = Path(folder, "outputs")
             folders = [f"--inputs={folder}", f"--outputs={results}"]
             try:

@@ -56,6 +56,11 @@ def test_run_node(_):
     assert_equal(y, A[None])
 
 
+def test_no_inputs(_):
+    node = make_node("Constant", [], ["y"], value=onnx.numpy_helper.from_array(A))
+    assert_equal(backend.run_node(node, []).y, A)
+
+
 def test_devices(_):
     assert backend.supports_device("CPU")
     assert not backend.supports_device("CUDA:0")
