@@ -39,9 +39,27 @@ _TYPE_NAMES = {
     11: "float64",
     12: "uint32",
     13: "uint64",
-    16: "bfloat16",
 }
-_ONNX_NAMES = {"float32": "float", "float64": "double"}
+# These are the names in ml_dtypes, which also keeps an element in a byte at least.
+_NARROW_NAMES = {
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4_e2m1fn",
+    24: "float8_e8m0fnu",
+    25: "uint2",
+    26: "int2",
+}
+_ONNX_NAMES = {
+    "float32": "float",
+    "float64": "double",
+    "float4_e2m1fn": "float4e2m1",
+    "float8_e8m0fnu": "float8e8m0",
+}
 
 
 @dataclass(frozen=True)
@@ -56,14 +74,15 @@ class TensorInfo:
     dtype: np.dtype[Any]
 
 
-def _get_dtype(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
+def _get_dtype(code: int) -> np.dtype[Any]:
+    if code in _TYPE_NAMES:
+        return np.dtype(_TYPE_NAMES[code])
+    name = _NARROW_NAMES[code]
     try:
         import ml_dtypes
     except ImportError as error:
-        raise Error("bfloat16 inputs and outputs need the ml_dtypes package") from error
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        raise Error(f"{name} inputs and outputs need the ml_dtypes package") from error
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype
 
 
@@ -74,10 +93,10 @@ class _Port:
         self.name: str = tensor.name.decode(errors="surrogateescape")
         self.code: int = tensor.type
         self.shape: list[int] = tensor.shape[: tensor.rank]
-        self.dtype = _get_dtype(_TYPE_NAMES[self.code])
+        self.dtype = _get_dtype(self.code)
 
     def describe(self) -> TensorInfo:
-        element = _ONNX_NAMES.get(self.dtype.name, self.dtype.name)
+        element = _ONNX_NAMES.get(self.dtype.name, self.dtype.name.replace("_", ""))
         shape = [None if size < 0 else size for size in self.shape]
         return TensorInfo(self.name, f"tensor({element})", shape, self.dtype)
 

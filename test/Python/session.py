@@ -103,6 +103,22 @@ def test_types_and_layouts(folder):
         assert_refused(phrase, session.run, None, feeds | change)
 
 
+def test_narrow_types(_):
+    for name, dtype, values in [
+        ("float8e4m3fn", ml_dtypes.float8_e4m3fn, [-448, 0.5, 3]),
+        ("float4e2m1", ml_dtypes.float4_e2m1fn, [-6, 0.5, 3]),
+        ("int4", ml_dtypes.int4, [-8, -1, 7]),
+        ("int2", ml_dtypes.int2, [-2, -1, 1]),
+    ]:
+        model = parse(f"""g ({name}[n] x, float[n] y) => (float[n] a, {name}[n] b) {{
+            a = CastLike(x, y) b = CastLike(y, x) }}""")
+        model.opset_import[0].version = 25
+        x, y = np.array(values, dtype), np.float32(values)
+        with weft.Session(model, threads=1) as session:
+            assert session.get_inputs()[0].type == f"tensor({name})"
+            assert_same(run_session(session, {"x": x, "y": y}), {"a": y, "b": x})
+
+
 def test_bad_feeds(folder):
     inputs = DECODER.inputs(3)
     ids = inputs["input_ids"]
