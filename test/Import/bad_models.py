@@ -105,7 +105,7 @@ def test_recursive_functions(folder):
         ["b = local.f1 (a)", "b = local.f0 (a)"],
         ["c = local.f0 (a) b = local.f0 (c)"],
     ]:
-        check_refused(calling(*bodies), folder, "call itself")
+        check_refused(calling(*bodies), folder, "calls itself")
 
 
 run_tests(globals())

@@ -120,8 +120,8 @@ def test_rank_at_the_limit(folder):
 
 
 def test_rank_beyond_the_limit(folder):
-    for rank in (33, 100000):
-        assert_refused(command(of_rank(rank), folder), folder, "rank", "32")
+    assert_refused(command(of_rank(33), folder), folder, "rank", "32")
+    assert_refused(command(of_rank(100000), folder), folder, "'x'", "axes")
 
 
 def test_rank_from_a_long_shape(folder):

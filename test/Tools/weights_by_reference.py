@@ -1,12 +1,15 @@
 # RUN: %python %s %t
 """--weights=reference leaves the weights in the input's files."""
 
+import json
+
 import onnx
 
 from support.compare import assert_same
 from support.decoder import Decoder
 from support.external_data import (
     EXPECTED,
+    WEIGHT,
     X,
     affine_model,
     check_values,
@@ -42,11 +45,26 @@ def test_data_at_unaligned_offsets(folder):
     check_values(mlir, folder)
 
 
-def test_weights_inside_the_model(folder):
-    source = write(folder / "model.onnx", affine_model())
-    mlir = refer(source, folder / "out.mlir")
-    assert source.name in mlir.read_text()
+def check_side_file(model, folder, names):
+    source = write(folder / "model.onnx", model)
+    mlir = compile_model(source, folder / "out.mlir", FLAG)
+    content = (folder / "out.weights.safetensors").read_bytes()
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    assert header.keys() - {"__metadata__"} == names
     check_values(mlir, folder)
+    return mlir
+
+
+def test_weights_inside_the_model(folder):
+    """The bias has under 256 bytes, so it was read with the graph."""
+    assert "model.onnx" in check_side_file(affine_model(), folder, {"bias"}).read_text()
+
+
+def test_weight_in_a_typed_field(folder):
+    model = affine_model()
+    model.graph.initializer[0].ClearField("raw_data")
+    model.graph.initializer[0].float_data[:] = WEIGHT.ravel()
+    check_side_file(model, folder, {"weight", "bias"})
 
 
 def test_a_file_for_each_weight(folder):
@@ -153,7 +171,7 @@ def test_output_over_the_data(folder):
 
 def test_output_over_a_file_that_the_mlir_refers_to(folder):
     source = write(folder / "model.onnx", affine_model())
-    mlir = refer(source, folder / "out.mlir")
+    mlir = compile_model(source, folder / "out.mlir", FLAG)
     assert_refused(["opt-tool", mlir, "-o", source], folder, source.name, "is an input")
 
 
