@@ -14,6 +14,7 @@ config.suffixes = [".mlir", ".onnxtxt", ".test", ".py"]
 config.excludes = ["Inputs", "support", "lit.cfg.py"]
 
 config.environment.update(
+    WEFT_CACHE_DIR=os.path.join(config.test_exec_root, "compiled"),
     PATH=os.pathsep.join(
         [config.weft_tools_dir, config.llvm_tools_dir, config.environment["PATH"]]
     ),

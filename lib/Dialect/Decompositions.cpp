@@ -64,21 +64,29 @@ Value weft::repeatHeads(TensorBuilder &b, Value input, const SizeExpr &heads) {
   return b.reshape(repeated, shape);
 }
 
-Value weft::buildVisibility(TensorBuilder &b, AttentionOp op) {
+static SizeExpr getFirstPosition(TensorBuilder &b, AttentionOp op) {
+  return (op.getLength() ? b.size(op.getLength()) : b.size(op.getKey(), 2)) -
+         b.size(op.getQuery(), 2);
+}
+
+static Value findVisible(TensorBuilder &b, AttentionOp::Adaptor op,
+                         const SizeExpr &first) {
   Value visible = op.getMask();
   if (!op.getCausal() && !op.getWindow())
     return visible;
-  SizeExpr queries = b.size(op.getQuery(), 2), keys = b.size(op.getKey(), 2);
-  Value key = b.iotaAlong(keys, 3, 4), position = b.iotaAlong(queries, 2, 4);
-  if (op.getLength())
-    keys = b.size(op.getLength());
-  if (keys != queries)
-    position = b.add(position, b.fromSize(keys - queries));
+  Value key = b.iotaAlong(b.size(op.getKey(), 2), 3, 4);
+  Value position = b.iotaAlong(b.size(op.getQuery(), 2), 2, 4);
+  if (first != 0)
+    position = b.add(position, b.fromSize(first));
   if (op.getCausal())
     visible = b.both(visible, b.le(key, position));
   if (std::optional<uint64_t> window = op.getWindow())
     visible = b.both(visible, b.lt(b.sub(position, b.fromSize(*window)), key));
   return visible;
+}
+
+Value weft::buildVisibility(TensorBuilder &b, AttentionOp op) {
+  return findVisible(b, op, getFirstPosition(b, op));
 }
 
 Value weft::buildValidity(TensorBuilder &b, AttentionOp op, int64_t axis) {
@@ -88,39 +96,47 @@ Value weft::buildValidity(TensorBuilder &b, AttentionOp op, int64_t axis) {
   return b.lt(key, b.fromSize(b.size(op.getLength())));
 }
 
-Value AttentionOp::decompose(TensorBuilder &b) {
-  SizeExpr heads = b.size(getQuery(), 1), keys = b.size(getKey(), 2);
-  Value query = b.widen(getQuery());
-  Value key = repeatHeads(b, b.widen(getKey()), heads);
-  Value value = b.widen(getValue());
+Value weft::decomposeAttention(TensorBuilder &b, AttentionOp op,
+                               ValueRange operands, const SizeExpr &first) {
+  AttentionOp::Adaptor given(operands, op);
+  SizeExpr heads = b.size(given.getQuery(), 1),
+           keys = b.size(given.getKey(), 2);
+  Value query = b.widen(given.getQuery());
+  Value key = repeatHeads(b, b.widen(given.getKey()), heads);
+  Value value = b.widen(given.getValue());
   Type wide = elementOf(query);
-  if (Value isValid = buildValidity(b, *this, 2))
+  if (Value isValid = buildValidity(b, op, 2))
     value = b.select(isValid, value, b.scalar(wide, 0));
   value = repeatHeads(b, value, heads);
 
   Value scores = b.matmul(query, b.swapAxes(key, 2, 3));
-  scores = b.scale(scores, getScale().convertToDouble());
-  if (getSoftcap())
-    scores = b.softcap(scores, getSoftcap()->convertToDouble());
-  if (Value visible = buildVisibility(b, *this))
-    scores = b.select(visible, scores, b.scalar(wide, getFillValue()));
-  if (getBias())
-    scores = b.add(scores, b.cast(getBias(), wide));
-  if (Value isValid = buildValidity(b, *this, 3))
+  scores = b.scale(scores, op.getScale().convertToDouble());
+  if (op.getSoftcap())
+    scores = b.softcap(scores, op.getSoftcap()->convertToDouble());
+  if (Value visible = findVisible(b, given, first))
+    scores = b.select(visible, scores, b.scalar(wide, op.getFillValue()));
+  if (given.getBias())
+    scores = b.add(scores, b.cast(given.getBias(), wide));
+  if (Value isValid = buildValidity(b, op, 3))
     scores = b.select(isValid, scores, b.scalar(wide, -HUGE_VAL));
-  if (getSinks()) {
+  if (given.getSinks()) {
     Shape column = b.shape(scores);
     column.back() = 1;
-    Value sinks = b.reshape(b.cast(getSinks(), wide), {heads, 1, 1});
+    Value sinks = b.reshape(b.cast(given.getSinks(), wide), {heads, 1, 1});
     scores = b.concat({scores, b.broadcast(sinks, column)}, 3);
   }
 
   Value weights = b.slice(b.softmax(scores, 3), 3, 0, keys);
-  if (getNanGuard()) {
+  if (op.getNanGuard()) {
     Value isNumber = b.eq(weights, weights);
     weights = b.select(isNumber, weights, b.scalar(wide, 0));
   }
-  return b.cast(b.matmul(weights, value), getType().getElementType());
+  return b.cast(b.matmul(weights, value), elementOf(given.getQuery()));
+}
+
+Value AttentionOp::decompose(TensorBuilder &b) {
+  return decomposeAttention(b, *this, getOperands(),
+                            getFirstPosition(b, *this));
 }
 
 Value KVUpdateOp::decompose(TensorBuilder &b) {

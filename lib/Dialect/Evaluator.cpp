@@ -380,7 +380,9 @@ std::optional<KnownTensor> Evaluator::compute(Operation *op) {
                         [&](Position &) { return fromAttr(*next++, element); });
       })
       .Case([&](WeightOp op) -> std::optional<KnownTensor> {
-        if (!op.hasData())
+        // So few floats are a weight only if they are to be trained.
+        if (!op.hasData() || (isa<FloatType>(element) &&
+                              type.getNumElements() <= largestInlineFloats))
           return std::nullopt;
         const char *bytes = op.getValue().getData().data();
         return tabulate(type, [&](Position &) {

@@ -89,6 +89,13 @@ Partition weft::getPartition(AllGatherOp op) {
   return *decodeBetween(op.getParts(), op.getAxis(), op.getInput(), op);
 }
 
+DictionaryAttr ShardedState::encode(MLIRContext *context) const {
+  Builder builder(context);
+  return builder.getDictionaryAttr({{"axis", builder.getI64IntegerAttr(axis)},
+                                    {"size", builder.getI64IntegerAttr(size)},
+                                    {"parts", partition.encode(context)}});
+}
+
 std::optional<ShardedState> weft::getShardedState(BlockArgument input) {
   auto function = cast<func::FuncOp>(input.getOwner()->getParentOp());
   auto fields = function.getArgAttrOfType<DictionaryAttr>(input.getArgNumber(),

@@ -139,7 +139,7 @@ Value DequantizeOp::decompose(TensorBuilder &b) {
 //===----------------------------------------------------------------------===//
 
 FailureOr<Shape> FakeQuantizeOp::inferShape(ShapeQuery &query) {
-  if (getType().getRank() == 0)
+  if (rankOf(getInput()) == 0)
     return emitOpError("needs an input of rank 1 or more");
   return query.getShape(getInput());
 }

@@ -1,10 +1,12 @@
 weft_library(WeftDriver
+  CodeCache.cpp
   CompiledModel.cpp
   Embedded.cpp
   Generate/Generator.cpp
   Generate/Prompts.cpp
   Generate/Sampler.cpp
   Job.cpp
+  LoadModel.cpp
   Npy.cpp
   OptTool.cpp
   PassPlan.cpp
@@ -19,6 +21,7 @@ weft_library(WeftDriver
   Session.cpp
   Tensor.cpp
   Timing.cpp
+  Trainer.cpp
   Verify/Adapter.cpp
   Verify/Checker.cpp
   Verify/Comparison.cpp
@@ -27,6 +30,7 @@ weft_library(WeftDriver
   Verify/Reproducer.cpp
   Verify/SampleInputs.cpp
   WeftRun.cpp
+  ../Runtime/Cores.cpp
   LINK WeftCPU WeftImport WeftONNX WeftRegistration
   INTERNAL
 )

@@ -11,6 +11,7 @@
 #include "llvm/TargetParser/Host.h"
 
 #include "Ranks/SharedState.h"
+#include "weft/Transforms/Training.h"
 #include <dlfcn.h>
 #include <numeric>
 #include <unistd.h>
@@ -80,9 +81,9 @@ CompiledModel::open(StringRef path, int64_t threads, Team *team) {
       return error;
     return model;
   }
-  if (Error error =
-          team ? team->checkSize(model->getStages(), model->getShards())
-               : Error::success())
+  if (Error error = team ? team->checkSize(model->getStages(),
+                                           model->getShards(), model->trains())
+                         : Error::success())
     return error;
   decltype(&weftCreateRankSession) createRankSession;
   model->team = team;
@@ -133,7 +134,8 @@ SmallVector<std::string> CompiledModel::getOutputNames() const {
 }
 
 Error CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
-  int64_t stage = team && getShards() > 0 ? team->getRank() / getShards() : 0;
+  int64_t stage =
+      team && getShards() > 0 ? team->getRank() / getShards() % getStages() : 0;
   double room =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   std::vector<Tensor *> missing;
@@ -159,8 +161,11 @@ Error CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
                             std::multiplies<>());
   }
   if (room < 0)
-    return makeError("the caches need more memory than this machine has; give "
-                     "--kv-cache fewer positions");
+    return makeError(
+        trains() ? "the weights and the optimiser's state need more memory "
+                   "than this machine has"
+                 : "the caches need more memory than this machine has; give "
+                   "--kv-cache fewer positions");
   for (Tensor *tensor : missing)
     *tensor = Tensor::getZeros(tensor->name, *tensor->element, tensor->shape);
   return Error::success();
@@ -216,6 +221,18 @@ int64_t CompiledModel::getWeightBytes() const {
   auto get = reinterpret_cast<decltype(&weftGetWeightBytes)>(
       dlsym(library, "weftGetWeightBytes"));
   return get ? get(session) : 0;
+}
+
+int64_t CompiledModel::getArenaBytes() const {
+  auto get = reinterpret_cast<decltype(&weftGetArenaBytes)>(
+      dlsym(library, "weftGetArenaBytes"));
+  return get ? get(session) : 0;
+}
+
+bool CompiledModel::trains() const {
+  return llvm::any_of(getStates(), [&](const WeftState &state) {
+    return getInputs()[state.input].name == stepStateName;
+  });
 }
 
 void CompiledModel::setMicroBatches(int64_t count) {

@@ -41,8 +41,11 @@ public:
   int64_t getShards() const {
     return signature->version < 2 ? 1 : signature->shards;
   }
+  bool trains() const;
   /// Returns 0 for a model of version 1.
   int64_t getWeightBytes() const;
+  /// Returns 0 for a model that does not say.
+  int64_t getArenaBytes() const;
   void setMicroBatches(int64_t count);
 
   ArrayRef<WeftTensor> getInputs() const {

@@ -65,7 +65,10 @@ static LogicalResult extractByNames(func::FuncOp function, StringRef range,
 
 LogicalResult Job::runOnOnnx() {
   ImportOptions import;
-  import.recordsModules = !options.keepWide.empty();
+  import.recordsModules =
+      !options.keepWide.empty() || !options.trainable.empty();
+  import.isForTraining = options.train || !options.trainedWeights.empty();
+  outputs.protect(options.trainedWeights);
   for (StringRef dim : options.dims) {
     auto [label, number] = dim.rsplit('=');
     int64_t &size = import.fixedSizes[label];
@@ -97,7 +100,12 @@ LogicalResult Job::runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
         SMLoc());
     verifier.emplace(session.getSources(), &session.getContext());
   }
-  LogicalResult result = compile(session.parse(std::move(source)));
+  OwningOpRef<ModuleOp> module = session.parse(std::move(source));
+  if (module && module.get()->hasAttr(referencesAttrName))
+    for (DenseResourceElementsAttr weight : collectWeights(*module))
+      if (std::optional<FilePlace> place = findInFile(getBytes(weight)))
+        outputs.protect(place->path);
+  LogicalResult result = compile(std::move(module));
   return verifier ? verifier->verify() : result;
 }
 
@@ -226,12 +234,14 @@ LogicalResult Job::write(ModuleOp module) {
 /// than it takes to find the logits.
 OwningOpRef<ModuleOp> Job::withHead(ModuleOp module) {
   OwningOpRef<ModuleOp> copy = module.clone();
-  if (options.logits == Logits::All && options.headOutput == Head::Logits)
+  if (options.logits == Logits::All && options.headOutput == Head::Logits &&
+      options.trainedWeights.empty())
     return copy;
   PassManager passes(module.getContext());
   auto isWanted = [](const PipelineStep &step) {
-    return llvm::is_contained(
-        {"normalize", "fuse-linear", "fuse-lm-head", "set-head"}, step.name);
+    return llvm::is_contained({"share-weights", "load-weights", "normalize",
+                               "fuse-linear", "fuse-lm-head", "set-head"},
+                              step.name);
   };
   addDefaultPipeline(passes, isWanted, getPipelineOptions(options));
   report.setListening(false);

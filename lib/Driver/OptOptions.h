@@ -25,7 +25,7 @@ enum class OnnxTarget { Standard, OnnxRuntime };
 struct OptOptions {
   cl::OptionCategory files{"Input and output"}, pipeline{"Pipeline"},
       head{"LM head and cache"}, precision{"Precision"}, placement{"Placement"},
-      checking{"Explaining and checking"};
+      training{"Training"}, checking{"Explaining and checking"};
 
   cl::opt<std::string> input{
       cl::Positional, cl::init("-"), cl::cat(files),
@@ -82,8 +82,8 @@ struct OptOptions {
   cl::opt<bool> importOnly{"O0", cl::cat(pipeline), cl::desc("Only import")};
   cl::opt<std::string> stopAfter{
       "stop-after", cl::value_desc("phase"), cl::cat(pipeline),
-      cl::desc(
-          "Stop after import, normalize, fuse, interface, precision or place")};
+      cl::desc("Stop after import, normalize, fuse, interface, precision, "
+               "place or train")};
   cl::list<std::string> skip{
       "skip", cl::value_desc("pass"), cl::CommaSeparated, cl::cat(pipeline),
       cl::desc("Leave these passes out of the default pipeline")};
@@ -156,6 +156,39 @@ struct OptOptions {
       "stage-positions", cl::value_desc("N"), cl::init(128), cl::cat(placement),
       cl::desc(
           "The sequence length to balance the stages for; by default 128")};
+
+  cl::opt<bool> train{
+      "train", cl::cat(training),
+      cl::desc("Make one step of training, which gives the loss")};
+  cl::list<std::string> trainable{
+      "trainable", cl::value_desc("regex"), cl::cat(training),
+      cl::desc("Train only the weights, nodes and modules with such names")};
+  cl::opt<Optimizer> optimizer{
+      "optimizer", cl::init(Optimizer::AdamW), cl::cat(training),
+      cl::desc("How the weights are updated"), listOptimizers()};
+  cl::opt<double> learningRate{
+      "learning-rate", cl::value_desc("X"), cl::init(-1), cl::cat(training),
+      cl::desc("By default 0.001, but 0.01 for Adagrad and 1 for Prodigy")};
+  cl::opt<double> weightDecay{"weight-decay", cl::value_desc("X"), cl::init(-1),
+                              cl::cat(training),
+                              cl::desc("By default 0, but 0.01 for AdamW")};
+  cl::opt<double> momentum{"momentum", cl::value_desc("X"), cl::cat(training),
+                           cl::desc("SGD's momentum; by default 0")};
+  cl::list<double> betas{
+      "betas", cl::value_desc("X,Y"), cl::CommaSeparated, cl::cat(training),
+      cl::desc("The decays of the two moments; by default 0.9,0.999")};
+  cl::opt<double> epsilon{"epsilon", cl::value_desc("X"), cl::init(-1),
+                          cl::cat(training),
+                          cl::desc("By default 1e-8, but 1e-10 for Adagrad")};
+  cl::opt<StateType> optimizerState{
+      "optimizer-state", cl::cat(training),
+      cl::desc("How the optimiser's moments are kept"), listStateTypes()};
+  cl::opt<bool> recompute{
+      "recompute", cl::cat(training),
+      cl::desc("Keep only each layer's input, and compute the layer again")};
+  cl::opt<std::string> trainedWeights{
+      "trained-weights", cl::value_desc("checkpoint"), cl::cat(training),
+      cl::desc("Take the weights that training has saved in this file")};
 
   cl::opt<bool> remarks{"remarks", cl::cat(checking),
                         cl::desc("Print each rewrite and each near miss")};

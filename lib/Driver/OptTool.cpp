@@ -39,6 +39,49 @@ static void warnOfUnusedFlags(const OptOptions &options) {
         << "--keep-wide has no effect without --autocast or --quantize\n";
 }
 
+static Error checkTraining(const OptOptions &options) {
+  for (const cl::Option *flag : std::initializer_list<const cl::Option *>{
+           std::addressof(options.trainable), &options.optimizer,
+           &options.learningRate, &options.weightDecay, &options.momentum,
+           std::addressof(options.betas), &options.epsilon,
+           &options.optimizerState, &options.recompute})
+    if (flag->getNumOccurrences() && !options.train)
+      return makeError("--" + flag->ArgStr + " needs --train");
+  if (!options.trainedWeights.empty() && isMlirPath(options.input))
+    return makeError("--trained-weights needs the ONNX model that was trained");
+  if (!options.train)
+    return Error::success();
+  for (const cl::opt<double> *flag :
+       {&options.learningRate, &options.weightDecay, &options.epsilon})
+    if (flag->getNumOccurrences() && !(*flag >= 0 && std::isfinite(*flag)))
+      return makeError("--" + flag->ArgStr +
+                       " needs a number that is not negative");
+  if (!options.betas.empty() &&
+      (options.betas.size() != 2 || options.optimizer < Optimizer::Adam))
+    return makeError("--betas needs two numbers, and Adam, AdamW or Prodigy");
+  if (options.momentum.getNumOccurrences() &&
+      options.optimizer != Optimizer::SGD)
+    return makeError("--momentum needs --optimizer=sgd");
+  std::pair<bool, StringRef> clashes[] = {
+      {options.quantize.getNumOccurrences(), "--quantize"},
+      {options.kvCache.getNumOccurrences(), "--kv-cache"},
+      {options.autocast == NarrowType::F16,
+       "--autocast=f16, in which small gradients vanish; use bf16"},
+      {options.ioTypes == IOTypes::Narrow, "--io-types=narrow"},
+      {options.pipelineStages > 0 || !options.layersPerStage.empty(),
+       "--pipeline-stages or --layers-per-stage"},
+      {options.headOutput != Head::Logits && options.headOutput != Head::Loss,
+       "a --head other than loss"},
+      {options.isVerifying(), "--verify"},
+      {options.emit == Emit::Linalg, "--emit=linalg"},
+      {getOutputKind(options.output) == OutputKind::ONNX,
+       "ONNX output; --trained-weights writes the trained model"}};
+  for (auto [isAsked, name] : clashes)
+    if (isAsked)
+      return makeError("--train does not work with " + name);
+  return Error::success();
+}
+
 static Error checkOptions(const OptOptions &options) {
   if (isMlirPath(options.input) &&
       (!options.dims.empty() || !options.skip.empty() ||
@@ -97,7 +140,7 @@ static Error checkOptions(const OptOptions &options) {
     return makeError(
         "--verify needs output that Weft can run, which linalg is not");
   warnOfUnusedFlags(options);
-  return Error::success();
+  return checkTraining(options);
 }
 
 static LogicalResult runJobs(const OptOptions &options, OutputFiles &outputs,

@@ -69,6 +69,25 @@ std::optional<uint64_t> weft::parseBytes(StringRef text) {
                                       : std::nullopt;
 }
 
+static WeftTrainOptions getTrainOptions(const OptOptions &options) {
+  WeftTrainOptions train;
+  train.optimizer = options.optimizer;
+  train.learningRate = options.learningRate;
+  train.weightDecay = options.weightDecay;
+  train.momentum = options.momentum;
+  if (options.betas.size() == 2)
+    std::tie(train.beta1, train.beta2) =
+        std::pair(options.betas[0], options.betas[1]);
+  train.epsilon = options.epsilon;
+  train.stateType = options.optimizerState;
+  train.trainable = llvm::to_vector_of<std::string>(options.trainable);
+  train.recomputes = options.recompute;
+  if (options.headChunk != "auto" &&
+      StringRef(options.headChunk).getAsInteger(10, train.headRows))
+    train.headRows = 0;
+  return train;
+}
+
 PipelineOptions weft::getPipelineOptions(const OptOptions &options) {
   PipelineOptions pipeline;
   OutputKind kind = getOutputKind(options.output);
@@ -92,6 +111,11 @@ PipelineOptions weft::getPipelineOptions(const OptOptions &options) {
                      llvm::to_vector_of<int64_t>(options.layersPerStage),
                      parseBytes(options.stageMemory).value_or(0),
                      options.stagePositions};
+  pipeline.trainedWeights.path = options.trainedWeights;
+  if (options.train) {
+    pipeline.train = getTrainOptions(options);
+    pipeline.head.head = Head::Logits;
+  }
   return pipeline;
 }
 

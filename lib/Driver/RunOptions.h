@@ -16,7 +16,7 @@ namespace cl = llvm::cl;
 
 struct RunOptions {
   cl::OptionCategory category{"Inputs, outputs and threads"},
-      generation{"Generation"};
+      generation{"Generation"}, training{"Training"};
 
   cl::opt<std::string> model{cl::Positional, cl::Required, cl::cat(category),
                              cl::desc("<model.onnx, out.mlir or model.so>")};
@@ -26,9 +26,9 @@ struct RunOptions {
   cl::opt<std::string> outputs{
       "outputs", cl::value_desc("folder"), cl::cat(category),
       cl::desc("Where the outputs are written, in the inputs' form")};
-  cl::opt<unsigned> threads{
-      "threads", cl::value_desc("N"), cl::cat(category),
-      cl::desc("How many threads to use; by default one for each CPU")};
+  cl::opt<unsigned> threads{"threads", cl::value_desc("N"), cl::cat(category),
+                            cl::desc("How many threads to use; by default one "
+                                     "for each CPU that may be used")};
   cl::opt<unsigned> repeat{
       "repeat", cl::value_desc("N"), cl::cat(category),
       cl::desc("Time N more runs, and print the result as JSON")};
@@ -36,6 +36,10 @@ struct RunOptions {
       "micro-batches", cl::value_desc("N"), cl::cat(category),
       cl::desc("Into how many parts a pipeline splits the batch; by default "
                "four for each stage")};
+  cl::opt<bool> noCache{
+      "no-cache", cl::cat(category),
+      cl::desc(
+          "Neither look for compiled code in the cache, nor keep it there")};
   cl::opt<bool> plain{
       "plain", cl::cat(category),
       cl::desc("Compile without fusion or tuned kernels, as a reference")};
@@ -53,8 +57,9 @@ struct RunOptions {
           "Sample at this temperature; by default take the likeliest token")};
   cl::opt<unsigned> topK{"top-k", cl::value_desc("N"), cl::cat(generation),
                          cl::desc("Sample from the N likeliest tokens only")};
-  cl::opt<uint64_t> seed{"seed", cl::value_desc("N"), cl::cat(generation),
-                         cl::desc("The seed for sampling; by default 0")};
+  cl::opt<uint64_t> seed{
+      "seed", cl::value_desc("N"), cl::cat(generation),
+      cl::desc("The seed for sampling and for dropout; by default 0")};
   cl::list<int64_t> stop{"stop", cl::value_desc("id"), cl::CommaSeparated,
                          cl::cat(generation),
                          cl::desc("End a row after one of these tokens")};
@@ -65,6 +70,19 @@ struct RunOptions {
       "kv-cache", cl::value_desc("N"), cl::init(2048), cl::cat(generation),
       cl::desc(
           "For an ONNX model, the positions of its caches; by default 2048")};
+
+  cl::opt<unsigned> steps{
+      "steps", cl::value_desc("N"), cl::init(1), cl::cat(training),
+      cl::desc("Run N more steps; each folder in --inputs is a batch")};
+  cl::opt<std::string> checkpoint{
+      "checkpoint", cl::value_desc("file"), cl::cat(training),
+      cl::desc("Save the weights and the optimiser's state here")};
+  cl::opt<unsigned> checkpointEvery{
+      "checkpoint-every", cl::value_desc("N"), cl::cat(training),
+      cl::desc("Save after every N steps, and not only after the last")};
+  cl::opt<std::string> resume{"resume", cl::value_desc("file"),
+                              cl::cat(training),
+                              cl::desc("Go on from this checkpoint")};
 
   bool isGenerating() const { return generate.getNumOccurrences(); }
 };

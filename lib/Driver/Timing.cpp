@@ -45,8 +45,9 @@ Error weft::printTimes(CompiledModel &model, Team &team,
   }
   SmallVector<std::string> ranks(team.getSize());
   ranks[0] = llvm::formatv(
-      R"({{"busy_ms": {0:f6}, "weight_bytes": {1}, "peak_bytes": {2}})",
-      findMedian(busy), model.getWeightBytes(), findPeakBytes());
+      R"({{"busy_ms": {0:f6}, "weight_bytes": {1}, "arena_bytes": {2}, "peak_bytes": {3}})",
+      findMedian(busy), model.getWeightBytes(), model.getArenaBytes(),
+      findPeakBytes());
   if (team.getRank() > 0) {
     team.send(0, ranks[0]);
     return Error::success();

@@ -10,18 +10,16 @@
 #include "Session.h"
 
 #include "weft/Driver/Tools.h"
-#include "weft/Transforms/Pipeline.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 
 #include "Generate/Prompts.h"
-#include "Progress.h"
+#include "LoadModel.h"
 #include "Ranks/Launcher.h"
 #include "Ranks/SharedState.h"
 #include "RunOptions.h"
 #include "Timing.h"
-#include "weft/Dialect/Entry.h"
-#include "weft/Dialect/Placement.h"
+#include "Trainer.h"
 #include "llvm/Support/WithColor.h"
 #include <chrono>
 
@@ -34,6 +32,10 @@ static Error checkOptions(const RunOptions &options) {
     return makeError("--threads takes at most " + Twine(mostThreads));
   if (options.isGenerating() == options.prompt.empty())
     return makeError("--generate and --prompt need each other");
+  if (options.steps == 0)
+    return makeError("--steps needs a number above 0");
+  if (options.checkpointEvery && options.checkpoint.empty())
+    return makeError("--checkpoint-every needs --checkpoint");
   if (!(options.temperature >= 0))
     return makeError("--temperature needs a number that is not negative");
   return Error::success();
@@ -54,42 +56,6 @@ static void warnOfUnusedFlags(const RunOptions &options) {
   warnUnless(!options.isGenerating(), options.repeat, "with --generate");
 }
 
-static std::unique_ptr<CompiledModel> loadModel(const RunOptions &options,
-                                                Team &team, int64_t threads) {
-  StringRef path = options.model;
-  if (path.ends_with(".so")) {
-    std::unique_ptr<CompiledModel> model;
-    (void)reportError(
-        path, CompiledModel::open(path, threads, &team).moveInto(model));
-    return model;
-  }
-  Session session(path);
-  Progress progress(session.getContext(), team.getSize() == 1);
-  progress.show("compiling");
-  OwningOpRef<ModuleOp> module =
-      isMlirPath(path) ? session.loadMlir() : session.loadOnnx();
-  if (!module)
-    return nullptr;
-  PassManager passes(&session.getContext());
-  PipelineOptions pipeline;
-  pipeline.chunk.kernels = getKernelFamilyName("");
-  if (options.isGenerating()) {
-    pipeline.head.logits = Logits::Last;
-    pipeline.cache = {options.kvCache};
-  }
-  if (!isMlirPath(path) && (!options.plain || options.isGenerating()))
-    addDefaultPipeline(passes, nullptr, pipeline);
-  if (failed(passes.run(*module)))
-    return nullptr;
-  FailureOr<func::FuncOp> function = findEntry(*module);
-  if (failed(function) ||
-      failed(session.report(
-          team.checkSize(getStageCount(*function), getShardCount(*function)))))
-    return nullptr;
-  return CompiledModel::compile(*module, {"", !options.plain, team.getRank()},
-                                threads, &team);
-}
-
 /// The first rank reads them for all, unless each has a model of its own.
 static Expected<TensorFolder> readInputs(CompiledModel &model, Team &team,
                                          StringRef folder) {
@@ -107,6 +73,15 @@ static Expected<TensorFolder> readInputs(CompiledModel &model, Team &team,
 }
 
 static Error run(CompiledModel &model, Team &team, const RunOptions &options) {
+  releaseCompiler();
+  if (model.trains())
+    return options.isGenerating()
+               ? makeError("a step of training cannot generate")
+               : train(model, team, options);
+  if (options.steps.getNumOccurrences() || !options.checkpoint.empty() ||
+      !options.resume.empty())
+    return makeError("--steps, --checkpoint and --resume need a model that "
+                     "opt-tool made with --train");
   model.setMicroBatches(options.microBatches);
   if (model.getShards() == 0 && team.getSize() == 1)
     llvm::WithColor::warning(llvm::errs(), makePrintable(options.model))

@@ -53,6 +53,16 @@ LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
 
   SmallVector<Type> types;
   for (auto [first, second] : llvm::zip_equal(yielded[0], yielded[1])) {
+    // ONNX's own functions do not mind the rank of a single number.
+    if (!scope.frame.namesNodes && product(b.shape(first)) == 1 &&
+        product(b.shape(second)) == 1) {
+      int64_t rank = std::max(rankOf(first), rankOf(second));
+      for (Value *number : {&first, &second}) {
+        builder.setInsertionPointToEnd(
+            &draft->getRegion(number == &second).front());
+        *number = b.expandRank(*number, rank);
+      }
+    }
     if (rankOf(first) != rankOf(second) ||
         elementOf(first) != elementOf(second))
       return node.fail("its branches give different ranks or element types");

@@ -22,7 +22,7 @@ using namespace mlir;
 using namespace mlir::weft;
 
 static constexpr int deepestNesting = 64;
-static constexpr int64_t highestRank = 32;
+
 /// Calls and nested loops can multiply the nodes of a small file.
 static constexpr int64_t mostNodesFromCopies = 500000;
 
@@ -91,9 +91,12 @@ void GraphImporter::define(Scope &scope, StringRef name, Value value) {
 }
 
 Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
-                                  StringRef name) {
+                                  StringRef name, bool isInitializer) {
+  int64_t mostInlineFloats = !options.isForTraining ? largestInlineFloats
+                             : isInitializer        ? 1
+                                                    : INT64_MAX;
   Expected<ElementsAttr> data =
-      file.readTensor(tensor, name, builder.getContext());
+      file.readTensor(tensor, name, builder.getContext(), mostInlineFloats);
   if (!data) {
     emitError(function.getLoc(), "cannot read the tensor '")
         << name << "': " << llvm::toString(data.takeError());
@@ -111,15 +114,17 @@ Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
   Type element = info.getType(builder.getContext());
   Value fields =
       b.reshape(unpackBits(b, stored, info.packedBits, product(shape)), shape);
-  if (element.isInteger()) {
-    fields = b.cast(fields, element);
-  } else {
-    auto codes = llvm::to_vector_of<char>(llvm::seq(1 << info.packedBits));
-    Value all = b.constant(
-        makeDenseAttr(RankedTensorType::get({llvm::size(codes)}, element),
-                      {codes.data(), codes.size()}));
+  if (!element.isInteger()) {
+    auto values = llvm::map_to_vector(
+        llvm::seq<char>(1 << info.packedBits), [&](char code) {
+          return static_cast<float>(readNumber(&code, element).real);
+        });
+    Value all = b.constant(DenseElementsAttr::get(
+        RankedTensorType::get({llvm::size(values)}, builder.getF32Type()),
+        ArrayRef(values)));
     fields = b.gather(all, b.cast(fields, builder.getI64Type()), 0);
   }
+  fields = b.cast(fields, element);
   packedBytes[fields] = stored;
   return fields;
 }
@@ -192,7 +197,7 @@ GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
     return emitError(loc, "sparse initializers are not supported");
   for (const onnx::TensorProto &tensor : graph.initializer()) {
     b.setLoc(locate(tensor.name()));
-    Value value = importTensor(tensor, tensor.name());
+    Value value = importTensor(tensor, tensor.name(), /*isInitializer=*/true);
     if (!value)
       return failure();
     define(scope, tensor.name(), value);

@@ -14,6 +14,8 @@
 
 namespace mlir::weft {
 
+inline constexpr int64_t highestRank = 32;
+
 /// Fills a function from an ONNX graph, calling a rule for each node.
 class GraphImporter {
 public:
@@ -31,7 +33,8 @@ public:
   int64_t takeRandomStream() { return randomStreams++; }
 
   /// Returns null after reporting an error.
-  Value importTensor(const onnx::TensorProto &tensor, StringRef name);
+  Value importTensor(const onnx::TensorProto &tensor, StringRef name,
+                     bool isInitializer = false);
   /// Returns the bytes that a tensor of 2 or 4 bits was unpacked from, or null.
   Value findPackedBytes(Value tensor) const {
     return packedBytes.lookup(tensor);

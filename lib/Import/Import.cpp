@@ -33,6 +33,9 @@ Expected<RankedTensorType> weft::convertType(const onnx::TypeProto &type,
     dims.push_back(dim.has_dim_value() && dim.dim_value() >= 0
                        ? dim.dim_value()
                        : ShapedType::kDynamic);
+  if (llvm::size(dims) > highestRank)
+    return makeError("ranks above " + Twine(highestRank) +
+                     " are not supported");
   if (!isWithinLimits(dims))
     return makeError("it has " + beyondLimits);
   return RankedTensorType::get(dims, *element);

@@ -20,10 +20,6 @@ using namespace mlir::weft;
 using onnx::TensorProto;
 namespace fs = llvm::sys::fs;
 
-/// Up to these sizes a tensor stands in the IR. Integers are mostly shapes and
-/// indices, which a reader wants to see.
-static constexpr int64_t largestInlineFloats = 16, largestInlineIntegers = 64;
-
 static Error rejectOtherFormats(StringRef contents) {
   if (Error error = rejectImpostor(contents))
     return error;
@@ -181,6 +177,7 @@ Expected<MappedFile> ModelFile::openDataFile(StringRef location) {
     return makeError("is outside the model's folder");
   if (real.empty())
     return makeError("does not exist");
+  dataPaths.insert((folder + "/" + relative).str());
   if (MappedFile known = dataFiles.lookup(real))
     return known;
   if (!fs::is_regular_file(real))
@@ -235,7 +232,8 @@ Expected<ModelFile::Bytes> ModelFile::findBytes(const TensorProto &tensor,
 
 Expected<ElementsAttr> ModelFile::readTensor(const TensorProto &tensor,
                                              StringRef name,
-                                             MLIRContext *context) {
+                                             MLIRContext *context,
+                                             int64_t mostInlineFloats) {
   Expected<uint64_t> size = getByteSize(tensor);
   if (!size)
     return size.takeError();
@@ -245,7 +243,7 @@ Expected<ElementsAttr> ModelFile::readTensor(const TensorProto &tensor,
   Type element = findElementType(tensor.data_type())->getType(context);
   auto type = RankedTensorType::get(llvm::to_vector(tensor.dims()), element);
   if (type.getNumElements() <=
-      (isa<FloatType>(element) ? largestInlineFloats : largestInlineIntegers))
+      (isa<FloatType>(element) ? mostInlineFloats : largestInlineIntegers))
     return cast<ElementsAttr>(makeDenseAttr(type, unpack(tensor, bytes->data)));
   if (findElementType(tensor.data_type())->packedBits)
     type = RankedTensorType::get(*size,

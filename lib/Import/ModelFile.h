@@ -12,6 +12,7 @@
 #include "mlir/IR/BuiltinTypes.h"
 #include "onnx/onnx_pb.h"
 #include "weft/Import/Import.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace mlir::weft {
 
@@ -20,12 +21,13 @@ public:
   static Expected<std::unique_ptr<ModelFile>> open(StringRef path);
 
   const onnx::ModelProto &getModel() const { return model; }
-  auto getDataFiles() const { return dataFiles.keys(); }
+  auto getDataFiles() const { return dataPaths.keys(); }
 
   /// Returns a dense attribute for a small tensor, and for a large one a
   /// resource of the given name. One of packed elements is a vector of bytes.
   Expected<ElementsAttr> readTensor(const onnx::TensorProto &tensor,
-                                    StringRef name, MLIRContext *context);
+                                    StringRef name, MLIRContext *context,
+                                    int64_t mostInlineFloats);
 
 private:
   struct Bytes {
@@ -39,6 +41,8 @@ private:
   MappedFile file;
   onnx::ModelProto model;
   llvm::StringMap<MappedFile> dataFiles;
+  /// These are as the model names them, perhaps through links.
+  llvm::StringSet<> dataPaths;
   llvm::StringMap<DenseResourceElementsAttr> weights;
 };
 

@@ -80,6 +80,11 @@ void WeightMapping::map(int64_t rank) {
   size = section.size;
 }
 
+void WeightMapping::release(const char *start, int64_t bytes) {
+  int64_t first = (start - data) / weightAlignment * weightAlignment;
+  madvise(data + first, start + bytes - data - first, MADV_DONTNEED);
+}
+
 WeightMapping::~WeightMapping() {
   if (data)
     munmap(data, size + 1);

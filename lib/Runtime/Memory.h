@@ -20,6 +20,7 @@ public:
   /// Returns null if the memory cannot be had. Growing drops the contents.
   char *reserve(int64_t bytes);
   void release();
+  int64_t getSize() const { return capacity; }
   bool contains(const void *address) const {
     return address >= start && address < start + capacity;
   }
@@ -45,6 +46,8 @@ public:
 
   /// Leaves `data` null if they have been cut off.
   void map(int64_t rank);
+  /// Stops holding the pages of some weights, which stay readable.
+  void release(const char *start, int64_t bytes);
 
   char *data = nullptr;
   int64_t size = 0;

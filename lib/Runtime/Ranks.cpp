@@ -125,30 +125,39 @@ bool Ranks::gather(const Gathering &job) {
 // Sums
 //===----------------------------------------------------------------------===//
 
-Ranks::Span Ranks::getSpan(int64_t shard) const {
-  int64_t begin = sum.isScattered ? sum.count * shard / shards : 0;
-  int64_t end = sum.isScattered ? sum.count * (shard + 1) / shards : sum.count;
+Ranks::Span Ranks::getSpan(int64_t member) const {
+  int64_t begin = sum.isScattered ? sum.count * member / sum.group.size : 0;
+  int64_t end =
+      sum.isScattered ? sum.count * (member + 1) / sum.group.size : sum.count;
   return {begin * sum.elementBytes, (end - begin) * sum.elementBytes};
 }
 
 bool Ranks::startSum(char *data, int64_t count, int64_t elementBytes) {
+  return startSum({getPeer(0), 1, shards, getShard()}, data, count,
+                  elementBytes);
+}
+
+bool Ranks::startSum(Group group, char *data, int64_t count,
+                     int64_t elementBytes) {
   if (!finishSum())
     return false;
-  if (shards == 1)
+  if (group.size == 1)
     return true;
-  sum = {data, nullptr, count, elementBytes,
-         shards > 2 && count * elementBytes >= fewestScatteredBytes};
-  int64_t bytes = getSpan(getShard()).bytes;
-  if (sum.received = session.reserve(inbox, shards * bytes); !sum.received)
+  sum = {data,  nullptr,
+         count, elementBytes,
+         group, group.size > 2 && count * elementBytes >= fewestScatteredBytes};
+  int64_t bytes = getSpan(sum.group.own).bytes;
+  if (sum.received = session.reserve(inbox, sum.group.size * bytes);
+      !sum.received)
     return false;
-  for (int64_t shard = 0; shard < shards; ++shard) {
-    if (shard == getShard())
+  for (int64_t member = 0; member < sum.group.size; ++member) {
+    if (member == sum.group.own)
       continue;
-    Span theirs = getSpan(shard);
-    exchanged.receive(getPeer(shard), collectiveTag,
-                      sum.received + shard * bytes, bytes);
-    exchanged.send(getPeer(shard), collectiveTag, data + theirs.offset,
-                   theirs.bytes);
+    Span theirs = getSpan(member);
+    exchanged.receive(sum.group.getPeer(member), collectiveTag,
+                      sum.received + member * bytes, bytes);
+    exchanged.send(sum.group.getPeer(member), collectiveTag,
+                   data + theirs.offset, theirs.bytes);
   }
   return true;
 }
@@ -179,19 +188,31 @@ bool Ranks::finishSum() {
   sum.received = nullptr;
   if (!wait(exchanged))
     return false;
-  Span own = getSpan(getShard());
-  (sum.elementBytes == sizeof(float) ? addUp<float>
-                                     : addUp<double>)(sum.data + own.offset,
-                                                      received, own.bytes,
-                                                      shards, getShard());
-  for (int64_t shard = 0; sum.isScattered && shard < shards; ++shard) {
-    if (shard == getShard())
+  Span own = getSpan(sum.group.own);
+  (sum.elementBytes == sizeof(float)
+       ? addUp<float>
+       : addUp<double>)(sum.data + own.offset, received, own.bytes,
+                        sum.group.size, sum.group.own);
+  for (int64_t member = 0; sum.isScattered && member < sum.group.size;
+       ++member) {
+    if (member == sum.group.own)
       continue;
-    Span theirs = getSpan(shard);
-    exchanged.receive(getPeer(shard), collectiveTag, sum.data + theirs.offset,
-                      theirs.bytes);
-    exchanged.send(getPeer(shard), collectiveTag, sum.data + own.offset,
-                   own.bytes);
+    Span theirs = getSpan(member);
+    exchanged.receive(sum.group.getPeer(member), collectiveTag,
+                      sum.data + theirs.offset, theirs.bytes);
+    exchanged.send(sum.group.getPeer(member), collectiveTag,
+                   sum.data + own.offset, own.bytes);
   }
   return wait(exchanged);
+}
+
+bool Ranks::averageReplicas(float *data, int64_t count) {
+  int64_t replicas = getSize() / shards;
+  if (!startSum({getShard(), shards, replicas, getRank() / shards},
+                reinterpret_cast<char *>(data), count, sizeof(float)) ||
+      !finishSum())
+    return false;
+  for (int64_t i = 0; replicas > 1 && i < count; ++i)
+    data[i] /= replicas;
+  return true;
 }

@@ -49,7 +49,7 @@ public:
 
   int64_t getRank() const { return communicator.rank; }
   int64_t getSize() const { return communicator.size; }
-  int64_t getStage() const { return getRank() / shards; }
+  int64_t getStage() const { return getRank() / shards % weftSignature.stages; }
 
   /// These go between the same shard of two stages. What is sent must stay as
   /// it is until `finishSending`.
@@ -62,16 +62,27 @@ public:
   bool finishSum();
   bool gather(const Gathering &job);
 
+  /// This involves the same shard of all replicas.
+  bool averageReplicas(float *data, int64_t count);
+
   void poll();
 
 private:
-  /// The bytes of the sum in progress that one shard adds up.
+  /// The ranks that take part in a sum, which lie evenly apart.
+  struct Group {
+    int64_t getPeer(int64_t member) const { return first + member * stride; }
+    int64_t first, stride, size, own;
+  };
+  /// The bytes of the sum in progress that one member adds up.
   struct Span {
     int64_t offset, bytes;
   };
-  Span getSpan(int64_t shard) const;
+  Span getSpan(int64_t member) const;
+  bool startSum(Group group, char *data, int64_t count, int64_t elementBytes);
   int64_t getShard() const { return getRank() % shards; }
-  int64_t getPeer(int64_t shard) const { return getStage() * shards + shard; }
+  int64_t getPeer(int64_t shard) const {
+    return getRank() - getShard() + shard;
+  }
   bool wait(Requests &requests);
 
   WeftSession &session;
@@ -83,7 +94,8 @@ private:
   struct {
     char *data, *received;
     int64_t count, elementBytes;
-    /// Each shard adds up a part and shares it. Otherwise each adds up all.
+    Group group;
+    /// Each member adds up a part and shares it. Otherwise each adds up all.
     bool isScattered;
   } sum = {};
 };

@@ -12,7 +12,9 @@
 #include "Memory.h"
 #include "ThreadPool.h"
 
+#include "Cores.h"
 #include "Session.h"
+#include <algorithm>
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
@@ -36,7 +38,9 @@ bool WeftSession::fail(WeftStatus cause, const char *format, ...) {
 }
 
 char *WeftSession::reserve(Region &region, int64_t bytes) {
+  arenaBytes -= region.getSize();
   char *memory = region.reserve(bytes);
+  arenaBytes += region.getSize();
   if (!memory)
     fail(WeftOutOfMemory,
          "out of memory: these inputs need %" PRId64 " bytes at once", bytes);
@@ -53,16 +57,17 @@ WeftSession *weftCreateRankSession(int64_t threads,
                                    const WeftCommunicator *communicator) {
   if (weftCheckHost(nullptr) == WeftUnsupportedCPU)
     return nullptr;
-  cpu_set_t cpus;
-  if (threads <= 0)
-    threads =
-        sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+  // Threads that take turns on a CPU would only wait for each other.
+  int64_t usable = countUsableCores();
+  threads = threads <= 0 ? usable : std::min(threads, usable);
   void *memory = aligned_alloc(alignof(WeftSession), sizeof(WeftSession));
   if (!memory)
     return nullptr;
   auto *session = new (memory) WeftSession(communicator);
-  session->weights.map(weftSignature.shards == 0 ? 0
-                                                 : session->ranks.getRank());
+  session->weights.map(weftSignature.shards == 0
+                           ? 0
+                           : session->ranks.getRank() %
+                                 (weftSignature.stages * weftSignature.shards));
   session->slots = allocateZeros<Region>(weftPlan.slotCount);
   if (session->slots && session->pool.start(threads))
     return session;
@@ -76,6 +81,10 @@ void weftSetMicroBatches(WeftSession *session, int64_t count) {
 
 int64_t weftGetWeightBytes(const WeftSession *session) {
   return session->weights.size;
+}
+
+int64_t weftGetArenaBytes(const WeftSession *session) {
+  return session->arenaBytes;
 }
 
 WeftStatus weftGetStatus(const WeftSession *session) { return session->status; }
@@ -125,7 +134,9 @@ const char *weftRun(WeftSession *session, const WeftTensor *inputs,
   session->status = WeftOk;
   session->message[0] = 0;
   int64_t needed = weftSignature.stages * weftSignature.shards;
-  if (needed != 0 && needed != session->ranks.getSize()) {
+  if (needed != 0 &&
+      (weftPlan.hasReplicas ? session->ranks.getSize() % needed != 0
+                            : needed != session->ranks.getSize())) {
     session->fail(WeftRankFailure,
                   "the model needs %" PRId64 " ranks, and has %" PRId64, needed,
                   session->ranks.getSize());
@@ -167,6 +178,17 @@ void weftLaunch(WeftSession *session, Kernel kernel, const int64_t *arguments,
 bool weftStartAllReduce(WeftSession *session, const int64_t *arguments) {
   return session->ranks.startSum(__builtin_bit_cast(char *, arguments[0]),
                                  arguments[1], arguments[2]);
+}
+
+bool weftAverageReplicas(WeftSession *session, const int64_t *arguments) {
+  return session->ranks.averageReplicas(
+      __builtin_bit_cast(float *, arguments[0]), arguments[1]);
+}
+
+bool weftReleaseWeights(WeftSession *session, const int64_t *arguments) {
+  session->weights.release(__builtin_bit_cast(const char *, arguments[0]),
+                           arguments[1]);
+  return true;
 }
 
 bool weftFinishAllReduce(WeftSession *session, const int64_t *) {

@@ -31,6 +31,7 @@ struct WeftSession {
   /// strides.
   mlir::weft::runtime::Region converted = {};
   WeftStatus status = WeftOk;
+  int64_t arenaBytes = 0;
   char message[1024] = "";
 };
 

@@ -16,9 +16,11 @@ weft_library(WeftTransforms
   Interface/AppendingBranches.cpp
   Interface/CrossCache.cpp
   Interface/KVCache.cpp
+  Interface/Loss.cpp
   Interface/PadToCapacity.cpp
   Interface/SetHead.cpp
   Matchers.cpp
+  NamePattern.cpp
   Normalize/ArithmeticRules.cpp
   Normalize/ChoiceRules.cpp
   Normalize/LayoutRules.cpp
@@ -51,6 +53,15 @@ weft_library(WeftTransforms
   Stages/Outline.cpp
   Stages/StageBuilder.cpp
   Stages/WorkGraph.cpp
+  Train/AttentionBackward.cpp
+  Train/Backward.cpp
+  Train/Derivatives.cpp
+  Train/HeadBackward.cpp
+  Train/LoadWeights.cpp
+  Train/Optimizer.cpp
+  Train/Parameters.cpp
+  Train/State.cpp
+  Train/Train.cpp
   LINK WeftDialect WeftWeights
 )
 

@@ -32,7 +32,12 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   // Folding would make an overflow look as if it were meant.
   always("hoist-mask",
          [] { return createWeftHoistMask({/*onlyInfinite=*/true}); });
-  always("share-weights", createWeftShareWeights);
+  bool trains = options.train.has_value(),
+       loads = !options.trainedWeights.path.empty();
+  always("share-weights",
+         [=] { return createWeftShareWeights({trains || loads}); });
+  onlyIf(loads, "load-weights",
+         [=] { return createWeftLoadWeights(options.trainedWeights); });
   always("normalize", createWeftNormalize);
 
   phase = fusePhase;
@@ -58,8 +63,10 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   onlyIf(narrows, "autocast",
          [=] { return createWeftAutocast(*options.autocast); });
   always("hoist-mask", [] { return createWeftHoistMask(); }).isAsked = narrows;
-  onlyIf(narrows, "lower-autocast",
-         [=] { return createWeftLowerAutocast(options.lowerAutocast); });
+  onlyIf(narrows, "lower-autocast", [=] {
+    return createWeftLowerAutocast(
+        {options.lowerAutocast.narrowsInterface, /*keepsWeights=*/trains});
+  });
 
   phase = "place";
   bool shards = options.shard.ranks != 1;
@@ -70,11 +77,16 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   }).isAsked = shards;
   // A loop would hide that the rows are independent.
   onlyIf(stages, "find-batch", createWeftFindBatch);
-  always("chunk-lm-head", [=] {
-    return createWeftChunkLMHead(options.chunk);
-  }).isAsked = options.chunk.size != "auto" || shards;
+  // A step of training slices its head itself.
+  if (!trains)
+    always("chunk-lm-head", [=] {
+      return createWeftChunkLMHead(options.chunk);
+    }).isAsked = options.chunk.size != "auto" || shards;
   onlyIf(stages, "assign-stages",
          [=] { return createWeftAssignStages(options.stages); });
+
+  phase = "train";
+  onlyIf(trains, "train", [=] { return createWeftTrain(*options.train); });
   return steps;
 }
 

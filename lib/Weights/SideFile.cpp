@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Safetensors.h"
 #include "mlir/IR/AsmState.h"
 #include "weft/Support/ElementTypes.h"
 #include "weft/Weights/Weights.h"
@@ -21,8 +22,6 @@ namespace json = llvm::json;
 namespace path = llvm::sys::path;
 
 static constexpr llvm::StringLiteral suffix = ".weights.safetensors";
-static constexpr llvm::StringLiteral metadataKey = "__metadata__";
-static constexpr size_t lengthBytes = sizeof(uint64_t);
 
 std::string weft::getSideFilePath(StringRef mlirPath) {
   return (mlirPath.drop_back(path::extension(mlirPath).size()) + suffix).str();
@@ -47,26 +46,6 @@ static std::string getFingerprint(ArrayRef<DenseResourceElementsAttr> weights) {
   return llvm::utohexstr(llvm::xxh3_64bits(digests), /*LowerCase=*/true, 16);
 }
 
-static std::string makeHeader(ArrayRef<DenseResourceElementsAttr> weights,
-                              StringRef fingerprint) {
-  json::Object header;
-  header[metadataKey] =
-      json::Object{{versionAttrName, std::to_string(formatVersion)},
-                   {weightsAttrName, fingerprint}};
-  int64_t offset = 0;
-  for (DenseResourceElementsAttr weight : weights) {
-    int64_t end = offset + getBytes(weight).size();
-    header[getKey(weight)] = json::Object{
-        {"dtype", getElementTypeInfo(weight.getElementType()).safetensorsName},
-        {"shape", json::Array(weight.getType().getShape())},
-        {"data_offsets", json::Array{offset, end}}};
-    offset = end;
-  }
-  std::string text = llvm::formatv("{0}", json::Value(std::move(header)));
-  text.resize(llvm::alignTo(text.size() + lengthBytes, 64) - lengthBytes, ' ');
-  return text;
-}
-
 Error weft::writeSideFile(ModuleOp module, StringRef mlirPath,
                           OutputFiles &outputs, bool refers) {
   module->removeAttr(weightsAttrName);
@@ -78,22 +57,23 @@ Error weft::writeSideFile(ModuleOp module, StringRef mlirPath,
              : collectWeights(module);
   if (weights.empty())
     return Error::success();
-  // The format allows no padding, so the widest come first to stay aligned.
-  llvm::stable_sort(weights, [](auto lhs, auto rhs) {
-    return getByteWidth(lhs.getElementType()) >
-           getByteWidth(rhs.getElementType());
-  });
 
   std::string fingerprint = getFingerprint(weights);
   module->setAttr(weightsAttrName,
                   StringAttr::get(module.getContext(), fingerprint));
   return outputs.write(getSideFilePath(mlirPath), [&](raw_ostream &stream) {
-    std::string header = makeHeader(weights, fingerprint);
-    llvm::support::endian::write<uint64_t>(stream, header.size(),
-                                           llvm::endianness::little);
-    stream << header;
-    for (DenseResourceElementsAttr weight : weights)
-      writeInWindows(stream, getBytes(weight));
+    auto tensors =
+        llvm::map_to_vector<0>(weights, [](DenseResourceElementsAttr weight) {
+          return StoredTensor{getKey(weight).str(),
+                              &getElementTypeInfo(weight.getElementType()),
+                              llvm::to_vector(weight.getType().getShape()),
+                              getBytes(weight)};
+        });
+    printSafetensors(
+        std::move(tensors),
+        json::Object{{versionAttrName, std::to_string(formatVersion)},
+                     {weightsAttrName, fingerprint}},
+        stream);
     return Error::success();
   });
 }
@@ -102,73 +82,23 @@ Error weft::writeSideFile(ModuleOp module, StringRef mlirPath,
 // Reading
 //===----------------------------------------------------------------------===//
 
-namespace {
-struct SideFile {
-  MappedFile file;
-  json::Object header;
-  StringRef data;
-
-  std::optional<StringRef> getMetadata(StringRef key) const {
-    const json::Object *metadata = header.getObject(metadataKey);
-    return metadata ? metadata->getString(key) : std::nullopt;
-  }
-};
-} // namespace
-
-static Expected<SideFile> openSideFile(StringRef path) {
-  Expected<MappedFile> file = mapFile(path);
-  if (!file)
-    return file.takeError();
-  StringRef contents = (*file)->getBuffer();
-  if (Error error = rejectImpostor(contents))
-    return error;
-  uint64_t length = contents.size() < lengthBytes
-                        ? UINT64_MAX
-                        : llvm::support::endian::read64le(contents.data());
-  contents = contents.substr(lengthBytes);
-  if (length > contents.size())
-    return makeError("is cut short, or is no safetensors file");
-  if (nestsTooDeeply(contents.take_front(length)))
-    return makeError("has a damaged header");
-  Expected<json::Value> header = json::parse(contents.take_front(length));
-  if (!header || !header->getAsObject()) {
-    llvm::consumeError(header.takeError());
-    return makeError("has a damaged header");
-  }
-  return SideFile{*file, std::move(*header->getAsObject()),
-                  contents.drop_front(length)};
-}
-
 static Error attachWeight(DenseResourceElementsAttr weight,
-                          const SideFile &side) {
-  const json::Object *entry = side.header.getObject(getKey(weight));
-  if (!entry)
-    return makeError("lacks the weight '" + getKey(weight) + "'");
-  const json::Array *shape = entry->getArray("shape");
-  const json::Array *offsets = entry->getArray("data_offsets");
-  const ElementTypeInfo &element = getElementTypeInfo(weight.getElementType());
-  if (entry->getString("dtype") != element.safetensorsName || !shape ||
-      *shape != json::Array(weight.getType().getShape()))
+                          const Safetensors &side) {
+  Expected<StoredTensor> stored = side.find(getKey(weight));
+  if (!stored)
+    return stored.takeError();
+  if (stored->element->safetensorsName !=
+          getElementTypeInfo(weight.getElementType()).safetensorsName ||
+      ArrayRef(stored->shape) != weight.getType().getShape())
     return makeError("has another type or shape for '" + getKey(weight) + "'");
-
-  uint64_t size = countBytes(weight.getType());
-  std::optional<uint64_t> begin, end;
-  if (offsets && offsets->size() == 2) {
-    begin = offsets->front().getAsUINT64();
-    end = offsets->back().getAsUINT64();
-  }
-  if (!begin || !end || *end < *begin || *end - *begin != size)
-    return makeError("has damaged offsets for '" + getKey(weight) + "'");
-  if (*end > side.data.size())
-    return makeError("is cut short before the end of '" + getKey(weight) + "'");
-  attachBytes(weight, side.data.substr(*begin, size), side.file);
+  attachBytes(weight, stored->bytes, side.file);
   return Error::success();
 }
 
 static Error attachFrom(ArrayRef<DenseResourceElementsAttr> weights,
                         StringRef path, StringRef fingerprint,
                         bool mayLackFingerprint) {
-  Expected<SideFile> side = openSideFile(path);
+  Expected<Safetensors> side = Safetensors::open(path);
   if (!side)
     return side.takeError();
   int64_t version = 0;

@@ -30,7 +30,10 @@ class Flags(TypedDict, total=False):
     pass_pipeline: str | None
     skip: Sequence[str] | None
     stop_after: (
-        Literal["import", "normalize", "fuse", "interface", "precision", "place"] | None
+        Literal[
+            "import", "normalize", "fuse", "interface", "precision", "place", "train"
+        ]
+        | None
     )
 
     head: Literal["logits", "argmax", "logprobs", "loss"] | None
@@ -50,6 +53,18 @@ class Flags(TypedDict, total=False):
     stage_memory: int | str | None
     stage_positions: int | None
     tensor_parallel: int | None
+
+    betas: Sequence[float] | None
+    epsilon: float | None
+    learning_rate: float | None
+    momentum: float | None
+    optimizer: Literal["sgd", "adagrad", "adam", "adamw", "prodigy"] | None
+    optimizer_state: Literal["f32", "int8"] | None
+    recompute: bool
+    train: bool
+    trainable: Sequence[str] | None
+    trained_weights: StrPath | None
+    weight_decay: float | None
 
     remarks: bool
     report: StrPath | None

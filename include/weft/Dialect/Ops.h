@@ -60,6 +60,10 @@ inline int64_t getByteWidth(Type element) {
   return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
 }
 
+/// Up to these sizes a tensor of a model stands in the IR. Integers are mostly
+/// shapes and indices, which a reader wants to see.
+inline constexpr int64_t largestInlineFloats = 16, largestInlineIntegers = 64;
+
 /// Within these limits no arithmetic on static sizes overflows.
 bool isWithinLimits(ArrayRef<int64_t> shape);
 inline constexpr llvm::StringLiteral beyondLimits =

@@ -49,6 +49,8 @@ Partition getPartition(ShardOp op);
 Partition getPartition(AllGatherOp op);
 
 struct ShardedState {
+  DictionaryAttr encode(MLIRContext *context) const;
+
   int64_t axis, size;
   Partition partition;
 };

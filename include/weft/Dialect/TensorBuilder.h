@@ -153,6 +153,12 @@ public:
 
   Value reduce(Combiner combiner, Value input, ArrayRef<int64_t> axes);
   Value mean(Value input, ArrayRef<int64_t> axes);
+  /// Returns a tensor of rank 0.
+  Value sumAll(Value input) {
+    return reshape(
+        reduce(Combiner::Add, input, llvm::to_vector(llvm::seq(rankOf(input)))),
+        {});
+  }
   /// Multiplies tensors of rank 2 or more, broadcasting the leading axes.
   Value matmul(Value lhs, Value rhs);
   Value softmax(Value input, int64_t axis);
@@ -206,6 +212,11 @@ Value repeatHeads(TensorBuilder &b, Value input, const SizeExpr &heads);
 /// Builds the condition under which a query of `op` sees a key, or returns null
 /// if it always does.
 Value buildVisibility(TensorBuilder &b, AttentionOp op);
+
+/// Builds what `op` gives for other `operands`, whose first query is at
+/// position `first` among the keys.
+Value decomposeAttention(TensorBuilder &b, AttentionOp op, ValueRange operands,
+                         const SizeExpr &first);
 
 /// Builds the condition that a key, counted along `axis` of four, is within the
 /// length of `op`. Returns null if it has none.

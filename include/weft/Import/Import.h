@@ -29,6 +29,9 @@ struct ImportOptions {
   llvm::StringMap<int64_t> fixedSizes;
   /// Puts the path of the module that a node came from into its location.
   bool recordsModules = false;
+  /// Makes weights of all initializers of several floats, however small, and of
+  /// no Constant node, so that the weights are what can be learned.
+  bool isForTraining = false;
   /// Called for each tensor of the main graph, with its ONNX name.
   std::function<void(StringRef, Value)> onTensor;
   /// Called on the finished function, before dead tensors are removed.

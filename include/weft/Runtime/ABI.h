@@ -124,6 +124,8 @@ struct Plan {
   const int64_t *results;
   /// The most slots that a stretch reserves.
   int64_t slotCount;
+  /// Whether further ranks may run copies of the model.
+  int64_t hasReplicas;
 };
 
 } // namespace mlir::weft::runtime
@@ -146,6 +148,10 @@ void weftLaunch(WeftSession *session, mlir::weft::runtime::Kernel kernel,
 /// after finishing the sum before it.
 bool weftStartAllReduce(WeftSession *session, const int64_t *arguments);
 bool weftFinishAllReduce(WeftSession *session, const int64_t *arguments);
+/// Replaces `{floats, count}` by their mean over the replicas.
+bool weftAverageReplicas(WeftSession *session, const int64_t *arguments);
+/// Says that the weights `{data, bytes}` will not be read again soon.
+bool weftReleaseWeights(WeftSession *session, const int64_t *arguments);
 /// Takes a `Gathering`.
 bool weftAllGather(WeftSession *session, const int64_t *arguments);
 /// Waits for the other workers of the launch.

@@ -120,8 +120,8 @@ WEFT_MODEL_API const WeftSignature *weftGetSignature(void);
 /// that gets the reason. This exists from version 2 on.
 WEFT_MODEL_API WeftStatus weftCheckHost(const char **message);
 
-/// Uses all CPUs that the process may if `threads` is 0. Returns null if the
-/// CPU does not suit, or memory or threads cannot be had.
+/// Uses all CPUs that the process may if `threads` is 0, and never more.
+/// Returns null if the CPU does not suit, or memory or threads cannot be had.
 WEFT_MODEL_API WeftSession *weftCreateSession(int64_t threads);
 
 /// Does the same for one rank. All ranks must run with the same inputs, apart
@@ -134,6 +134,9 @@ weftCreateRankSession(int64_t threads, const WeftCommunicator *communicator);
 WEFT_MODEL_API void weftSetMicroBatches(WeftSession *session, int64_t count);
 /// Returns how many bytes of weights the session has mapped.
 WEFT_MODEL_API int64_t weftGetWeightBytes(const WeftSession *session);
+/// Returns how many it has reserved for its outputs and all that leads to them.
+/// Some models of version 2 lack this.
+WEFT_MODEL_API int64_t weftGetArenaBytes(const WeftSession *session);
 
 /// Takes the inputs in the signature's order and fills `outputs`. Returns null,
 /// or a message if the run failed. The session owns the message and the outputs

@@ -39,7 +39,10 @@ public:
   ~OutputFiles();
 
   /// Makes writing to the file at `path` an error.
-  void protect(StringRef path) { inputs.emplace_back(path); }
+  void protect(StringRef path) {
+    if (!llvm::is_contained(inputs, path))
+      inputs.emplace_back(path);
+  }
 
   /// Returns the temporary path at which `path` is to be written. It keeps the
   /// file's name, so files that refer to each other can be read back there.

@@ -61,6 +61,10 @@ inline llvm::cl::ValuesClass listStateTypes() {
 inline constexpr int64_t ignoredLabel = -100;
 /// The input that says how many positions of the caches are in use.
 inline constexpr llvm::StringLiteral pastLengthName = "past_length";
+/// Why a run fails that needs a branch which a fixed cache has dropped.
+inline constexpr llvm::StringLiteral appendingMessage =
+    "with a fixed cache, every row must append to all of its past: pad no "
+    "prompt, and set any input that chooses the branch with a cache";
 
 #define GEN_PASS_DECL
 #include "weft/Transforms/Passes.h.inc"

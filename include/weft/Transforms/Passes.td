@@ -49,6 +49,10 @@ def WeftShareWeights : Weft_FunctionPass<"weft-share-weights"> {
     16-bit or 32-bit elements that is the transpose of an earlier one, as a tied
     head often is, becomes a `weft.transpose` of it.
   }];
+  let options = [
+    Option<"keepsUniform", "keeps-uniform", "bool", "false",
+           "Keep apart weights that hold one number, as untrained ones do">
+  ];
 }
 
 //===----------------------------------------------------------------------===//
@@ -226,7 +230,9 @@ def WeftLowerAutocast : Weft_FunctionPass<"weft-lower-autocast"> {
   }];
   let options = [
     Option<"narrowsInterface", "narrow-io", "bool", "false",
-           "Narrow the function's arguments and results too">
+           "Narrow the function's arguments and results too">,
+    Option<"keepsWeights", "keeps-weights", "bool", "false",
+           "Keep the weights wide, and narrow them in each run">
   ];
 }
 
@@ -305,6 +311,50 @@ def WeftAssignStages : Weft_FunctionPass<"weft-assign-stages"> {
     Option<"positions", "positions", "int64_t", "128",
            "What a dynamic size, other than the batch, is taken to be">
   ];
+}
+
+//===----------------------------------------------------------------------===//
+// Train
+//===----------------------------------------------------------------------===//
+
+def WeftTrain : Weft_FunctionPass<"weft-train"> {
+  let summary = "Turn a model into one step of training";
+  let description = [{
+    Takes the function's own scalar loss, or adds `labels` and the mean cross
+    entropy of its logits. Differentiates that in reverse, and updates each
+    weight as soon as its gradient is whole. The weights and the optimiser's
+    moments become state, and `loss` the only other result. Attentions and the
+    head go through slices of their positions. An op on the way that has no
+    derivative is an error. A setting below 0 stands for the optimiser's usual
+    one.
+  }];
+  let options = [
+    Option<"optimizer", "optimizer", "::mlir::weft::Optimizer",
+           "Optimizer::AdamW", "The algorithm", "listOptimizers()">,
+    Option<"learningRate", "learning-rate", "double", "-1", "The rate">,
+    Option<"weightDecay", "weight-decay", "double", "-1", "The decay">,
+    Option<"momentum", "momentum", "double", "0", "SGD's momentum">,
+    Option<"beta1", "beta1", "double", "0.9", "The decay of the mean gradient">,
+    Option<"beta2", "beta2", "double", "0.999", "The decay of its mean square">,
+    Option<"epsilon", "epsilon", "double", "-1", "What is added to divisors">,
+    Option<"stateType", "state", "::mlir::weft::StateType", "StateType::F32",
+           "How moments are kept", "listStateTypes()">,
+    ListOption<"trainable", "trainable", "std::string",
+               "Patterns of the names of what trains; by default everything">,
+    Option<"recomputes", "recompute", "bool", "false",
+           "Keep only each layer's input, and compute the layer again">,
+    Option<"headRows", "head-rows", "int64_t", "192",
+           "The positions whose logits exist at a time, or 0 for all">
+  ];
+}
+
+def WeftLoadWeights : Weft_FunctionPass<"weft-load-weights"> {
+  let summary = "Replace weights by those of a checkpoint";
+  let description = [{
+    Each weight of the checkpoint must have a namesake of the same shape. Other
+    weights stay as they are.
+  }];
+  let options = [Option<"path", "path", "std::string", "", "The checkpoint">];
 }
 
 //===----------------------------------------------------------------------===//

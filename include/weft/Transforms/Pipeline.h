@@ -23,6 +23,8 @@ struct PipelineOptions {
   WeftLowerAutocastOptions lowerAutocast;
   WeftShardOptions shard;
   WeftAssignStagesOptions stages;
+  std::optional<WeftTrainOptions> train;
+  WeftLoadWeightsOptions trainedWeights;
 };
 
 struct PipelineStep {

@@ -12,6 +12,7 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Threading.h"
 
+#include "../../Runtime/Cores.h"
 #include <dlfcn.h>
 #include <thread>
 
@@ -43,7 +44,9 @@ Expected<Launch> weft::joinLaunch(const char *program) {
   int neighbours = reinterpret_cast<decltype(&weftJoinMPI)>(
       dlsym(plugin, "weftJoinMPI"))(&launch.communicator);
   // The launcher may have bound the rank to fewer CPUs than its share.
-  int share = std::thread::hardware_concurrency() / neighbours;
+  int share = std::min<int64_t>(std::thread::hardware_concurrency(),
+                                runtime::findCoreQuota()) /
+              neighbours;
   launch.threads = std::clamp<int>(
       share, 1, llvm::hardware_concurrency().compute_thread_count());
   return launch;

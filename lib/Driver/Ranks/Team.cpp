@@ -43,9 +43,10 @@ Team::Team(const WeftCommunicator &given) : inner(given), timed(given) {
   };
 }
 
-Error Team::checkSize(int64_t stages, int64_t shards) const {
+Error Team::checkSize(int64_t stages, int64_t shards, bool hasReplicas) const {
   int64_t needed = stages * shards;
-  if (needed == 0 || needed == getSize())
+  if (needed == 0 || needed == getSize() ||
+      (hasReplicas && getSize() % needed == 0))
     return Error::success();
   if (needed == 1)
     return makeError("the model is for one process, but " + Twine(getSize()) +

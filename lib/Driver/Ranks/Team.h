@@ -24,7 +24,8 @@ public:
   int64_t getSize() const { return inner.size; }
   const WeftCommunicator *getCommunicator() const { return &timed; }
   double getWaitedSeconds() const { return waitedSeconds; }
-  Error checkSize(int64_t stages, int64_t shards) const;
+  /// With `hasReplicas`, any multiple of the ranks that are needed will do.
+  Error checkSize(int64_t stages, int64_t shards, bool hasReplicas) const;
 
   /// `Sequence` is a string or a vector of numbers. If the job fails meanwhile,
   /// what is received is empty.

@@ -85,12 +85,19 @@ const Trial *Checker::findFailure(CompiledModel &model, ArrayRef<Trial> cases,
   SmallVector<std::string> names = model.getOutputNames();
   std::vector<std::optional<Difference>> worst(names.size());
   const Trial *failing = nullptr;
+  size_t leftOut = 0;
   for (const Trial &trial : cases) {
     std::vector<Tensor> outputs;
     Error error = runAsSource(model, trial, context).moveInto(outputs);
     if (error) {
-      log << "  the run fails: "
-          << makePrintable(llvm::toString(std::move(error))) << "\n";
+      std::string cause = llvm::toString(std::move(error));
+      // Made-up inputs may be of a kind that was given up knowingly.
+      bool isGivenUp = StringRef(cause).contains(appendingMessage) &&
+                       ++leftOut < cases.size();
+      log << (isGivenUp ? "  a run is left out: " : "  the run fails: ")
+          << makePrintable(cause) << "\n";
+      if (isGivenUp)
+        continue;
       return &trial;
     }
     for (auto [actual, expected, total] :

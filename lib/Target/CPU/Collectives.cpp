@@ -49,16 +49,28 @@ void Scheduler::startAllReduce(const View &dense) {
                   getByteWidth(dense.element)}});
 }
 
+View Scheduler::takeForSum(Value tensor) {
+  bool hasOwnBuffer =
+      getSoleUser(tensor) &&
+      isa_and_present<ElementwiseOp, LinearOp, MatmulOp, ScatterOp>(
+          tensor.getDefiningOp());
+  return hasOwnBuffer ? getView(tensor) : copy(getView(tensor));
+}
+
+View Scheduler::averageReplicas(ReplicaMeanOp op) {
+  // A step of training could not hold all its state twice.
+  schedule.updatesEarly = true;
+  View view = takeForSum(op.getInput());
+  schedule.steps.emplace_back(Collective{
+      "weftAverageReplicas", {Word::getAddress(view), product(view.sizes)}});
+  return view;
+}
+
 View Scheduler::allReduce(AllReduceOp op) {
   Value input = op.getInput();
-  View view = getView(input);
-  if (!summed.contains(input)) {
-    bool hasOwnBuffer = getSoleUser(input) &&
-                        isa_and_present<ElementwiseOp, LinearOp, MatmulOp>(
-                            input.getDefiningOp());
-    view = hasOwnBuffer ? view : copy(view);
+  View view = summed.contains(input) ? getView(input) : takeForSum(input);
+  if (!summed.contains(input))
     startAllReduce(view);
-  }
   schedule.steps.emplace_back(
       Collective{"weftFinishAllReduce", {Word::getAddress(view)}});
   return view;

@@ -175,7 +175,10 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
   unit.narrowsExactly = options.narrowsExactly;
   int64_t shards = std::max<int64_t>(getShardCount(*function), 1);
   std::optional<int64_t> onlyRank =
-      getShardCount(*function) > 0 ? options.onlyRank : std::nullopt;
+      getShardCount(*function) > 0 && options.onlyRank
+          ? std::optional(*options.onlyRank %
+                          (shards * getStageCount(*function)))
+          : std::nullopt;
 
   KernelLibrary library(context);
   TiedTables tied(*function);

@@ -89,6 +89,44 @@ static void extendAcrossLoops(Schedule &schedule) {
   }
 }
 
+/// State is replaced by the last launches. Each moves up to where its buffers
+/// were last touched, so that the new state does not wait in a buffer of its
+/// own.
+static void hoistStateUpdates(Schedule &schedule) {
+  std::vector<Step> &steps = schedule.steps;
+  auto firstUpdate =
+      llvm::find_if_not(llvm::reverse(steps), [&](const Step &step) {
+        const auto *launch = std::get_if<Launch>(&step);
+        return launch && schedule.buffers[launch->result].kind == Buffer::Input;
+      }).base();
+  // Whatever a branch or a loop touches counts as touched at its end.
+  std::vector<size_t> lastTouch(schedule.buffers.size());
+  SmallVector<BufferId> touched;
+  int depth = 0;
+  std::vector<std::pair<size_t, Step>> placed;
+  for (auto [index, step] : llvm::enumerate(steps)) {
+    touched.append(getTouchedBuffers(step));
+    depth += std::holds_alternative<If>(step) +
+             std::holds_alternative<For>(step) -
+             std::holds_alternative<EndIf>(step) -
+             std::holds_alternative<EndFor>(step);
+    size_t place = index;
+    if (steps.begin() + index >= firstUpdate &&
+        llvm::any_of(touched, [&](BufferId id) { return lastTouch[id] > 0; })) {
+      place = 0;
+      for (BufferId buffer : touched)
+        place = std::max(place, lastTouch[buffer]);
+    }
+    if (depth == 0)
+      for (BufferId buffer : std::exchange(touched, {}))
+        lastTouch[buffer] = place;
+    placed.emplace_back(place, std::move(step));
+  }
+  llvm::stable_sort(placed, llvm::less_first());
+  for (auto [step, entry] : llvm::zip_equal(steps, placed))
+    step = std::move(entry.second);
+}
+
 /// Takes the free slot that was used last, as it may still be in the cache. One
 /// of the same size is preferred to one that is known to be larger.
 static int64_t takeArenaSlot(Schedule &schedule, SmallVectorImpl<int64_t> &free,
@@ -110,6 +148,8 @@ static int64_t takeArenaSlot(Schedule &schedule, SmallVectorImpl<int64_t> &free,
 void cpu::planMemory(Schedule &schedule, ConstantPool &constants) {
   dropUnusedWork(schedule);
   extendAcrossLoops(schedule);
+  if (schedule.updatesEarly)
+    hoistStateUpdates(schedule);
   std::vector<const Step *> lastUse(schedule.buffers.size());
   for (const Step &step : schedule.steps)
     for (BufferId buffer : getTouchedBuffers(step))

@@ -63,7 +63,7 @@ struct Launch {
   SizeExpr work;
   BufferId result;
 };
-/// Calls a function of the runtime that other ranks call too.
+/// Calls a function of the runtime, which other ranks may call too.
 struct Collective {
   std::string function;
   std::vector<Word> arguments;
@@ -109,6 +109,8 @@ struct Schedule {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   SmallVector<Shape> outputShapes;
+  /// Whether state may be replaced before the run is known to succeed.
+  bool updatesEarly = false;
 
   // These come from `planMemory`.
   /// The bytes of each slot of the arena.

@@ -243,9 +243,14 @@ LogicalResult Scheduler::visit(Operation *op) {
                         : viewShard(op));
       })
       .Case([&](AllReduceOp op) { return bind(allReduce(op)); })
+      .Case([&](ReplicaMeanOp op) { return bind(averageReplicas(op)); })
       .Case([&](AllGatherOp op) { return bind(allGather(op)); })
       .Case([&](AfterOp op) { return bind(getView(op.getInput())); })
-      .Case<RandomOp>([&](auto) { return refuse(op); })
+      .Case([](RandomOp op) {
+        return emitError(
+            op.getLoc(),
+            "Dropout in training mode is supported only with --train");
+      })
       .Case([&](InsertOp op) { return bind(insert(op)); })
       .Case([&](EmbeddingOp op) { return bind(lookUp(op)); })
       .Case([&](TopKOp op) { return bindOrGenerate(rank(op)); })

@@ -59,11 +59,15 @@ private:
 
   View viewShard(ShardOp op);
   View allReduce(AllReduceOp op);
+  View averageReplicas(ReplicaMeanOp op);
+  /// Returns a dense view of `tensor` that its one user may write to.
+  View takeForSum(Value tensor);
   View allGather(AllGatherOp op);
   void startAllReduce(const View &dense);
 
   void visitProducts(const Cluster &cluster, Value result);
   void appendWeight(std::vector<Word> &words, LinearOp op);
+  View viewLeftMatrix(LinearOp op);
   /// Computes some rows of a cluster. `matrices` are the products' inputs, the
   /// epilogue's other inputs, and the result.
   void launchProducts(const Cluster &cluster, ArrayRef<View> matrices,

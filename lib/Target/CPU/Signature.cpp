@@ -250,5 +250,8 @@ void cpu::emitPlan(func::FuncOp function, const Outline &outline,
   plan.addPointer(stretches);
   plan.addPointer(outline.results);
   plan.addNumber(slots);
+  plan.addNumber(
+      function.walk([](ReplicaMeanOp) { return WalkResult::interrupt(); })
+          .wasInterrupted());
   plan.define("weftPlan");
 }

@@ -112,6 +112,11 @@ LogicalResult Scheduler::visitIf(scf::IfOp op) {
       defineSizes(result, source.sizes);
       if (state) {
         assign({source}, getView(state));
+        // What state starts as is read only once.
+        if (const Buffer &start = schedule.buffers[source.buffer];
+            start.kind == Buffer::Constant && source.offset == 0)
+          schedule.steps.emplace_back(Collective{
+              "weftReleaseWeights", {Word::getAddress(source), start.bytes}});
         continue;
       }
       BufferId buffer = views.at(result).buffer;

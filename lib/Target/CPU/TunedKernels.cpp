@@ -160,14 +160,25 @@ void Scheduler::launchProducts(const Cluster &cluster, ArrayRef<View> matrices,
       "weftLinear", words, count * columns * depth, matrices.back().buffer});
 }
 
+View Scheduler::viewLeftMatrix(LinearOp op) {
+  if (roundedRows.contains(op.getInput()))
+    return roundedRows.at(op.getInput());
+  if (multipliesPairs(op))
+    return asMatrix(asDense(getView(skipWidening(op.getInput()))));
+  // The kernel for a weight that is computed takes any strides.
+  View matrix = asMatrix(getView(op.getInput()));
+  Value weight = findProductSource(op).matrix;
+  bool isPacked =
+      isStored(weight) ||
+      (views.contains(weight) &&
+       schedule.buffers[views.at(weight).buffer].kind == Buffer::Constant);
+  return isPacked ? withDenseRows(matrix) : matrix;
+}
+
 void Scheduler::visitProducts(const Cluster &cluster, Value result) {
   SmallVector<View, 4> matrices;
   for (LinearOp op : cluster.products)
-    matrices.push_back(
-        roundedRows.contains(op.getInput()) ? roundedRows.at(op.getInput())
-        : multipliesPairs(op)
-            ? asMatrix(asDense(getView(skipWidening(op.getInput()))))
-            : withDenseRows(asMatrix(getView(op.getInput()))));
+    matrices.push_back(viewLeftMatrix(op));
   for (Value input :
        llvm::drop_begin(cluster.formula.inputs, cluster.products.size()))
     matrices.push_back(asMatrix(getView(input)));

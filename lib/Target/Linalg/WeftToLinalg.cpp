@@ -181,6 +181,11 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
       decomposeOps(function,
                    [&](CompositeOp op) { return !externals.isKept(op); });
       search = function.walk([&](Operation *op) -> WalkResult {
+        if (isa<RandomOp, AfterOp, ReplicaMeanOp>(op))
+          return emitError(op->getLoc(), "'")
+                 << op->getName()
+                 << "' belongs to training, and is not supported in linalg "
+                    "output";
         if (!isa<ShardOp, AllGatherOp, AllReduceOp>(op) || externals.isKept(op))
           return WalkResult::advance();
         return emitError(op->getLoc(), "linalg has no ranks, so '")

@@ -101,8 +101,8 @@ static Value lookUpNarrow(TensorBuilder &b, EmbeddingOp op) {
     return nullptr;
   int64_t last = rankOf(op) - 1, width = op.getType().getDimSize(last);
   auto lookUp = [&, axis = tokenAxis](Value matrix) {
-    Value rows = b.gather(matrix, Value(op.getIds()), axis);
-    return axis == 1 ? b.moveAxis(rows, 0, last) : rows;
+    // A runtime folds the transpose, and can then pack the original for a head.
+    return b.gather(b.moveAxis(matrix, axis, 0), Value(op.getIds()), 0);
   };
   Type wide = getAccumulatorType(elementOf(op));
   Value values = lookUp(table.getValues());

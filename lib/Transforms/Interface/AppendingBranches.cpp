@@ -9,6 +9,7 @@
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Matchers.h"
+#include "weft/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -44,9 +45,7 @@ void weft::takeAppendingBranches(func::FuncOp function) {
       rhs = arith::ConstantIndexOp::create(rewriter, loc, 1);
       lhs = arith::MinSIOp::create(rewriter, loc, gap, rhs);
     }
-    AssumeOp::create(
-        rewriter, loc, lhs, rhs,
-        "with a fixed cache, every row must append to all of its past");
+    AssumeOp::create(rewriter, loc, lhs, rhs, appendingMessage);
     Block *taken = isThen ? branch.thenBlock() : branch.elseBlock();
     Operation *yield = taken->getTerminator();
     rewriter.inlineBlockBefore(taken, branch);

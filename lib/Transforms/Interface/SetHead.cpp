@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../Place/RowSelection.h"
+#include "Loss.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Placement.h"
@@ -20,62 +21,6 @@ namespace mlir::weft {
 using namespace mlir;
 using namespace mlir::weft;
 
-static bool comesFromHead(Value value, int depth = 8) {
-  Operation *op = value.getDefiningOp();
-  if (depth == 0 || !isa_and_present<ElementwiseOp, ReshapeOp, SliceOp>(op))
-    return isa_and_present<LMHeadOp>(op);
-  return llvm::any_of(op->getOperands(), [&](Value operand) {
-    return comesFromHead(operand, depth - 1);
-  });
-}
-
-static OpOperand *findLogits(func::FuncOp function) {
-  OpOperand *found = nullptr;
-  for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {
-    auto type = dyn_cast<RankedTensorType>(result.get().getType());
-    if (!type || type.getRank() < 2 || !isa<FloatType>(type.getElementType()))
-      continue;
-    if (getOutputName(function, result.getOperandNumber()) == "logits")
-      return &result;
-    if (!found && comesFromHead(result.get()))
-      found = &result;
-  }
-  return found;
-}
-
-static bool hasTensorNamed(func::FuncOp function, StringRef name) {
-  return llvm::any_of(function.getArguments(),
-                      [&](BlockArgument input) {
-                        return getInputName(input) == name;
-                      }) ||
-         llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned i) {
-           return getOutputName(function, i) == name;
-         });
-}
-
-/// Returns the log-probability of each label, or 0 where `counts` is false.
-static Value score(TensorBuilder &b, Value logits, Value labels, Value counts) {
-  int64_t last = rankOf(logits) - 1;
-  SizeExpr vocabulary = b.size(logits, last);
-  Value token = b.select(counts, labels, b.fromSize(0));
-
-  // A gather would take a negative label to count from the end.
-  Value isKnown =
-      b.both(b.le(b.fromSize(0), token), b.lt(token, b.fromSize(vocabulary)));
-  Value unknown = b.cast(b.negate(isKnown), elementOf(labels));
-  unknown = b.reduce(Combiner::Add, unknown, llvm::to_vector(llvm::seq(last)));
-  b.assumeEqual(b.toSize(b.reshape(unknown, {})), 0,
-                "each of the labels must be from 0 to " +
-                    (vocabulary - 1).str() + ", or " + Twine(ignoredLabel));
-
-  SmallVector<Value> indices;
-  for (int64_t axis = 0; axis < last; ++axis)
-    indices.push_back(b.iotaAlong(b.size(logits, axis), axis, last));
-  indices.push_back(b.select(isKnown, token, b.fromSize(0)));
-  Value picked = b.gather(b.logSoftmax(logits, last), indices, 0);
-  return b.select(counts, picked, b.scalarLike(picked, 0));
-}
-
 static Value buildHead(TensorBuilder &b, func::FuncOp function, Value logits,
                        Head head) {
   Shape positions = b.shape(logits);
@@ -83,22 +28,8 @@ static Value buildHead(TensorBuilder &b, func::FuncOp function, Value logits,
   if (head == Head::Argmax)
     return b.reshape(b.topK(logits, 1, /*smallest=*/false), positions);
 
-  Value labels =
-      addInput(function, "labels", b.getBuilder().getI64Type(), positions);
-  labels = b.broadcast(labels, positions);
-  Value counts = b.negate(b.eq(labels, b.fromSize(ignoredLabel)));
-  Type f32 = b.getBuilder().getF32Type();
-  Value scores = b.cast(score(b, logits, labels, counts), f32);
-  if (head == Head::Logprobs)
-    return scores;
-
-  auto sum = [&](Value terms) {
-    return b.reshape(b.reduce(Combiner::Add, terms,
-                              llvm::to_vector(llvm::seq(rankOf(terms)))),
-                     {});
-  };
-  Value count = b.max(sum(b.cast(counts, f32)), b.scalar(f32, 1));
-  return b.neg(b.div(sum(scores), count));
+  Labels labels = addLabels(b, function, logits);
+  return (head == Head::Logprobs ? scoreLabels : buildLoss)(b, logits, labels);
 }
 
 static StringRef getHeadName(Head head) {

@@ -30,6 +30,11 @@ static size_t sample(Weight weight) {
   return hash;
 }
 
+static bool isUniform(Weight weight) {
+  StringRef bytes = getBytes(weight);
+  return bytes.starts_with(bytes.substr(getByteWidth(weight.getElementType())));
+}
+
 static bool areEqual(Weight lhs, Weight rhs) {
   constexpr size_t window = 8 << 20;
   bool same = lhs.getType() == rhs.getType();
@@ -89,12 +94,14 @@ static bool isTransposed(Weight lhs, Weight rhs) {
 
 namespace {
 struct ShareWeightsPass : weft::impl::WeftShareWeightsBase<ShareWeightsPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     GraphRewriter rewriter(getOperation());
     TensorBuilder &b = rewriter.b;
     std::unordered_map<size_t, SmallVector<Weight>> seen;
     rewriter.forEach<WeightOp>([&](WeightOp op) {
-      if (!op.hasData())
+      if (!op.hasData() || (keepsUniform && isUniform(op.getValue())))
         return;
       Weight weight = op.getValue();
       SmallVector<Weight> &similar = seen[sample(weight)];

@@ -36,6 +36,14 @@ Value weft::buildShard(TensorBuilder &b, Value value, const Cut &cut) {
   return buildPartitionOp<ShardOp>(b, value, cut, cut.partition.getLocalSize());
 }
 
+Partition weft::zeroRepeats(Partition partition) {
+  DenseSet<int64_t> seen;
+  for (SmallVector<int64_t> &held : partition.positions)
+    for (int64_t &position : held)
+      position = seen.insert(position).second ? position : Partition::zero;
+  return partition;
+}
+
 Value weft::buildAllGather(TensorBuilder &b, Value part, const Cut &cut,
                            int64_t size) {
   return buildPartitionOp<AllGatherOp>(b, part, cut, size);

@@ -23,6 +23,9 @@ struct Cut {
   Partition partition;
 };
 
+/// A position that is repeated must count only once in a sum.
+Partition zeroRepeats(Partition partition);
+
 /// Cuts `value` as it is. A weight is cut before any transpose or cast of it.
 Value buildShard(TensorBuilder &b, Value value, const Cut &cut);
 /// Undoes `cut`, which left `part` of an axis of `size`.

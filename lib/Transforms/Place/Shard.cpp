@@ -78,12 +78,13 @@ static Partition splitHeads(Heads heads, int64_t width, int64_t ranks) {
   return partition;
 }
 
-/// A column that is repeated must count only once in a sum.
-static Partition zeroRepeats(Partition partition) {
-  DenseSet<int64_t> seen;
+/// Deals out whole blocks of columns. A short last one repeats its last column.
+static Partition splitBlocks(int64_t depth, int64_t block, int64_t ranks) {
+  int64_t blocks = llvm::divideCeil(depth, block);
+  Partition partition = splitHeads({blocks, blocks}, block, ranks);
   for (SmallVector<int64_t> &held : partition.positions)
     for (int64_t &position : held)
-      position = seen.insert(position).second ? position : Partition::zero;
+      position = std::min(position, depth - 1);
   return partition;
 }
 
@@ -99,11 +100,11 @@ static void shardByRows(GraphRewriter &rewriter, LinearOp op, int64_t ranks) {
   // Weights that share a scale stay together.
   DequantizeOp narrow = findQuantizedWeight(op.getWeight());
   int64_t block = narrow ? narrow.getBlock()[op.getTransposed()] : 1;
-  if (depth % block != 0 || depth / block < ranks)
+  if (block * (ranks - 1) >= depth)
     block = 1;
-  Partition partition =
-      heads ? splitHeads(*heads, depth / heads->queries, ranks)
-            : splitHeads({depth / block, depth / block}, block, ranks);
+  Partition partition = heads
+                            ? splitHeads(*heads, depth / heads->queries, ranks)
+                            : splitBlocks(depth, block, ranks);
   PartPlan plan(b, op.getInputMutable(), {last, partition});
   if (partition.getLocalSize() >= depth || !plan.savesWork())
     return;
@@ -126,7 +127,6 @@ static void shardByRows(GraphRewriter &rewriter, LinearOp op, int64_t ranks) {
 
 /// State that is cut on its way in and gathered on its way out stays cut.
 static void keepStateSharded(func::FuncOp function) {
-  Builder builder(function);
   for (BlockArgument input : function.getArguments()) {
     std::optional<unsigned> result = getTiedResult(input);
     auto users = llvm::filter_to_vector(input.getUsers(), [&](Operation *user) {
@@ -144,15 +144,11 @@ static void keepStateSharded(func::FuncOp function) {
         shard.getParts() != gather.getParts() ||
         shard.getType() != gather.getInput().getType())
       continue;
-    function.setArgAttr(
-        input.getArgNumber(), shardedAttrName,
-        builder.getDictionaryAttr(
-            {builder.getNamedAttr("axis",
-                                  builder.getI64IntegerAttr(shard.getAxis())),
-             builder.getNamedAttr(
-                 "size", builder.getI64IntegerAttr(
-                             typeOf(input).getDimSize(shard.getAxis()))),
-             builder.getNamedAttr("parts", shard.getParts())}));
+    ShardedState state{shard.getAxis(),
+                       typeOf(input).getDimSize(shard.getAxis()),
+                       getPartition(shard)};
+    function.setArgAttr(input.getArgNumber(), shardedAttrName,
+                        state.encode(function.getContext()));
     input.setType(shard.getType());
     shard.replaceAllUsesWith(input);
     shard.erase();

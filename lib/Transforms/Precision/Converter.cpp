@@ -50,8 +50,8 @@ Value Converter::build(Value value, RankedTensorType type) {
   builder.setInsertionPointAfterValue(value);
   auto weight = dyn_cast_if_present<WeightOp>(op);
   bool narrows = getByteWidth(type.getElementType()) == 2;
-  if (narrows &&
-      (isa_and_present<ConstantOp>(op) || (weight && weight.hasData())))
+  if (narrows && (isa_and_present<ConstantOp>(op) ||
+                  (weight && weight.hasData() && !keepsWeights)))
     return convertStored(op, type);
   if (isa_and_present<BroadcastOp>(op) ||
       (narrows && isa_and_present<ReshapeOp, TransposeOp, SliceOp>(op) &&

@@ -16,7 +16,8 @@ namespace mlir::weft {
 /// now, so that only the narrow bytes are stored.
 class Converter {
 public:
-  explicit Converter(MLIRContext *context) : builder(context) {}
+  Converter(MLIRContext *context, bool keepsWeights)
+      : builder(context), keepsWeights(keepsWeights) {}
 
   Value convert(Value value, Type element);
 
@@ -25,6 +26,7 @@ private:
   Value build(Value value, RankedTensorType type);
 
   OpBuilder builder;
+  bool keepsWeights;
   DenseMap<std::pair<Value, Type>, Value> converted;
 };
 

@@ -77,9 +77,9 @@ static DenseSet<Operation *> findExactOps(func::FuncOp function) {
 namespace {
 class AutocastLowering {
 public:
-  explicit AutocastLowering(func::FuncOp function)
+  AutocastLowering(func::FuncOp function, bool keepsWeights)
       : function(function), ranges(function), exactOps(findExactOps(function)),
-        converter(function.getContext()),
+        converter(function.getContext(), keepsWeights),
         wide(Float32Type::get(function.getContext())) {}
 
   void lower(AutocastOp region, bool narrowsInterface);
@@ -346,7 +346,7 @@ struct LowerAutocastPass
                 "give all the function's results");
       return signalPassFailure();
     }
-    AutocastLowering lowering(function);
+    AutocastLowering lowering(function, keepsWeights);
     for (AutocastOp region : regions)
       lowering.lower(region, narrowsInterface);
     llvm::for_each(regions, inlineRegion);

@@ -1,0 +1,111 @@
+//===- AttentionBackward.cpp - Gradients of attention ---------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Backward.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+/// The scores of so many queries exist at a time.
+static constexpr int64_t sliceQueries = 96;
+
+/// Keys after a slice's last query need no scores if they get no weight, even
+/// in a row that sees nothing else.
+static bool maySkipLaterKeys(AttentionOp op) {
+  return op.getCausal() && !op.getLength() &&
+         (op.getFillValue() == -HUGE_VALF ||
+          (op.getFillValue() < -1e30 && !op.getMask() && !op.getBias()));
+}
+
+namespace {
+/// The queries of one round, and the keys that they may see.
+struct Slice {
+  /// Returns the axes of an operand that run along the queries and the keys.
+  std::pair<bool, std::optional<int64_t>> findAxes(unsigned index) const {
+    Value operand = op->getOperand(index);
+    if (index < 3)
+      return {index == 0,
+              index == 0 ? std::nullopt : std::optional<int64_t>(2)};
+    if (operand.getType().isIndex() || rankOf(operand) != 4)
+      return {false, std::nullopt};
+    ArrayRef<int64_t> shape = typeOf(operand).getShape();
+    return {shape[2] != 1,
+            shape[3] != 1 ? std::optional<int64_t>(3) : std::nullopt};
+  }
+  Value cut(unsigned index, Value whole) const {
+    auto [hasQueries, keyAxis] = findAxes(index);
+    whole = hasQueries ? b.slice(whole, 2, start, count) : whole;
+    return keyAxis ? b.slice(whole, *keyAxis, 0, keys) : whole;
+  }
+  Value addTo(unsigned index, Value sum, Value term) const {
+    auto [hasQueries, keyAxis] = findAxes(index);
+    if (hasQueries && keyAxis) {
+      Value rows = b.slice(sum, 2, start, count);
+      term = b.insert(b.broadcast(b.scalarLike(sum, 0), b.shape(rows)), term,
+                      *keyAxis, 0);
+    }
+    if (hasQueries)
+      return b.insert(sum, term, 2, start);
+    if (keyAxis)
+      term = b.insert(b.broadcast(b.scalarLike(sum, 0), b.shape(sum)), term,
+                      *keyAxis, 0);
+    return b.add(sum, term);
+  }
+
+  TensorBuilder &b;
+  AttentionOp op;
+  SizeExpr start, count, keys;
+};
+} // namespace
+
+FailureOr<Gradients> weft::differentiateAttention(TensorBuilder &b,
+                                                  AttentionOp op,
+                                                  Value gradient,
+                                                  IsWanted isWanted) {
+  SizeExpr queries = b.size(op.getQuery(), 2), keys = b.size(op.getKey(), 2);
+  if (op.getLength())
+    return emitError(op.getLoc(),
+                     "cannot train through a cache of a fixed size");
+  SmallVector<unsigned> wanted;
+  SmallVector<Value> sums, operands(op->getOperands());
+  for (auto [index, operand] : llvm::enumerate(operands)) {
+    operand = b.widen(operand);
+    if (!isWanted(index))
+      continue;
+    wanted.push_back(index);
+    sums.push_back(b.broadcast(b.scalarLike(operand, 0), b.shape(operand)));
+  }
+  gradient = b.widen(gradient);
+
+  bool hasFailed = false;
+  auto addSlice = [&](const SizeExpr &start, const SizeExpr &count,
+                      ValueRange before) {
+    SizeExpr last = start + count + keys - queries;
+    Slice slice{b, op, start, count,
+                maySkipLaterKeys(op) ? minOf(maxOf(last, 0), keys) : keys};
+    SmallVector<Value> parts;
+    for (auto [index, operand] : llvm::enumerate(operands))
+      parts.push_back(slice.cut(index, operand));
+    auto attend = [&](ValueRange given) {
+      return decomposeAttention(b, op, given, start + keys - queries);
+    };
+    FailureOr<Gradients> terms = differentiateThrough(
+        b, parts, b.slice(gradient, 2, start, count), isWanted, attend);
+    SmallVector<Value> after(before);
+    hasFailed = failed(terms);
+    for (auto [index, sum] : llvm::zip_equal(wanted, after))
+      sum = hasFailed ? sum : slice.addTo(index, sum, (*terms)[index]);
+    return after;
+  };
+  sums = b.forEachSlice(queries, sliceQueries, sums, addSlice);
+  if (hasFailed)
+    return failure();
+  Gradients gradients(operands.size());
+  for (auto [index, sum] : llvm::zip_equal(wanted, sums))
+    gradients[index] = b.cast(sum, elementOf(op->getOperand(index)));
+  return gradients;
+}

@@ -1,0 +1,339 @@
+//===- Derivatives.cpp - The derivative of each op ------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// A composite op without a rule has the derivative of its decomposition.
+//
+//===----------------------------------------------------------------------===//
+
+#include "../Place/Parts.h"
+#include "Backward.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "weft/Transforms/Matchers.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+using Kind = ScalarKind;
+
+//===----------------------------------------------------------------------===//
+// Elementwise ops
+//===----------------------------------------------------------------------===//
+
+/// Returns the derivative of `y`, a function of `x` alone.
+static Value getSlope(TensorBuilder &b, Kind kind, Value x, Value y) {
+  auto number = [&](double value) { return b.scalarLike(x, value); };
+  auto oneLess = [&](Value value) { return b.sub(number(1), value); };
+  auto bell = [&](double width) {
+    return b.map(Kind::Exp, b.scale(b.mul(x, x), -width));
+  };
+  // The derivative of x * sigmoid(logit), where `rate` is that of the logit.
+  auto gated = [&](Value logit, Value rate) {
+    Value gate = b.map(Kind::Sigmoid, logit);
+    return b.mul(gate, b.shift(b.mul(b.mul(x, rate), oneLess(gate)), 1));
+  };
+  using namespace llvm::numbers;
+  switch (kind) {
+  case Kind::Abs: {
+    Value isPositive = b.cast(b.lt(number(0), x), elementOf(x));
+    return b.sub(isPositive, b.cast(b.lt(x, number(0)), elementOf(x)));
+  }
+  case Kind::Exp:
+    return y;
+  case Kind::Log:
+    return b.div(number(1), x);
+  case Kind::Sqrt:
+    return b.div(number(0.5), y);
+  case Kind::Sin:
+    return b.map(Kind::Cos, x);
+  case Kind::Cos:
+    return b.neg(b.map(Kind::Sin, x));
+  case Kind::Atan:
+    return b.div(number(1), b.shift(b.mul(x, x), 1));
+  case Kind::Tanh:
+    return oneLess(b.mul(y, y));
+  case Kind::Erf:
+    return b.scale(bell(1), 2 * inv_sqrtpi);
+  case Kind::Sigmoid:
+    return b.mul(y, oneLess(y));
+  case Kind::Silu:
+    return gated(x, number(1));
+  case Kind::Gelu: {
+    Value share =
+        b.scale(b.shift(b.map(Kind::Erf, b.scale(x, inv_sqrt2)), 1), 0.5);
+    return b.add(share, b.scale(b.mul(x, bell(0.5)), inv_sqrt2 * inv_sqrtpi));
+  }
+  case Kind::GeluTanh: {
+    double line = 2 * sqrt2 * inv_sqrtpi;
+    Value bend = b.scale(b.mul(x, x), 0.044715 * line);
+    Value logit = b.mul(x, b.shift(bend, line));
+    return gated(logit, b.shift(b.scale(bend, 3), line));
+  }
+  default:
+    llvm_unreachable("not a smooth function of one float");
+  }
+}
+
+static Value differentiateOperand(TensorBuilder &b, ElementwiseOp op, Value g,
+                                  unsigned index) {
+  Value x = op->getOperand(index), y = op->getResult(0);
+  Value other = op->getNumOperands() == 2 ? op->getOperand(1 - index) : Value();
+  auto onlyWhere = [&](Value condition, Value term) {
+    return b.select(condition, term, b.scalarLike(term, 0));
+  };
+  switch (Kind kind = op.getScalarKind()) {
+  case Kind::Cast:
+    return b.cast(g, elementOf(x));
+  case Kind::Floor:
+  case Kind::Round:
+    return nullptr;
+  case Kind::Neg:
+    return b.neg(g);
+  case Kind::Add:
+    return g;
+  case Kind::Sub:
+    return index == 0 ? g : b.neg(g);
+  case Kind::Mul:
+    return b.mul(g, other);
+  case Kind::Div:
+    return index == 0 ? b.div(g, other) : b.neg(b.div(b.mul(g, y), x));
+  case Kind::Rem:
+    return index == 0 ? g : b.mul(g, b.div(b.sub(y, other), x));
+  case Kind::Pow:
+    return index == 0
+               ? b.mul(g, b.mul(other, b.map(kind, {x, b.shift(other, -1)})))
+               : onlyWhere(b.negate(b.eq(other, b.scalarLike(x, 0))),
+                           b.mul(g, b.mul(y, b.map(Kind::Log, other))));
+  case Kind::Min:
+  case Kind::Max:
+    // A tie goes to the second operand, so that ReLU is flat at 0.
+    return onlyWhere(index == 0 ? b.negate(b.eq(y, other)) : b.eq(y, x), g);
+  case Kind::Select:
+    return onlyWhere(
+        index == 1 ? op->getOperand(0) : b.negate(op->getOperand(0)), g);
+  default:
+    return b.cast(b.mul(b.widen(g), getSlope(b, kind, b.widen(x), b.widen(y))),
+                  elementOf(x));
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Other ops
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// Each rule gives the gradient of one operand.
+struct Rules {
+  Value derive(ElementwiseOp op) {
+    return differentiateOperand(b, op, g, index);
+  }
+  Value derive(ReshapeOp) { return g; }
+  Value derive(AllReduceOp) { return g; }
+  Value derive(TransposeOp op) {
+    return b.transpose(g, invertPermutationVector(op.getPermutation()));
+  }
+  Value derive(BroadcastOp op);
+  Value derive(SliceOp op);
+  Value derive(ConcatOp op);
+  Value derive(InsertOp op);
+  Value derive(GatherOp op) {
+    return scatterAdd(op.getIndices(), op.getAxis());
+  }
+  Value derive(EmbeddingOp op) { return scatterAdd(Value(op.getIds()), 0); }
+  Value derive(ScatterOp op);
+  Value derive(ReduceOp op);
+  Value derive(ScanOp op);
+  Value derive(MatmulOp op);
+  Value derive(LinearOp op);
+  Value derive(SoftmaxOp op);
+  Value derive(RopeOp op);
+  Value derive(ShardOp op);
+  Value derive(AllGatherOp op);
+
+  Value zerosLike(Value like) {
+    return b.broadcast(b.scalarLike(like, 0), b.shape(like));
+  }
+  Value scatterAdd(ValueRange indices, int64_t axis);
+
+  TensorBuilder &b;
+  /// The gradient of the result, and the operand that is asked for.
+  Value g, x;
+  unsigned index;
+};
+} // namespace
+
+Value Rules::derive(BroadcastOp op) {
+  SmallVector<int64_t> axes;
+  for (int64_t axis = 0, added = rankOf(g) - rankOf(x); axis < rankOf(g);
+       ++axis)
+    if ((axis < added || typeOf(x).getDimSize(axis - added) == 1) &&
+        b.size(g, axis) != 1)
+      axes.push_back(axis);
+  return b.reduce(Combiner::Add, g, axes);
+}
+
+Value Rules::scatterAdd(ValueRange indices, int64_t axis) {
+  auto rotate = [&](Value tensor, int64_t middle, int64_t end) {
+    auto order = llvm::to_vector(llvm::seq(rankOf(tensor)));
+    std::rotate(order.begin(), order.begin() + middle, order.begin() + end);
+    return b.transpose(tensor, order);
+  };
+  int64_t count = indices.size();
+  Value zeros = zerosLike(rotate(x, axis, axis + count));
+  Value sums = b.create<ScatterOp>(
+      elementOf(x), zeros, indices, rotate(g, axis, axis + rankOf(indices[0])),
+      CombinerAttr::get(x.getContext(), Combiner::Add));
+  return rotate(sums, count, axis + count);
+}
+
+Value Rules::derive(SliceOp op) {
+  int64_t axis = op.getAxis();
+  SizeExpr start = b.size(op.getStart()), count = b.size(g, axis);
+  if (op.getStep() == 1)
+    return b.insert(zerosLike(x), g, axis, start);
+  return scatterAdd(
+      b.add(b.scale(b.iota(count), op.getStep()), b.fromSize(start)), axis);
+}
+
+Value Rules::derive(ConcatOp op) {
+  SizeExpr start = 0;
+  for (Value earlier : op.getInputs().take_front(index))
+    start = start + b.size(earlier, op.getAxis());
+  return b.slice(g, op.getAxis(), start, b.size(x, op.getAxis()));
+}
+
+Value Rules::derive(InsertOp op) {
+  SizeExpr start = b.size(op.getStart());
+  return index == 0 ? b.insert(g, zerosLike(op.getPart()), op.getAxis(), start)
+                    : b.slice(g, op.getAxis(), start, b.size(x, op.getAxis()));
+}
+
+Value Rules::derive(ScatterOp op) {
+  auto indices = llvm::to_vector_of<Value>(op.getIndices());
+  if (index > 0)
+    return b.gather(g, indices, 0);
+  return op.getCombiner()
+             ? g
+             : b.create<ScatterOp>(elementOf(g), g, indices,
+                                   zerosLike(op.getUpdates()), CombinerAttr());
+}
+
+Value Rules::derive(ReduceOp op) {
+  if (op.getCombiner() == Combiner::Add)
+    return b.broadcast(g, b.shape(x));
+  // Equal extremes share the gradient.
+  Value hits = b.cast(b.eq(x, op), elementOf(x));
+  return b.mul(hits, b.div(g, b.reduce(Combiner::Add, hits, op.getAxes())));
+}
+
+Value Rules::derive(ScanOp op) {
+  int64_t last = rankOf(g) - 1;
+  auto reverse = [&](Value row) {
+    return b.slice(row, last, b.size(g, last) - 1, b.size(g, last), -1);
+  };
+  return reverse(b.create<ScanOp>(elementOf(g), Combiner::Add, reverse(g)));
+}
+
+Value Rules::derive(MatmulOp op) {
+  int64_t last = rankOf(g) - 1;
+  Value other = b.swapAxes(op->getOperand(1 - index), last - 1, last);
+  return index == 0 ? b.matmul(g, other) : b.matmul(other, g);
+}
+
+Value Rules::derive(LinearOp op) {
+  if (index == 0)
+    return b.create<LinearOp>(elementOf(g), g, op.getWeight(), Value(),
+                              !op.getTransposed());
+  auto asMatrix = [&](Value tensor) {
+    Shape shape = b.shape(tensor);
+    return b.reshape(tensor,
+                     {product(ArrayRef(shape).drop_back()), shape.back()});
+  };
+  if (index == 2)
+    return b.reduce(Combiner::Add, asMatrix(g), 0);
+  Value lhs = asMatrix(op.getInput()), rhs = asMatrix(g);
+  if (op.getTransposed())
+    std::swap(lhs, rhs);
+  return b.create<LinearOp>(elementOf(g), b.swapAxes(lhs, 0, 1), rhs, Value(),
+                            false);
+}
+
+Value Rules::derive(SoftmaxOp op) {
+  Value y = b.widen(op), weighted = b.mul(b.widen(g), y);
+  Value mean = b.reduce(Combiner::Add, weighted, op.getAxis());
+  return b.cast(b.sub(weighted, b.mul(y, mean)), elementOf(x));
+}
+
+Value Rules::derive(RopeOp op) {
+  return b.create<RopeOp>(elementOf(g), op.getLayout(), g, op.getCos(),
+                          op.getSin(), op.getPositions(), op.getWidth(),
+                          !op.getReversed());
+}
+
+Value Rules::derive(ShardOp op) {
+  int64_t axis = op.getAxis();
+  // The places count from 1, so that padding has place 0.
+  Value places =
+      buildShard(b, b.shift(b.iota(b.size(x, axis)), 1), {0, getPartition(op)});
+  Value isHeld = b.layAlong(b.lt(b.fromSize(0), places), axis, rankOf(g));
+  g = b.select(isHeld, g, b.scalarLike(g, 0));
+  return scatterAdd(b.shift(places, -1), axis);
+}
+
+Value Rules::derive(AllGatherOp op) {
+  return buildShard(b, g, {op.getAxis(), zeroRepeats(getPartition(op))});
+}
+
+static bool hasRule(Operation *op, IsWanted isWanted) {
+  return llvm::TypeSwitch<Operation *, bool>(op)
+      .Case([](ReduceOp op) { return op.getCombiner() != Combiner::Mul; })
+      .Case([](ScanOp op) { return op.getCombiner() == Combiner::Add; })
+      .Case([](ScatterOp op) {
+        return op.getCombiner().value_or(Combiner::Add) == Combiner::Add;
+      })
+      .Case([](CastOp op) { return !isStorageType(elementOf(op)); })
+      .Case([](LinearOp op) { return !op.getReduces(); })
+      .Case([&](RopeOp op) {
+        return op.hasPairTables() && !isWanted(1) && !isWanted(2);
+      })
+      .Case<ElementwiseOp, ReshapeOp, AllReduceOp, TransposeOp, BroadcastOp,
+            SliceOp, ConcatOp, InsertOp, GatherOp, EmbeddingOp, MatmulOp,
+            SoftmaxOp, ShardOp, AllGatherOp>([](auto) { return true; })
+      .Default(false);
+}
+
+FailureOr<Gradients> weft::differentiate(TensorBuilder &b, Operation *op,
+                                         Value gradient, IsWanted isWanted) {
+  if (auto attention = dyn_cast<AttentionOp>(op))
+    return differentiateAttention(b, attention, gradient, isWanted);
+  if (!hasRule(op, isWanted)) {
+    if (isa<CompositeOp>(op) &&
+        !isa<FakeQuantizeOp, DequantizeOp, LinearOp>(op))
+      return differentiateThrough(
+          b, op->getOperands(), gradient, isWanted, [&](ValueRange operands) {
+            return cast<CompositeOp>(cloneWith(b, op, operands)).decompose(b);
+          });
+    auto opaque = dyn_cast<OpaqueOp>(op);
+    return emitError(op->getLoc(), "cannot train through '")
+           << (opaque ? opaque.getOperatorName() : op->getName().getStringRef())
+           << "', which has no derivative; --trainable can leave out the "
+              "weights before it";
+  }
+  Gradients gradients(op->getNumOperands());
+  for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
+    if (!isWanted(index))
+      continue;
+    Rules rules{b, gradient, operand, static_cast<unsigned>(index)};
+    gradients[index] =
+        llvm::TypeSwitch<Operation *, Value>(op)
+            .Case<ElementwiseOp, ReshapeOp, AllReduceOp, TransposeOp,
+                  BroadcastOp, SliceOp, ConcatOp, InsertOp, GatherOp,
+                  EmbeddingOp, ScatterOp, ReduceOp, ScanOp, MatmulOp, LinearOp,
+                  SoftmaxOp, RopeOp, ShardOp, AllGatherOp>(
+                [&](auto each) { return rules.derive(each); });
+  }
+  return gradients;
+}
