@@ -4,7 +4,6 @@ The text, which is in the public domain, is cut into pieces of 512 tokens. Each 
 as one prompt, and its second half is scored, as llama-perplexity does.
 """
 
-import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,6 @@ from examples.real_models import models
 from examples.real_models.precision import perplexity
 from support.tensors import Array
 
-TEXT = Path(__file__).with_name("tom_sawyer.txt")
 PIECE = 512
 MOST_PIECES = 16
 
@@ -35,11 +33,7 @@ class Passage(Workload):
 
 
 def read_pieces(source: Path, count: int) -> Array:
-    # A line's end inside a paragraph is no part of the text.
-    text = re.sub(r"(?<!\n)\n(?!\n)", " ", TEXT.read_text())
-    tokenizer = models.load_tokenizer(source.with_name("tokenizer.json"))
-    ids = tokenizer.encode(text).ids[: count * PIECE]
-    return np.array(ids, np.int64).reshape(count, PIECE)
+    return models.read_tokens(source)[: count * PIECE].reshape(count, PIECE)
 
 
 def _score(entrant: str, pieces: Array, source: Path, setting: Setting) -> float:

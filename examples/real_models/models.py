@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "Xenova/all-MiniLM-L6-v2"
 T5 = "google-t5/t5-small"
 HERE = Path(__file__).parent
+TOM_SAWYER = HERE.parent.parent / "benchmark/tom_sawyer.txt"
 
 
 def require(package: str) -> ModuleType:
@@ -34,6 +36,13 @@ def minilm_file(name: str) -> Path:
 
 def load_tokenizer(file: Path) -> Any:
     return require("tokenizers").Tokenizer.from_file(str(file))
+
+
+def read_tokens(decoder: Path, text: Path = TOM_SAWYER) -> Array:
+    # A line's end inside a paragraph is no part of the text.
+    joined = re.sub(r"(?<!\n)\n(?!\n)", " ", text.read_text())
+    tokenizer = load_tokenizer(decoder.with_name("tokenizer.json"))
+    return np.array(tokenizer.encode(joined).ids, np.int64)
 
 
 def smollm2_folder(export_python: str = sys.executable) -> Path:
@@ -104,6 +113,13 @@ def prefill_inputs(decoder: Path, ids: Array, mask: Array) -> Tensors:
         "position_ids": np.maximum(mask.cumsum(axis=1) - 1, 0),
         **empty_cache(decoder, len(ids)),
     }
+
+
+def training_inputs(decoder: Path, tokens: Array) -> Tensors:
+    """One row, in which each token but the last is labelled with the next."""
+    ids = tokens[None, :-1]
+    inputs = prefill_inputs(decoder, ids, np.ones_like(ids))
+    return {**inputs, "labels": tokens[None, 1:]}
 
 
 def with_fixed_cache(inputs: Tensors, capacity: int) -> Tensors:
