@@ -30,11 +30,14 @@ RUN_LINE = "// RUN: opt-tool "
 OP_GROUPS = [
     ("Composite ops", "CompositeOps.td", True),
     ("Placement ops", "PlacementOps.td", True),
+    ("Quantisation ops", "QuantizationOps.td", True),
+    ("Training ops", "TrainingOps.td", True),
     ("Primitives", "PrimitiveOps.td", False),
 ]
 # MLIR's own descriptions of these list every element type.
 TYPE_NAMES = {
     "Weft_Tensor": "tensor",
+    "Weft_ValueTensor": "numbers or booleans",
     "Weft_FloatTensor": "floats",
     "Weft_NumberTensor": "numbers",
     "Weft_BitsTensor": "bits",
@@ -49,11 +52,24 @@ TYPE_NAMES = {
     "StrAttr": "string",
     "UnitAttr": "flag",
 }
+ELEMENT_NAMES = {
+    "8-bit signless integer": "i8",
+    "8-bit unsigned integer": "ui8",
+    "f8E4M3FN type": "f8E4M3FN",
+    "32-bit float": "f32",
+}
+OPTION_TYPES = {
+    "bool": "flag",
+    "double": "number",
+    "int64_t": "integer",
+    "std::string": "text",
+    "uint64_t": "integer",
+}
 TYPE_LEGEND = """\
 Tensors hold `floats` (f16, bf16, f32, f64), `numbers` (floats, or signed or unsigned
 integers of 8 to 64 bits), `bits` (integers or `i1`), `booleans` or `indices` (i64).
-A `tensor` holds any of these. `?` marks what is optional, and `…` a list. In a
-syntax, braces mark what is optional."""
+A `tensor` holds any of these, or a type for storage. `?` marks what is optional, and
+`…` a list. In a syntax, braces mark what is optional."""
 
 
 def run(command: Sequence[str | Path], folder: Path = ROOT) -> str:
@@ -159,6 +175,8 @@ def describe_type(records: Records, reference: Record) -> str:
     if "TypeAttrOf" in kinds:
         return "type"
     summary: str = record["summary"]
+    for long_name, name in ELEMENT_NAMES.items():
+        summary = re.sub(long_name, name, summary)
     summary = re.sub(r"64-bit signless integer( attribute| values)?", "i64", summary)
     return re.sub(r"i64 whose value is (.*)", r"\1 integer", summary)
 
@@ -222,14 +240,24 @@ def describe_ops(llvm: Path) -> Iterator[str]:
     yield table(["Op", "On", "Syntax", "Meaning"], rows)
 
 
+def find_cases(flags: str) -> list[tuple[str, str]]:
+    """An enum's values and their spellings, which a function in Passes.h may list."""
+    if call := re.fullmatch(r"(\w+)\(\)", flags):
+        header = (SOURCES / "Transforms/Passes.h").read_text(encoding="utf-8")
+        flags = header.partition(f" {call[1]}() {{")[2].partition("\n}")[0]
+    return re.findall(r'clEnumValN\(\s*([\w:]+),\s*"(\w+)"', flags)
+
+
 def describe_option(option: Record) -> list[str]:
-    cases = re.findall(r'clEnumValN\(([\w:]+), "(\w+)"', option["additionalOptFlags"])
+    cases = find_cases(option["additionalOptFlags"])
     default = option["defaultValue"]
     if cases:
         values = ", ".join(f"`{spelling}`" for _, spelling in cases)
         default = dict(cases)[default]
+    elif option["type"] in OPTION_TYPES:
+        values = OPTION_TYPES[option["type"]]
     else:
-        values = {"std::string": "text", "bool": "flag"}.get(option["type"], "integer")
+        sys.exit(f"error: cannot describe an option of type {option['type']}")
     if "ListOption" in option["!superclasses"]:
         values += ", …"
     shown = "`" + default.strip('"') + "`" if default else ""
