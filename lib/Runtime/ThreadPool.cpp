@@ -9,11 +9,14 @@
 
 #include <cstdlib>
 #include <sched.h>
+#include <sys/mman.h>
 
 using namespace mlir::weft::runtime;
 
 /// After these a waiting thread offers its CPU to others, and then sleeps.
 static constexpr int64_t spinsBeforeYield = 2000, spinsBeforeSleep = 12000;
+
+static constexpr int64_t scratchBytes = scratchFloats * sizeof(float);
 
 static void relax(int64_t spins) {
   if (spins > spinsBeforeYield) {
@@ -28,12 +31,16 @@ static void relax(int64_t spins) {
 }
 
 bool ThreadPool::start(int64_t threads) {
-  members = static_cast<Member *>(calloc(threads, sizeof(Member)));
+  members = static_cast<Member *>(
+      aligned_alloc(alignof(Member), threads * sizeof(Member)));
   for (; members && size < threads; ++size) {
     auto *scratch =
-        static_cast<float *>(aligned_alloc(64, scratchFloats * sizeof(float)));
+        static_cast<float *>(aligned_alloc(scratchBytes, scratchBytes));
+    // In one large page, no sets of the cache are more crowded than others.
+    if (scratch)
+      madvise(scratch, scratchBytes, MADV_HUGEPAGE);
     Member &member = members[size];
-    member.worker = {size, threads, scratch, &taskCounter, this};
+    member = {{size, threads, scratch, this}, {}, {}};
     auto entry = [](void *worker) -> void * {
       static_cast<Worker *>(worker)->pool->serve(
           *static_cast<Worker *>(worker));
@@ -83,6 +90,7 @@ void ThreadPool::serve(Worker &worker) {
     }
     if (!kernel)
       return;
+    members[worker.index].takenTasks[served % 2] = 0;
     kernel(arguments, &worker);
     ++finished;
   }
@@ -91,13 +99,14 @@ void ThreadPool::serve(Worker &worker) {
 void ThreadPool::run(Kernel next, const int64_t *nextArguments,
                      bool inParallel) {
   Worker worker = members[0].worker;
-  taskCounter = 0;
+
   if (!inParallel || size == 1) {
     worker.count = 1;
     return next(nextArguments, &worker);
   }
   kernel = next;
   arguments = nextArguments;
+  members[0].takenTasks[launches % 2] = 0;
   announce();
   next(nextArguments, &worker);
   for (int64_t spins = 0; finished != launches * (size - 1); ++spins)
@@ -108,6 +117,19 @@ void ThreadPool::waitForAll() {
   int64_t everyone = (arrivals++ / size + 1) * size;
   for (int64_t spins = 0; arrivals < everyone; ++spins)
     relax(spins);
+}
+
+int64_t ThreadPool::countTask(int64_t owner) {
+  return __atomic_fetch_add(&members[owner].takenTasks[launches % 2], 1,
+                            __ATOMIC_RELAXED);
+}
+
+int64_t weftCountTask(Worker *worker, int64_t owner) {
+  return worker->pool->countTask(owner);
+}
+
+float *weftGetScratch(Worker *worker, int64_t owner) {
+  return worker->pool->getScratch(owner);
 }
 
 void weftBarrier(Worker *worker) {

@@ -26,11 +26,17 @@ public:
   bool start(int64_t threads);
   void run(Kernel kernel, const int64_t *arguments, bool inParallel);
   void waitForAll();
+  int64_t countTask(int64_t owner);
+  float *getScratch(int64_t owner) const {
+    return members[owner].worker.scratch;
+  }
 
 private:
   struct Member {
     Worker worker;
     pthread_t thread;
+    /// One counter serves a launch while the other is cleared for the next.
+    alignas(64) int64_t takenTasks[2];
   };
   void serve(Worker &worker);
   void announce();
@@ -45,7 +51,7 @@ private:
   const int64_t *arguments = nullptr;
   std::atomic<int64_t> launches{0}, sleepers{0};
   alignas(64) std::atomic<int64_t> finished{0};
-  alignas(64) int64_t taskCounter = 0;
+
   alignas(64) std::atomic<int64_t> arrivals{0};
 };
 

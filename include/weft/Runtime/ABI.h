@@ -25,13 +25,7 @@ class ThreadPool;
 struct Worker {
   int64_t index, count;
   float *scratch;
-  /// Starts at 0 in each launch, and is shared by the workers.
-  int64_t *taskCounter;
   ThreadPool *pool;
-
-  int64_t takeTask() {
-    return __atomic_fetch_add(taskCounter, 1, __ATOMIC_RELAXED);
-  }
 };
 
 using Kernel = void (*)(const int64_t *arguments, Worker *worker);
@@ -156,6 +150,9 @@ bool weftReleaseWeights(WeftSession *session, const int64_t *arguments);
 bool weftAllGather(WeftSession *session, const int64_t *arguments);
 /// Waits for the other workers of the launch.
 void weftBarrier(mlir::weft::runtime::Worker *worker);
+/// Returns how often it has been called for `owner` in this launch.
+int64_t weftCountTask(mlir::weft::runtime::Worker *worker, int64_t owner);
+float *weftGetScratch(mlir::weft::runtime::Worker *worker, int64_t owner);
 /// Return false, and note `message`, unless the check holds.
 bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,
                     const char *message);

@@ -72,6 +72,15 @@ inline Floats multiplyAdd(Floats sum, Floats left, Floats weights) {
   return sum + left * weights;
 }
 
+/// Weights that will be needed next, of which each depth fetches `step` bytes.
+struct Ahead {
+  const char *next = nullptr;
+  int64_t step = 0;
+};
+
+/// What is fetched ahead: the next weights, and perhaps those being read.
+enum class Fetch { Nothing, Next, Both };
+
 /// The operands of `result (+)= left · panel`.
 struct PanelProduct {
   const float *left;
@@ -80,12 +89,13 @@ struct PanelProduct {
   float *result;
   int64_t resultStride;
   bool accumulates;
+  Ahead ahead = {};
 };
 
-/// Multiplies `Rows` rows with a panel. With `Streams` the panel is on its way
-/// from memory, and is fetched ahead.
-template <int Rows, typename Panel, bool Streams>
-inline void multiplyBlock(const PanelProduct &p) {
+/// Multiplies `Rows` rows with a panel.
+template <int Rows, typename Panel, Fetch Fetches>
+__attribute__((always_inline)) inline void
+multiplyBlock(const PanelProduct &p) {
   // Few rows give too few independent sums to hide an FMA's latency.
   constexpr int chains = std::max<int>(8 / (Rows * panelVectors), 1);
   constexpr int unroll = 4;
@@ -112,10 +122,17 @@ inline void multiplyBlock(const PanelProduct &p) {
     panel += Panel::rowBytes;
   };
 
+  const char *next = p.ahead.next;
+  int64_t nextStep = p.ahead.step * std::min<int64_t>(64 / panelWidth, unroll);
   int64_t remaining = p.depth;
   for (; remaining >= unroll; remaining -= unroll) {
-    for (int line = 0; Streams && line < unroll * Panel::rowBytes; line += 64)
+    for (int line = 0;
+         Fetches == Fetch::Both && line < unroll * Panel::rowBytes; line += 64)
       __builtin_prefetch(panel + line + streamDistance);
+    for (int i = 0; Fetches != Fetch::Nothing && Rows > 1 &&
+                    i < unroll * panelWidth / 64 + (panelWidth < 16);
+         ++i, next += nextStep)
+      __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
 #pragma unroll
     for (int i = 0; i < unroll; ++i)
       step(i % chains);
@@ -137,30 +154,40 @@ inline void multiplyBlock(const PanelProduct &p) {
   }
 }
 
-/// Multiplies any number of rows, calling `betweenBlocks` before each block.
-template <typename Panel, bool Streams = false, typename Callback = void (*)()>
+/// Multiplies up to a block of rows. Only with nothing to fetch may the left
+/// matrix have a stride along its depth.
+template <typename Panel, Fetch Fetches>
+void multiplyFewRows(PanelProduct p, int64_t rows) {
+  if (Fetches != Fetch::Nothing)
+    p.depthStride = 1;
+  switch (rows) {
+  case 1:
+    return multiplyBlock<1, Panel, Fetches>(p);
+  case 2:
+    return multiplyBlock<2, Panel, Fetches>(p);
+  case 3:
+    return multiplyBlock<3, Panel, Fetches>(p);
+  case 4:
+    return multiplyBlock<4, Panel, Fetches>(p);
+  case 5:
+    return multiplyBlock<5, Panel, Fetches>(p);
+  case blockRows:
+    return multiplyBlock<blockRows, Panel, Fetches>(p);
+  }
+}
+
+/// Multiplies any number of rows of f32, calling `betweenBlocks` before each
+/// whole block.
+template <typename Callback>
 __attribute__((always_inline)) inline void
-multiplyRows(PanelProduct p, int64_t rows, Callback betweenBlocks = [] {}) {
+multiplyRows(PanelProduct p, int64_t rows, Callback betweenBlocks) {
   for (; rows >= blockRows; rows -= blockRows) {
     betweenBlocks();
-    [[clang::always_inline]] multiplyBlock<blockRows, Panel, Streams>(p);
+    multiplyBlock<blockRows, F32Panel, Fetch::Nothing>(p);
     p.left += blockRows * p.rowStride;
     p.result += blockRows * p.resultStride;
   }
-  // If the address of `p` were taken, its constant strides would be lost above.
-  const PanelProduct rest = p;
-  switch (rows) {
-  case 1:
-    return multiplyBlock<1, Panel, Streams>(rest);
-  case 2:
-    return multiplyBlock<2, Panel, Streams>(rest);
-  case 3:
-    return multiplyBlock<3, Panel, Streams>(rest);
-  case 4:
-    return multiplyBlock<4, Panel, Streams>(rest);
-  case 5:
-    return multiplyBlock<5, Panel, Streams>(rest);
-  }
+  multiplyFewRows<F32Panel, Fetch::Nothing>(p, rows);
 }
 
 } // namespace mlir::weft::runtime

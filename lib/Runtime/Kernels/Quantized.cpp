@@ -24,8 +24,9 @@ static void fetchAhead(const char *values) {
 //===----------------------------------------------------------------------===//
 
 template <int Rows, int Bits, bool IsNative>
-static void multiplyIntegers(const Product &product, const char *rows,
-                             QuantizedBlock block, float *result) {
+static void multiplyIntegerBlock(const Product &product, const char *rows,
+                                 QuantizedBlock block, float *result,
+                                 Ahead ahead) {
   using Dot = DotProduct<Bits, IsNative>;
   int64_t depth = padDepth(product.left.sizes[1]),
           stride = product.left.strides[0];
@@ -59,6 +60,9 @@ static void multiplyIntegers(const Product &product, const char *rows,
     for (int64_t end = std::min(k + step, depth); k < end;
          k += 32 / Bits, values += wordRowBytes) {
       fetchAhead(values);
+      if (Rows > 1)
+        __builtin_prefetch(ahead.next += ahead.step * (32 / Bits), /*rw=*/0,
+                           /*locality=*/2);
 #pragma unroll
       for (int field = 0; field < 8 / Bits; ++field) {
         constexpr auto mask =
@@ -99,49 +103,27 @@ static void multiplyIntegers(const Product &product, const char *rows,
 template <int Bits, bool IsNative>
 static void multiplyIntegerRows(const Product &product, const char *rows,
                                 int64_t count, QuantizedBlock block,
-                                float *result) {
-  static constexpr decltype(&multiplyIntegers<1, Bits, IsNative>)
-      kernels[blockRows] = {multiplyIntegers<1, Bits, IsNative>,
-                            multiplyIntegers<2, Bits, IsNative>,
-                            multiplyIntegers<3, Bits, IsNative>,
-                            multiplyIntegers<4, Bits, IsNative>,
-                            multiplyIntegers<5, Bits, IsNative>,
-                            multiplyIntegers<6, Bits, IsNative>};
+                                float *result, Ahead ahead) {
+  static constexpr decltype(&multiplyIntegerBlock<1, Bits, IsNative>)
+      kernels[blockRows] = {multiplyIntegerBlock<1, Bits, IsNative>,
+                            multiplyIntegerBlock<2, Bits, IsNative>,
+                            multiplyIntegerBlock<3, Bits, IsNative>,
+                            multiplyIntegerBlock<4, Bits, IsNative>,
+                            multiplyIntegerBlock<5, Bits, IsNative>,
+                            multiplyIntegerBlock<6, Bits, IsNative>};
   // Without the instruction, more registers are needed for each product.
-  constexpr int64_t most = IsNative ? blockRows : 4;
+  int64_t most = IsNative || count <= 4 ? blockRows : blockRows / 2;
   for (int64_t row = 0; row < count; row += most)
     kernels[std::min(most, count - row) - 1](
         product, rows + row * product.left.strides[0], block,
-        result + row * tileStride);
+        result + row * tileStride, ahead);
 }
 
-static void addOutliers(const Product &product, const char *rows, int64_t count,
-                        int64_t panel, float *result, float *buffer) {
-  const Rounding &rounding = *product.rounding;
-  const auto *left = reinterpret_cast<const float *>(
-      rows + RoundedRow(product.left.sizes[1], rounding.block, true).outliers);
-  QuantizedBlock first(product.right, panel, 0);
-  for (int64_t start = 0; start < rounding.outlierCount; start += sliceDepth) {
-    int64_t taken = std::min(sliceDepth, rounding.outlierCount - start);
-    for (int64_t i = 0; i < taken; ++i) {
-      QuantizedBlock block = first;
-      int64_t depth = rounding.outliers[start + i];
-      for (; depth >= block.layout.block; depth -= block.layout.block)
-        block.advance();
-      for (int v = 0; v < panelVectors; ++v)
-        store(buffer + i * panelWidth + v * lanes, block.read(depth, v));
-    }
-    multiplyRows<F32Panel>({left + start, product.left.strides[0] / 4, 1, taken,
-                            buffer, result, tileStride, true},
-                           count);
-  }
-}
-
-static void multiplyRounded(const Product &product, const Tile &tile,
-                            int64_t panel, float *result, float *buffer) {
+void mlir::weft::runtime::multiplyIntegers(const Product &product,
+                                           int64_t panel, int64_t row,
+                                           int64_t rows, float *result,
+                                           Ahead ahead) {
   const QuantizedLayout &layout = product.right.layout;
-  const char *rows = reinterpret_cast<const char *>(product.left.data) +
-                     tile.row * product.left.strides[0];
   auto *multiply = layout.hasDotProduct
                        ? (layout.bits == 8   ? multiplyIntegerRows<8, true>
                           : layout.bits == 4 ? multiplyIntegerRows<4, true>
@@ -149,9 +131,24 @@ static void multiplyRounded(const Product &product, const Tile &tile,
                        : (layout.bits == 8   ? multiplyIntegerRows<8, false>
                           : layout.bits == 4 ? multiplyIntegerRows<4, false>
                                              : multiplyIntegerRows<2, false>);
-  multiply(product, rows, tile.rows, QuantizedBlock(product.right, panel, 0),
-           result);
-  addOutliers(product, rows, tile.rows, panel, result, buffer);
+  multiply(product,
+           reinterpret_cast<const char *>(product.left.data) +
+               row * product.left.strides[0],
+           rows, QuantizedBlock(product.right, panel, 0), result, ahead);
+}
+
+void mlir::weft::runtime::unpackDepths(const Weight &weight, int64_t panel,
+                                       const int32_t *depths, int64_t count,
+                                       float *target) {
+  QuantizedBlock block(weight, panel, 0);
+  for (int64_t i = 0, start = 0; i < count; ++i) {
+    for (; depths[i] >= start + weight.layout.block;
+         start += weight.layout.block)
+      block.advance();
+    for (int v = 0; v < panelVectors; ++v)
+      store(target + i * panelWidth + v * lanes,
+            block.read(depths[i] - start, v));
+  }
 }
 
 //===----------------------------------------------------------------------===//
@@ -206,45 +203,40 @@ static void multiplyOneRow(const float *row, int64_t depth,
 }
 
 template <int Bits>
-static void multiplyFloats(const Product &product, const Tile &tile,
-                           int64_t panel, float *result, float *buffer) {
-  int64_t depth = product.left.sizes[1], size = product.right.layout.block;
-  if (tile.rows == 1 && depth % depthUnit == 0)
-    return multiplyOneRow<Bits>(product.left.at(tile.row), depth,
-                                QuantizedBlock(product.right, panel, 0),
-                                result);
-  for (int64_t start = 0; start < depth; start += sliceDepth) {
-    int64_t count = std::min(sliceDepth, depth - start),
-            end = start + padDepth(count);
-    for (int64_t first = start / size * size; first < end; first += size) {
-      QuantizedBlock block(product.right, panel, first / size);
-      Floats scales[panelVectors];
-      for (int v = 0; v < panelVectors; ++v)
-        scales[v] = block.getScales(v);
-      unpack<Bits>(
-          block, std::max<int64_t>(start - first, 0),
-          std::min(size, end - first), [&](int64_t k, int v, Floats weights) {
-            store(buffer + (first + k - start) * panelWidth + v * lanes,
-                  weights * scales[v]);
-          });
-    }
-    multiplyRows<F32Panel>({product.left.at(tile.row, start),
-                            product.left.strides[0], 1, count, buffer, result,
-                            tileStride, start > 0},
-                           tile.rows);
+static void unpackFloats(const Weight &weight, int64_t panel, int64_t begin,
+                         int64_t count, float *target) {
+  int64_t size = weight.layout.block, end = begin + padDepth(count);
+  for (int64_t first = begin / size * size; first < end; first += size) {
+    QuantizedBlock block(weight, panel, first / size);
+    Floats scales[panelVectors];
+    for (int v = 0; v < panelVectors; ++v)
+      scales[v] = block.getScales(v);
+    unpack<Bits>(block, std::max<int64_t>(begin - first, 0),
+                 std::min(size, end - first),
+                 [&](int64_t k, int v, Floats weights) {
+                   store(target + (first + k - begin) * panelWidth + v * lanes,
+                         weights * scales[v]);
+                 });
   }
 }
 
-void mlir::weft::runtime::multiplyQuantized(const Product &product,
-                                            const Tile &tile, float *result,
-                                            float *buffer) {
-  const QuantizedLayout &layout = product.right.layout;
-  auto *multiply = product.rounding   ? multiplyRounded
-                   : layout.isFloat   ? multiplyFloats<floatBits>
-                   : layout.bits == 8 ? multiplyFloats<8>
-                   : layout.bits == 4 ? multiplyFloats<4>
-                                      : multiplyFloats<2>;
-  for (int64_t column = 0; column < tile.columns; column += panelWidth)
-    multiply(product, tile, (tile.column + column) / panelWidth,
-             result + column, buffer);
+void mlir::weft::runtime::unpackSlice(const Weight &weight, int64_t panel,
+                                      int64_t begin, int64_t count,
+                                      float *target) {
+  const QuantizedLayout &layout = weight.layout;
+  (layout.isFloat     ? unpackFloats<floatBits>
+   : layout.bits == 8 ? unpackFloats<8>
+   : layout.bits == 4 ? unpackFloats<4>
+                      : unpackFloats<2>)(weight, panel, begin, count, target);
+}
+
+void mlir::weft::runtime::multiplyNarrowRow(const Weight &weight, int64_t panel,
+                                            const float *row, float *result) {
+  const QuantizedLayout &layout = weight.layout;
+  (layout.isFloat     ? multiplyOneRow<floatBits>
+   : layout.bits == 8 ? multiplyOneRow<8>
+   : layout.bits == 4 ? multiplyOneRow<4>
+                      : multiplyOneRow<2>)(row, weight.matrix.sizes[0],
+                                           QuantizedBlock(weight, panel, 0),
+                                           result);
 }

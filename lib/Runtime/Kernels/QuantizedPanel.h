@@ -55,7 +55,7 @@ struct QuantizedBlock {
 
   /// Returns the weights at one depth of the block.
   Floats read(int64_t depth, int vector) const {
-    int bits = layout.bits, place = depth % (32 / bits);
+    int bits = layout.bits, place = depth * bits % 32 >> __builtin_ctz(bits);
     Ints words = load<Ints>(getValues() + depth * bits / 32 * panelWidth * 4 +
                             vector * sizeof(Ints));
     Ints code = words >> (place % 4 * 8 + place / 4 * bits) & ((1 << bits) - 1);

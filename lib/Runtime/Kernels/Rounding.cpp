@@ -34,7 +34,14 @@ static Floats loadWithin(const float *row, int64_t first, int64_t depth) {
 
 static void markOutliers(const float *row, int64_t depth, float threshold,
                          int32_t *flags) {
-  for (int64_t first = 0; first < depth; first += lanes) {
+  // Most rows add none to those of the rows before.
+  Ints any = 0;
+  int64_t whole = depth / lanes * lanes;
+  for (int64_t first = 0; first < whole; first += lanes)
+    any |= (__builtin_elementwise_abs(load(row + first)) > threshold) &
+           ~load<Ints>(flags + first);
+  for (int64_t first = __builtin_reduce_or(any) ? 0 : whole; first < depth;
+       first += lanes) {
     Ints isNew =
         (__builtin_elementwise_abs(loadWithin(row, first, depth)) > threshold) &
         ~load<Ints>(flags + first);

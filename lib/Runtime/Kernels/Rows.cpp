@@ -26,6 +26,14 @@ struct RopeArguments {
 };
 } // namespace
 
+static float sumSquares(const float *row, float mean, int64_t size) {
+#pragma clang fp reassociate(on)
+  float total = 0;
+  for (int64_t i = 0; i < size; ++i)
+    total += (row[i] - mean) * (row[i] - mean);
+  return total;
+}
+
 extern "C" void weftNorm(const NormArguments *arguments, Worker *worker) {
   const NormArguments a = *arguments;
   int64_t size = a.input.sizes[1];
@@ -34,12 +42,11 @@ extern "C" void weftNorm(const NormArguments *arguments, Worker *worker) {
     const float *x = a.input.at(row);
     float *__restrict y = a.result.at(row);
     float mean = a.subtractsMean ? sum(x, size) / size : 0;
+    float inverse = 1 / std::sqrt(sumSquares(x, mean, size) / size +
+                                  static_cast<float>(a.epsilon));
+    fetchRow(a.input.at(row + 2), size);
     for (int64_t i = 0; i < size; ++i)
-      y[i] = x[i] - mean;
-    float inverse =
-        1 / std::sqrt(dot(y, y, size) / size + static_cast<float>(a.epsilon));
-    for (int64_t i = 0; i < size; ++i)
-      y[i] = y[i] * inverse * (a.scale ? a.scale[i] : 1) +
+      y[i] = (x[i] - mean) * inverse * (a.scale ? a.scale[i] : 1) +
              (a.bias ? a.bias[i] : 0);
   }
 }

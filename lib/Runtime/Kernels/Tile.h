@@ -4,6 +4,11 @@
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
+//
+// A tile's weights stay in L2 while its rows pass by in blocks. Each block is
+// finished at once, so that its stores drain while the next one is computed.
+//
+//===----------------------------------------------------------------------===//
 
 #ifndef WEFT_LIB_RUNTIME_KERNELS_TILE_H
 #define WEFT_LIB_RUNTIME_KERNELS_TILE_H
@@ -12,12 +17,10 @@
 
 namespace mlir::weft::runtime {
 
-/// A tile's rows of the left matrix stay in L2, and its slice of a panel in L1.
-inline constexpr int64_t tileRows = 32 * blockRows, tileColumns = 128;
-inline constexpr int64_t sliceDepth = panelWidth <= 16 ? 256 : 128;
+inline constexpr int64_t tileRows = 43 * blockRows, tileColumns = 64;
+inline constexpr int64_t sliceDepth = 768;
 /// A tile that starts within a panel gets the columns before it too.
-inline constexpr int64_t tileStride = tileColumns + panelWidth,
-                         tileFloats = tileRows * tileStride;
+inline constexpr int64_t tileStride = tileColumns + panelWidth;
 
 struct Product {
   /// With `rounding`, each row is a `RoundedRow`, and its stride counts bytes.
@@ -26,21 +29,51 @@ struct Product {
   const Rounding *rounding;
 };
 
-struct EpilogueOperand {
-  View<char, 2> view;
-  int64_t elementBytes;
-};
-
 struct Tile {
   int64_t row, rows, column, columns;
-  /// What the epilogue will touch, to be fetched while the product is computed.
-  const EpilogueOperand *operands = nullptr;
-  int64_t operandCount = 0;
 };
 
-/// Writes rows that are `tileStride` apart. `buffer` has room for a slice.
-void multiplyQuantized(const Product &product, const Tile &tile, float *result,
-                       float *buffer);
+/// Computes one product for one tile, in slices of its depth.
+class TileProduct {
+public:
+  static constexpr int64_t memoryFloats = (tileRows + sliceDepth) * tileStride;
+
+  /// Computes all slices but the last.
+  void start(const Product &product, const Tile &tile, float *memory);
+  /// Returns the sums of the block that starts at `row` of the tile. Its rows
+  /// are `tileStride` apart.
+  float *finish(int64_t row) { return multiply(row) + lead; }
+
+private:
+  void load(int64_t slice);
+  void loadPanel(int64_t panel, float *target);
+  float *multiply(int64_t row);
+  template <typename Panel>
+  void multiplyFloats(PanelProduct block, int64_t rows, bool isCold);
+  const char *findWeights(int64_t panel, int64_t depth) const;
+
+  const Product *product;
+  Tile tile;
+  float *sums, *buffer;
+  /// The tile's panels, and the columns of the first that precede it.
+  int64_t firstPanel, panels, lead;
+  /// The depths that are multiplied as floats, and the present slice of them.
+  int64_t depth, step, begin, count;
+  /// Whether the slice is converted into the buffer, or read where it is.
+  bool isBuffered;
+  /// How much of the next slice each depth of a block fetches.
+  int64_t aheadStep;
+};
+
+// These work on one panel of narrow weights.
+void unpackSlice(const Weight &weight, int64_t panel, int64_t begin,
+                 int64_t count, float *target);
+void unpackDepths(const Weight &weight, int64_t panel, const int32_t *depths,
+                  int64_t count, float *target);
+void multiplyNarrowRow(const Weight &weight, int64_t panel, const float *row,
+                       float *result);
+void multiplyIntegers(const Product &product, int64_t panel, int64_t row,
+                      int64_t rows, float *result, Ahead ahead);
 
 } // namespace mlir::weft::runtime
 

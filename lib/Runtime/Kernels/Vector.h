@@ -55,6 +55,39 @@ inline void store(float *address, Floats vector) {
   std::memcpy(address, &vector, sizeof(vector));
 }
 
+inline void fetchRow(const float *row, int64_t size) {
+  constexpr int64_t lineFloats = 16;
+  for (int64_t i = 0; i < size; i += lineFloats)
+    __builtin_prefetch(row + i, /*rw=*/0, /*locality=*/2);
+}
+
+/// Copies without reading the target's lines first, where they are whole. Other
+/// threads see the copy only after `orderStores`.
+inline void copyPastCache(const float *source, int64_t size, float *target) {
+  if ((reinterpret_cast<uintptr_t>(target) | size * sizeof(float)) % 64 != 0) {
+    std::copy_n(source, size, target);
+    return;
+  }
+  for (int64_t i = 0; i < size; i += lanes)
+    __builtin_nontemporal_store(load(source + i),
+                                reinterpret_cast<Floats *>(target + i));
+}
+
+inline void orderStores() {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#endif
+}
+
+inline bool areAllTrue(const bool *flags, int64_t count, int64_t stride) {
+  if (stride == 1)
+    return !std::memchr(flags, 0, count);
+  bool all = true;
+  for (int64_t i = 0; i < count; ++i)
+    all &= flags[i * stride];
+  return all;
+}
+
 /// Converts 16-bit floats to f32.
 inline void widen(WeightFormat format, const uint16_t *source,
                   float *__restrict target, int64_t count) {
@@ -76,6 +109,31 @@ struct Share {
       : begin(count * worker.index / worker.count),
         end(count * (worker.index + 1) / worker.count) {}
   int64_t begin, end;
+};
+
+/// Gives a worker its own share of the tasks in order, and then what is left of
+/// the others'. A kernel may have only one.
+class Tasks {
+public:
+  Tasks(Worker &worker, int64_t count) : worker(worker), count(count) {}
+
+  bool take() {
+    if (worker.count == 1)
+      return ++current < count;
+    for (; visited < worker.count; ++visited) {
+      int64_t owner = (worker.index + visited) % worker.count;
+      current = count * owner / worker.count + weftCountTask(&worker, owner);
+      if (current < count * (owner + 1) / worker.count)
+        return true;
+    }
+    return false;
+  }
+
+  int64_t current = -1;
+
+private:
+  Worker &worker;
+  int64_t count, visited = 0;
 };
 
 /// Returns e^x for x <= 0, with a relative error below 3e-7. Results that would
@@ -106,22 +164,6 @@ inline float sum(const float *row, int64_t size) {
   for (int64_t i = 0; i < size; ++i)
     total += row[i];
   return total;
-}
-
-inline float dot(const float *lhs, const float *rhs, int64_t count) {
-  Floats even = 0, odd = 0;
-  int64_t i = 0;
-  for (; i + 2 * lanes <= count; i += 2 * lanes) {
-    even += load(lhs + i) * load(rhs + i);
-    odd += load(lhs + i + lanes) * load(rhs + i + lanes);
-  }
-  for (; i + lanes <= count; i += lanes)
-    even += load(lhs + i) * load(rhs + i);
-  float sum = sumLanes(even + odd);
-#pragma clang loop vectorize(disable) unroll(disable)
-  for (; i < count; ++i)
-    sum += lhs[i] * rhs[i];
-  return sum;
 }
 
 } // namespace mlir::weft::runtime

@@ -109,6 +109,13 @@ void Scheduler::visitFormula(const Formula &formula, Value result) {
 
 View Scheduler::concatenate(ConcatOp op) {
   View result = allocate(elementOf(op), getShape(op));
+  if (llvm::any_of(op->getUses(), [&](OpOperand &use) {
+        auto attention = dyn_cast<AttentionOp>(use.getOwner());
+        return attention &&
+               llvm::is_contained({1U, 2U}, use.getOperandNumber()) &&
+               joinsParts(attention);
+      }))
+    return result;
   SizeExpr start = 0;
   for (Value input : op.getInputs()) {
     View part = getView(input);

@@ -87,6 +87,9 @@ private:
   std::optional<View> reduceRows(ReduceOp op);
   View multiply(MatmulOp op);
   View attend(AttentionOp op);
+  /// Returns true if the kernel of `op` writes the keys and the values, which
+  /// are each joined from two parts, as it reads them.
+  bool joinsParts(AttentionOp op);
   View normalize(NormOp op);
   View rotate(RopeOp op);
 

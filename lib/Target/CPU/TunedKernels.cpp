@@ -222,6 +222,28 @@ View Scheduler::multiply(MatmulOp op) {
   return result;
 }
 
+bool Scheduler::joinsParts(AttentionOp op) {
+  auto isJoinedFor = [&](Value tensor) {
+    auto concat = tensor.getDefiningOp<ConcatOp>();
+    return concat && concat.getAxis() == 2 && concat.getInputs().size() == 2 &&
+           concat->getBlock() == op->getBlock() &&
+           llvm::all_of(concat->getUses(), [&](OpOperand &use) {
+             Operation *user =
+                 op->getBlock()->findAncestorOpInBlock(*use.getOwner());
+             return user == op
+                        ? use.getOperandNumber() ==
+                              1 + (tensor == op.getValue())
+                        : isa<tensor::DimOp>(user) || op->isBeforeInBlock(user);
+           });
+  };
+  auto getPastLength = [&](Value joined) {
+    return getShape(joined.getDefiningOp()->getOperand(0))[2];
+  };
+  return !op.getLength() && isJoinedFor(op.getKey()) &&
+         isJoinedFor(op.getValue()) &&
+         getPastLength(op.getKey()) == getPastLength(op.getValue());
+}
+
 View Scheduler::attend(AttentionOp op) {
   std::vector<Word> words;
   appendView(words, withDenseRows(getView(op.getQuery())));
@@ -262,7 +284,11 @@ View Scheduler::attend(AttentionOp op) {
        Word::getReal(op.getSoftcap() ? op.getSoftcap()->convertToDouble() : 0),
        Word::getReal(op.getFillValue()),
        std::min<int64_t>(op.getWindow().value_or(unlimited), unlimited) - 1,
-       op.getCausal() ? 0 : unlimited, op.getNanGuard()});
+       op.getCausal() ? 0 : unlimited, op.getNanGuard(), joinsParts(op)});
+  if (joinsParts(op))
+    for (Value joined : {key, value})
+      for (Value part : joined.getDefiningOp()->getOperands())
+        appendView(words, withDenseRows(getView(part)));
   schedule.steps.emplace_back(Launch{
       "weftAttention", words, product(scores) * shape.back(), result.buffer});
   return result;

@@ -1,0 +1,275 @@
+//===- Decode.cpp - Attention for few queries -----------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// The keys and values come from memory, and that is most of the cost. So each
+// worker reads an equal stretch of them, once for all the queries that share
+// them. A head that ends up with several workers is merged afterwards.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Attention.h"
+#include "Transpose.h"
+
+using namespace mlir::weft::runtime;
+
+namespace {
+/// The softmax of one query over some of the keys.
+struct Partial {
+  void start(int64_t size) {
+    peak = -HUGE_VALF;
+    total = 0;
+    std::fill_n(sums, size, 0);
+  }
+  /// Returns what earlier weights shrink by, now that a score of `next` is in.
+  float raise(float next) {
+    float before = peak;
+    peak = std::max(peak, next);
+    float decay = expNonPositive(before - getShift(peak))[0];
+    total *= decay;
+    return decay;
+  }
+  void merge(const Partial &other, int64_t size) {
+    float decay = raise(other.peak),
+          weight = expNonPositive(other.peak - getShift(peak))[0];
+    total += other.total * weight;
+    for (int64_t i = 0; i < size; ++i)
+      sums[i] = sums[i] * decay + other.sums[i] * weight;
+  }
+
+  float sums[largestHeadSize];
+  float peak, total;
+};
+
+/// What a worker keeps in its scratch memory.
+struct Workspace {
+  /// The first and the last head of its stretch may be shared with others.
+  Partial first[mostSingleQueries], later[mostSingleQueries];
+  float widened[keyBlock * largestHeadSize];
+};
+static_assert(sizeof(Workspace) <= scratchFloats * sizeof(float));
+} // namespace
+
+/// Returns the products of a query with up to a vector of keys.
+static Floats score(const float *query, Rows keys, int64_t count,
+                    int64_t size) {
+  Floats sums[lanes] = {}, scores = 0;
+  int64_t whole = size / lanes * lanes;
+  for (int64_t i = 0; i < whole; i += lanes) {
+    Floats part = load(query + i);
+#pragma unroll
+    for (int key = 0; key < lanes; ++key)
+      sums[key] +=
+          part *
+          load(keys.data + std::min<int64_t>(key, count - 1) * keys.stride + i);
+  }
+  transposeSquare([&](int key) { return sums[key]; },
+                  [&](int, Floats terms) { scores += terms; });
+  for (int64_t i = whole; i < size; ++i)
+    for (int64_t key = 0; key < std::min(count, lanes); ++key)
+      scores[key] += query[i] * keys.data[key * keys.stride + i];
+  return scores;
+}
+
+/// Turns a block of keys into weights, and returns what earlier ones shrink by.
+static float weigh(const AttentionArguments &a, const Query &query, Rows keys,
+                   int64_t first, int64_t count, Partial &partial,
+                   float *weights) {
+  for (int64_t j = 0; j < count; j += lanes) {
+    Floats scores =
+        score(query.data, {keys.data + j * keys.stride, keys.stride}, count - j,
+              a.key.sizes[3]) *
+        static_cast<float>(a.scale);
+    store(weights + j, a.softcap > 0 ? cap(scores, a.softcap) : scores);
+  }
+  float fill = a.fill;
+  std::fill(weights,
+            weights + std::clamp<int64_t>(query.begin - first, 0, count), fill);
+  std::fill(weights + std::clamp<int64_t>(query.end - first, 0, count),
+            weights + count, fill);
+  if (query.mask && !areAllTrue(query.mask + first * a.mask.strides[3], count,
+                                a.mask.strides[3]))
+    for (int64_t j = 0; j < count; ++j)
+      weights[j] =
+          query.mask[(first + j) * a.mask.strides[3]] ? weights[j] : fill;
+  for (int64_t j = 0; query.bias && j < count; ++j)
+    weights[j] += query.bias[(first + j) * a.bias.strides[3]];
+  std::fill(weights + count, weights + divideUp(count, lanes) * lanes,
+            -HUGE_VALF);
+
+  Floats peaks = -HUGE_VALF, totals = 0;
+  for (int64_t j = 0; j < count; j += lanes)
+    peaks = load(weights + j) > peaks ? load(weights + j) : peaks;
+  float decay = partial.raise(__builtin_reduce_max(peaks));
+  for (int64_t j = 0; j < count; j += lanes) {
+    Floats next = expNonPositive(load(weights + j) - getShift(partial.peak));
+    store(weights + j, next);
+    totals += next;
+  }
+  partial.total += sumLanes(totals);
+  return decay;
+}
+
+template <int Vectors>
+static void addColumns(const float *weights, Rows values, int64_t count,
+                       float decay, float *sums) {
+  Floats parts[Vectors] = {};
+  for (int64_t j = 0; j < count; ++j)
+#pragma unroll
+    for (int v = 0; v < Vectors; ++v)
+      parts[v] +=
+          weights[j] * load(values.data + j * values.stride + v * lanes);
+  for (int v = 0; v < Vectors; ++v)
+    store(sums + v * lanes, load(sums + v * lanes) * decay + parts[v]);
+}
+
+static void addValues(const float *weights, Rows values, int64_t count,
+                      int64_t size, float decay, float *sums) {
+  int64_t i = 0;
+  for (; i + 4 * lanes <= size; i += 4 * lanes)
+    addColumns<4>(weights, {values.data + i, values.stride}, count, decay,
+                  sums + i);
+  for (; i + lanes <= size; i += lanes)
+    addColumns<1>(weights, {values.data + i, values.stride}, count, decay,
+                  sums + i);
+  for (; i < size; ++i) {
+    sums[i] *= decay;
+    for (int64_t j = 0; j < count; ++j)
+      sums[i] += weights[j] * values.data[j * values.stride + i];
+  }
+}
+
+/// Returns a block of the keys or the values, from where it is at hand. A block
+/// that is still to be joined is written on the way, past the cache.
+static Rows fetch(const AttentionArguments &a, const Head &head, bool isValue,
+                  int64_t first, int64_t count, bool joins) {
+  const View<const float, 4> &whole = isValue ? a.value : a.key;
+  int64_t size = whole.sizes[3];
+  if (!joins) {
+    Rows rows = head.read(whole, first, count);
+    for (int64_t j = 0; a.format == WeightFormat::F32 && j < count; ++j)
+      fetchRow(rows.data + j * rows.stride, size);
+    return rows;
+  }
+  const auto &[past, added] = a.getParts()[isValue];
+  bool isPast = first < past.sizes[2];
+  Rows rows = head.read(isPast ? past : added,
+                        isPast ? first : first - past.sizes[2], count);
+  for (int64_t j = 0; j < count; ++j) {
+    fetchRow(rows.data + j * rows.stride + streamDistance / sizeof(float),
+             size);
+    copyPastCache(
+        rows.data + j * rows.stride, size,
+        const_cast<float *>(whole.at(head.batch, head.index, first + j)));
+  }
+  return rows;
+}
+
+static void attendToStretch(const AttentionArguments &a, const Head &head,
+                            const Query *queries, int64_t queryCount,
+                            int64_t begin, int64_t end, bool skips, bool joins,
+                            Partial *partials) {
+  int64_t border = joins ? a.getParts()->past.sizes[2] : 0;
+  for (int64_t first = begin, count = 0; first < end; first += count) {
+    count = std::min(keyBlock,
+                     (first < border ? std::min(border, end) : end) - first);
+    float weights[mostSingleQueries][keyBlock], decays[mostSingleQueries];
+    auto sees = [&](int64_t i) {
+      return !skips ||
+             (first < queries[i].end && first + count > queries[i].begin);
+    };
+    Rows keys = fetch(a, head, /*isValue=*/false, first, count, joins);
+    for (int64_t i = 0; i < queryCount; ++i)
+      if (sees(i))
+        decays[i] =
+            weigh(a, queries[i], keys, first, count, partials[i], weights[i]);
+    Rows values = fetch(a, head, /*isValue=*/true, first, count, joins);
+    for (int64_t i = 0; i < queryCount; ++i)
+      if (sees(i))
+        addValues(weights[i], values, count, a.value.sizes[3], decays[i],
+                  partials[i].sums);
+  }
+}
+
+/// Returns false, and writes nothing, if keys that were skipped would count.
+static bool finish(const AttentionArguments &a, const Query &query,
+                   Partial &partial, bool hasSkipped) {
+  float decay = partial.raise(query.sink);
+  if (hasSkipped && !a.outweighsHidden(partial.peak))
+    return false;
+  float total =
+      partial.total + expNonPositive(query.sink - getShift(partial.peak))[0];
+  bool isZero = givesZeros(a, total);
+  for (int64_t i = 0; i < a.value.sizes[3]; ++i)
+    query.result[i] = isZero ? 0 : partial.sums[i] * (decay / total);
+  return true;
+}
+
+void mlir::weft::runtime::attendToAll(const AttentionArguments &a,
+                                      const Head &head, const Query &query) {
+  Partial partial;
+  partial.start(a.value.sizes[3]);
+  attendToStretch(a, head, &query, 1, 0, a.getKeyCount(), /*skips=*/false,
+                  /*joins=*/false, &partial);
+  finish(a, query, partial, /*hasSkipped=*/false);
+}
+
+void mlir::weft::runtime::attendSingly(const AttentionArguments &a,
+                                       Worker &worker) {
+  int64_t heads = a.key.sizes[0] * a.key.sizes[1], count = a.getQueryCount(),
+          size = a.value.sizes[3];
+  // Keys before every window need no visit, unless they are to be written.
+  int64_t lowest = a.maySkip() && !a.joins && heads * count > 0
+                       ? std::min(Query(a, 0, 0, 0).begin, a.getKeyCount())
+                       : 0;
+  int64_t length = std::max<int64_t>(a.getKeyCount() - lowest, 1);
+  auto getStart = [&](int64_t index) {
+    return heads * length * index / worker.count;
+  };
+  auto getSpace = [&](int64_t index) -> Workspace & {
+    return *reinterpret_cast<Workspace *>(weftGetScratch(&worker, index));
+  };
+  Workspace &own = getSpace(worker.index);
+  int64_t begin = getStart(worker.index), end = getStart(worker.index + 1);
+
+  Query queries[mostSingleQueries];
+  Head head = {0, 0, a.format, own.widened};
+  auto finishHead = [&](Partial *partials) {
+    for (int64_t i = 0; i < count; ++i) {
+      if (finish(a, queries[i], partials[i], a.maySkip()))
+        continue;
+      orderStores();
+      attendToAll(a, head, queries[i]);
+    }
+  };
+  Partial *unfinished = nullptr;
+  for (int64_t next = begin; next < end; next = (next / length + 1) * length) {
+    head.batch = next / length / a.key.sizes[1];
+    head.index = next / length % a.key.sizes[1];
+    Partial *partials = next == begin ? own.first : own.later;
+    for (int64_t i = 0; i < count; ++i) {
+      queries[i] = Query(a, head.batch, head.index, i);
+      partials[i].start(size);
+    }
+    int64_t from = next % length, to = std::min(length, from + end - next);
+    attendToStretch(a, head, queries, count, lowest + from,
+                    std::min(lowest + to, a.getKeyCount()), a.maySkip(),
+                    a.joins, partials);
+    if (from == 0 && to == length)
+      finishHead(partials);
+    else if (from == 0)
+      unfinished = partials;
+  }
+  orderStores();
+  weftBarrier(&worker);
+  if (!unfinished)
+    return;
+  for (int64_t other = worker.index + 1;
+       getStart(other) < (end / length + 1) * length; ++other)
+    for (int64_t i = 0; getStart(other) < getStart(other + 1) && i < count; ++i)
+      unfinished[i].merge(getSpace(other).first[i], size);
+  finishHead(unfinished);
+}
