@@ -96,20 +96,36 @@ Value weft::buildValidity(TensorBuilder &b, AttentionOp op, int64_t axis) {
   return b.lt(key, b.fromSize(b.size(op.getLength())));
 }
 
+/// Heads of `lhs` that share a head of `rhs` are stacked into one matrix.
+static Value multiplyHeads(TensorBuilder &b, Value lhs, Value rhs) {
+  Shape shape = b.shape(lhs);
+  SizeExpr groups = b.size(rhs, 1);
+  if (b.areEqual(shape[1], groups))
+    return b.matmul(lhs, rhs);
+  lhs = b.reshape(
+      lhs, {shape[0], groups, floorDiv(shape[1], groups) * shape[2], shape[3]});
+  shape[3] = b.size(rhs, 3);
+  return b.reshape(b.matmul(lhs, rhs), shape);
+}
+
 Value weft::decomposeAttention(TensorBuilder &b, AttentionOp op,
-                               ValueRange operands, const SizeExpr &first) {
+                               ValueRange operands, const SizeExpr &first,
+                               bool stacksGroups) {
   AttentionOp::Adaptor given(operands, op);
   SizeExpr heads = b.size(given.getQuery(), 1),
            keys = b.size(given.getKey(), 2);
   Value query = b.widen(given.getQuery());
-  Value key = repeatHeads(b, b.widen(given.getKey()), heads);
+  auto repeat = [&](Value shared) {
+    return stacksGroups ? shared : repeatHeads(b, shared, heads);
+  };
+  Value key = repeat(b.widen(given.getKey()));
   Value value = b.widen(given.getValue());
   Type wide = elementOf(query);
   if (Value isValid = buildValidity(b, op, 2))
     value = b.select(isValid, value, b.scalar(wide, 0));
-  value = repeatHeads(b, value, heads);
+  value = repeat(value);
 
-  Value scores = b.matmul(query, b.swapAxes(key, 2, 3));
+  Value scores = multiplyHeads(b, query, b.swapAxes(key, 2, 3));
   scores = b.scale(scores, op.getScale().convertToDouble());
   if (op.getSoftcap())
     scores = b.softcap(scores, op.getSoftcap()->convertToDouble());
@@ -131,7 +147,7 @@ Value weft::decomposeAttention(TensorBuilder &b, AttentionOp op,
     Value isNumber = b.eq(weights, weights);
     weights = b.select(isNumber, weights, b.scalar(wide, 0));
   }
-  return b.cast(b.matmul(weights, value), elementOf(given.getQuery()));
+  return b.cast(multiplyHeads(b, weights, value), elementOf(given.getQuery()));
 }
 
 Value AttentionOp::decompose(TensorBuilder &b) {

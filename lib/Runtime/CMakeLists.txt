@@ -10,9 +10,8 @@ endfunction()
 function(weft_kernels family lanes registers)
   weft_runtime_library(WeftKernels${family}
     Kernels/Attention.cpp Kernels/Decode.cpp Kernels/Embedding.cpp
-    Kernels/Linear.cpp
-    Kernels/Quantized.cpp Kernels/Reductions.cpp Kernels/Rounding.cpp
-    Kernels/Rows.cpp Kernels/Tile.cpp
+    Kernels/Linear.cpp Kernels/Quantized.cpp Kernels/Reductions.cpp
+    Kernels/Rounding.cpp Kernels/Rows.cpp Kernels/Tile.cpp Kernels/Transpose.cpp
     OPTIONS -DWEFT_LANES=${lanes} -DWEFT_REGISTERS=${registers} ${ARGN})
 endfunction()
 

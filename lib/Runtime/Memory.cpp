@@ -77,6 +77,9 @@ void WeightMapping::map(int64_t rank) {
   void *memory = mmap(nullptr, section.size + 1, PROT_READ, MAP_PRIVATE,
                       ownFile, section.offset);
   data = memory == MAP_FAILED ? nullptr : static_cast<char *>(memory);
+  // Weights that stream from memory would otherwise miss the TLB all the time.
+  if (data)
+    madvise(data, section.size, MADV_HUGEPAGE);
   size = section.size;
 }
 

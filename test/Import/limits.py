@@ -121,7 +121,7 @@ def test_rank_at_the_limit(folder):
 
 def test_rank_beyond_the_limit(folder):
     assert_refused(command(of_rank(33), folder), folder, "rank", "32")
-    assert_refused(command(of_rank(100000), folder), folder, "'x'", "axes")
+    assert_refused(command(of_rank(100000), folder), folder, "'x'", "above 32")
 
 
 def test_rank_from_a_long_shape(folder):

@@ -110,7 +110,7 @@ def test_packed_integers(folder):
 
 
 def test_packed_floats(folder):
-    check_packed(folder, ["float4_e2m1fn"], "so", "mlir")
+    check_packed(folder, ["float4_e2m1fn"], "so", "mlir", "onnx")
 
 
 run_tests(globals())

@@ -22,7 +22,10 @@ def check_output(folder, name, *flags):
         file.write_text("from an earlier run")
     command = ["opt-tool", source, *flags, "-o", folder / name]
     for room in (0, 4096, largest - 1):
-        assert_refused(on_full_disk(room, *command), folder, "out.", CAUSE)
+        # A library is linked from scratch files, which are the first not to fit.
+        written = "model.o" if name == "out.so" and room <= 4096 else "out."
+
+        assert_refused(on_full_disk(room, *command), folder, written, CAUSE)
 
 
 def test_mlir_and_its_side_file(folder):

@@ -1,6 +1,5 @@
 """Runs steps of training, and reads what they save."""
 
-import json
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 import onnx
 
 from support.check_model import save_model
+from support.checkpoint import read_checkpoint
 from support.decoder import Decoder
 from support.graph import Graph
 from support.ranks import mpirun
@@ -20,21 +20,6 @@ from support.tools import Word, compile_model, run_command, run_tool
 # After the first step, SGD's velocity is the gradient.
 KEEP_GRADIENTS = ("--optimizer=sgd", "--momentum=0.5")
 IGNORED_LABEL = -100
-
-_TYPES = {"F64": "f8", "F32": "f4", "I64": "i8", "I8": "i1", "U8": "u1"}
-
-
-def read_checkpoint(path: Path) -> Tensors:
-    content = path.read_bytes()
-    start = 8 + int.from_bytes(content[:8], "little")
-    entries = json.loads(content[8:start])
-    del entries["__metadata__"]
-    return {
-        name: np.frombuffer(
-            content[start:][slice(*entry["data_offsets"])], _TYPES[entry["dtype"]]
-        ).reshape(entry["shape"])
-        for name, entry in entries.items()
-    }
 
 
 @dataclass(frozen=True)

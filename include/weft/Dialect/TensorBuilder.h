@@ -214,9 +214,10 @@ Value repeatHeads(TensorBuilder &b, Value input, const SizeExpr &heads);
 Value buildVisibility(TensorBuilder &b, AttentionOp op);
 
 /// Builds what `op` gives for other `operands`, whose first query is at
-/// position `first` among the keys.
+/// position `first` among the keys. `stacksGroups` saves repeating shared
+/// heads.
 Value decomposeAttention(TensorBuilder &b, AttentionOp op, ValueRange operands,
-                         const SizeExpr &first);
+                         const SizeExpr &first, bool stacksGroups = false);
 
 /// Builds the condition that a key, counted along `axis` of four, is within the
 /// length of `op`. Returns null if it has none.

@@ -17,7 +17,7 @@ namespace mlir::weft::runtime {
 inline constexpr int64_t blockRows = 6;
 
 /// How many bytes ahead weights are fetched that come from memory.
-inline constexpr int64_t streamDistance = 2048;
+inline constexpr int64_t streamDistance = 12288;
 
 /// The columns of a [depth, columns] matrix from `firstColumn` on.
 struct Weight {
@@ -128,7 +128,8 @@ multiplyBlock(const PanelProduct &p) {
   for (; remaining >= unroll; remaining -= unroll) {
     for (int line = 0;
          Fetches == Fetch::Both && line < unroll * Panel::rowBytes; line += 64)
-      __builtin_prefetch(panel + line + streamDistance);
+      __builtin_prefetch(panel + line + streamDistance, /*rw=*/0,
+                         /*locality=*/2);
     for (int i = 0; Fetches != Fetch::Nothing && Rows > 1 &&
                     i < unroll * panelWidth / 64 + (panelWidth < 16);
          ++i, next += nextStep)

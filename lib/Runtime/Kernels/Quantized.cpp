@@ -16,7 +16,8 @@ static constexpr int64_t wordRowBytes = panelWidth * 4;
 
 static void fetchAhead(const char *values) {
   for (int line = 0; line < wordRowBytes; line += 64)
-    __builtin_prefetch(values + line + streamDistance);
+    __builtin_prefetch(values + line + streamDistance, /*rw=*/0,
+                       /*locality=*/2);
 }
 
 //===----------------------------------------------------------------------===//

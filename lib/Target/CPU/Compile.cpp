@@ -19,6 +19,7 @@
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Passes/StandardInstrumentations.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
@@ -98,7 +99,10 @@ static std::string emitObject(llvm::Module &module,
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager callGraphs;
   llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder passes(&machine);
+  llvm::PassInstrumentationCallbacks callbacks;
+  llvm::OptNoneInstrumentation skipsHostCode(/*DebugLogging=*/false);
+  skipsHostCode.registerCallbacks(callbacks);
+  llvm::PassBuilder passes(&machine, {}, std::nullopt, &callbacks);
   passes.registerModuleAnalyses(modules);
   passes.registerCGSCCAnalyses(callGraphs);
   passes.registerFunctionAnalyses(functions);
@@ -116,6 +120,9 @@ static std::string emitObject(llvm::Module &module,
   return std::string(object);
 }
 
+/// Many weights start at a multiple of this, so that large pages can map them.
+static constexpr int64_t largePage = 2 << 20;
+
 /// Appends a section for each rank, and what weft/Runtime/ABI.h wants after
 /// them.
 static Error appendWeights(StringRef path, ArrayRef<ConstantPool> stages,
@@ -124,15 +131,19 @@ static Error appendWeights(StringRef path, ArrayRef<ConstantPool> stages,
   if (std::error_code code = llvm::sys::fs::file_size(path, size))
     return llvm::createFileError(path, code);
   auto append = [&](raw_ostream &stream) {
+    // The system caches a file in pieces as large as those it was written in.
+    stream.SetBufferSize(4 * largePage);
     SmallVector<runtime::WeightSection> sections(stages.size() * shards,
                                                  {0, -1});
     for (auto [rank, section] : llvm::enumerate(sections)) {
       if (onlyRank.value_or(rank) != static_cast<int64_t>(rank))
         continue;
       const ConstantPool &constants = stages[rank / shards];
-      section = {
-          static_cast<int64_t>(llvm::alignTo(size, runtime::weightAlignment)),
-          constants.getSize()};
+      section = {static_cast<int64_t>(
+                     llvm::alignTo(size, constants.getSize() < 8 * largePage
+                                             ? runtime::weightAlignment
+                                             : largePage)),
+                 constants.getSize()};
       stream.write_zeros(section.offset - size);
       constants.write(stream, rank % shards);
       size = section.offset + section.size;

@@ -68,6 +68,8 @@ private:
   void visitProducts(const Cluster &cluster, Value result);
   void appendWeight(std::vector<Word> &words, LinearOp op);
   View viewLeftMatrix(LinearOp op);
+  /// Copies a matrix of f32 whose columns are dense into one whose rows are.
+  View transposeRows(const View &matrix);
   /// Computes some rows of a cluster. `matrices` are the products' inputs, the
   /// epilogue's other inputs, and the result.
   void launchProducts(const Cluster &cluster, ArrayRef<View> matrices,

@@ -160,19 +160,30 @@ void Scheduler::launchProducts(const Cluster &cluster, ArrayRef<View> matrices,
       "weftLinear", words, count * columns * depth, matrices.back().buffer});
 }
 
+View Scheduler::transposeRows(const View &matrix) {
+  std::vector<Word> words;
+  View result = allocate(matrix.element, matrix.sizes);
+  appendView(words, matrix);
+  appendView(words, result);
+  schedule.steps.emplace_back(
+      Launch{"weftTranspose", words, product(result.sizes), result.buffer});
+  return result;
+}
+
 View Scheduler::viewLeftMatrix(LinearOp op) {
   if (roundedRows.contains(op.getInput()))
     return roundedRows.at(op.getInput());
   if (multipliesPairs(op))
     return asMatrix(asDense(getView(skipWidening(op.getInput()))));
-  // The kernel for a weight that is computed takes any strides.
-  View matrix = asMatrix(getView(op.getInput()));
-  Value weight = findProductSource(op).matrix;
-  bool isPacked =
-      isStored(weight) ||
-      (views.contains(weight) &&
-       schedule.buffers[views.at(weight).buffer].kind == Buffer::Constant);
-  return isPacked ? withDenseRows(matrix) : matrix;
+  Value input = op.getInput();
+  View matrix = asMatrix(getView(input));
+  if (matrix.hasDenseRows())
+    return matrix;
+  matrix = matrix.strides[0] == 1 ? transposeRows(matrix) : copy(matrix);
+  // The linears that follow with the same input share the copy.
+  if (input.getParentBlock() == scope)
+    views.at(input) = reshape(matrix, getShape(input));
+  return matrix;
 }
 
 void Scheduler::visitProducts(const Cluster &cluster, Value result) {

@@ -13,12 +13,27 @@ using namespace mlir::weft;
 /// The scores of so many queries exist at a time.
 static constexpr int64_t sliceQueries = 96;
 
-/// Keys after a slice's last query need no scores if they get no weight, even
-/// in a row that sees nothing else.
-static bool maySkipLaterKeys(AttentionOp op) {
-  return op.getCausal() && !op.getLength() &&
-         (op.getFillValue() == -HUGE_VALF ||
-          (op.getFillValue() < -1e30 && !op.getMask() && !op.getBias()));
+/// Returns how many keys need scores, whichever queries a slice has. Later keys
+/// get weight only in a row that sees nothing, if hidden scores are finite.
+static SizeExpr countKeysOfEverySlice(TensorBuilder &b, AttentionOp op) {
+  SizeExpr queries = b.size(op.getQuery(), 2), keys = b.size(op.getKey(), 2);
+  if (op.getCausal() && op.getFillValue() == -HUGE_VALF)
+    return 0;
+  Value mask = op.getMask();
+  if (!op.getCausal() || op.getFillValue() > -1e30 || op.getBias() ||
+      (mask && op.getWindow()))
+    return keys;
+  SizeExpr blind = minOf(maxOf(queries - keys, 0), 1);
+  if (mask) {
+    // No row is blind if the first key is shown to all, as without left
+    // padding.
+    int64_t last = rankOf(mask) - 1;
+    Value isHidden =
+        b.negate(b.slice(mask, last, 0, minOf(b.size(mask, last), 1)));
+    blind = blind +
+            b.toSize(b.sumAll(b.cast(isHidden, b.getBuilder().getI64Type())));
+  }
+  return minOf(maxOf(blind, 0), 1) * keys;
 }
 
 namespace {
@@ -81,17 +96,20 @@ FailureOr<Gradients> weft::differentiateAttention(TensorBuilder &b,
   }
   gradient = b.widen(gradient);
 
+  SizeExpr fewestKeys = countKeysOfEverySlice(b, op);
   bool hasFailed = false;
   auto addSlice = [&](const SizeExpr &start, const SizeExpr &count,
                       ValueRange before) {
     SizeExpr last = start + count + keys - queries;
     Slice slice{b, op, start, count,
-                maySkipLaterKeys(op) ? minOf(maxOf(last, 0), keys) : keys};
+                fewestKeys == keys ? keys
+                                   : minOf(maxOf(last, fewestKeys), keys)};
     SmallVector<Value> parts;
     for (auto [index, operand] : llvm::enumerate(operands))
       parts.push_back(slice.cut(index, operand));
     auto attend = [&](ValueRange given) {
-      return decomposeAttention(b, op, given, start + keys - queries);
+      return decomposeAttention(b, op, given, start + keys - queries,
+                                /*stacksGroups=*/true);
     };
     FailureOr<Gradients> terms = differentiateThrough(
         b, parts, b.slice(gradient, 2, start, count), isWanted, attend);

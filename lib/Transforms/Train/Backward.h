@@ -8,6 +8,7 @@
 #ifndef WEFT_LIB_TRANSFORMS_TRAIN_BACKWARD_H
 #define WEFT_LIB_TRANSFORMS_TRAIN_BACKWARD_H
 
+#include "weft/Dialect/Placement.h"
 #include "weft/Dialect/TensorBuilder.h"
 
 namespace mlir::weft {
@@ -68,6 +69,9 @@ differentiateThrough(TensorBuilder &b, ValueRange inputs, Value gradient,
 /// Goes through slices of the queries, so that the scores never exist whole.
 FailureOr<Gradients> differentiateAttention(TensorBuilder &b, AttentionOp op,
                                             Value gradient, IsWanted isWanted);
+
+/// Returns a rank's `part` of a tensor with zeros where it is padded.
+Value zeroPadding(TensorBuilder &b, Value part, const ShardedState &sharding);
 
 /// Returns a copy of `op` that reads `operands`, which have the same shapes.
 Operation *cloneWith(TensorBuilder &b, Operation *op, ValueRange operands);

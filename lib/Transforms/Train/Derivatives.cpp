@@ -102,11 +102,14 @@ static Value differentiateOperand(TensorBuilder &b, ElementwiseOp op, Value g,
     return index == 0 ? b.div(g, other) : b.neg(b.div(b.mul(g, y), x));
   case Kind::Rem:
     return index == 0 ? g : b.mul(g, b.div(b.sub(y, other), x));
-  case Kind::Pow:
-    return index == 0
-               ? b.mul(g, b.mul(other, b.map(kind, {x, b.shift(other, -1)})))
-               : onlyWhere(b.negate(b.eq(other, b.scalarLike(x, 0))),
-                           b.mul(g, b.mul(y, b.map(Kind::Log, other))));
+  case Kind::Pow: {
+    // Where the other operand is 0, the formulas would multiply 0 by infinity.
+    Value slope = index == 0
+                      ? b.mul(other, b.map(kind, {x, b.shift(other, -1)}))
+                      : b.mul(y, b.map(Kind::Log, other));
+    return onlyWhere(b.negate(b.eq(other, b.scalarLike(x, 0))),
+                     b.mul(g, slope));
+  }
   case Kind::Min:
   case Kind::Max:
     // A tie goes to the second operand, so that ReLU is flat at 0.
@@ -123,6 +126,20 @@ static Value differentiateOperand(TensorBuilder &b, ElementwiseOp op, Value g,
 //===----------------------------------------------------------------------===//
 // Other ops
 //===----------------------------------------------------------------------===//
+
+Value weft::zeroPadding(TensorBuilder &b, Value part,
+                        const ShardedState &sharding) {
+  if (llvm::none_of(sharding.partition.positions, [](ArrayRef<int64_t> held) {
+        return llvm::is_contained(held, Partition::zero);
+      }))
+    return part;
+  // The places count from 1, so that only padding has place 0.
+  Value places =
+      buildShard(b, b.shift(b.iota(sharding.size), 1), {0, sharding.partition});
+  return b.select(
+      b.layAlong(b.lt(b.fromSize(0), places), sharding.axis, rankOf(part)),
+      part, b.scalarLike(part, 0));
+}
 
 namespace {
 /// Each rule gives the gradient of one operand.
@@ -213,12 +230,24 @@ Value Rules::derive(InsertOp op) {
 
 Value Rules::derive(ScatterOp op) {
   auto indices = llvm::to_vector_of<Value>(op.getIndices());
-  if (index > 0)
-    return b.gather(g, indices, 0);
-  return op.getCombiner()
-             ? g
-             : b.create<ScatterOp>(elementOf(g), g, indices,
-                                   zerosLike(op.getUpdates()), CombinerAttr());
+  if (op.getCombiner())
+    return index == 0 ? g : b.gather(g, indices, 0);
+  auto replace = [&](Value whole, Value updates) {
+    return b.create<ScatterOp>(elementOf(whole), whole, indices, updates,
+                               CombinerAttr());
+  };
+  if (index == 0)
+    return replace(g, zerosLike(op.getUpdates()));
+
+  // Of the updates to one place, only the last shows in the result.
+  Shape updates = b.shape(indices[0]), places = b.shape(g);
+  places.truncate(indices.size());
+  Value numbers = b.reshape(b.iota(product(updates)), updates);
+  Value last = replace(b.broadcast(b.fromSize(0), places), numbers);
+  Value shows = b.eq(b.gather(last, indices, 0), numbers);
+  updates.resize(rankOf(x), 1);
+  return b.select(b.reshape(shows, updates), b.gather(g, indices, 0),
+                  b.scalarLike(g, 0));
 }
 
 Value Rules::derive(ReduceOp op) {
@@ -239,8 +268,13 @@ Value Rules::derive(ScanOp op) {
 
 Value Rules::derive(MatmulOp op) {
   int64_t last = rankOf(g) - 1;
-  Value other = b.swapAxes(op->getOperand(1 - index), last - 1, last);
-  return index == 0 ? b.matmul(g, other) : b.matmul(other, g);
+  auto flip = [&](Value matrix) { return b.swapAxes(matrix, last - 1, last); };
+  if (index == 0)
+    return b.matmul(g, flip(op.getRhs()));
+  // Reading columns is slow, so the matrix with short rows goes on the left.
+  if (op.getLhs().getType().isDynamicDim(last) && !typeOf(g).isDynamicDim(last))
+    return flip(b.matmul(flip(g), op.getLhs()));
+  return b.matmul(flip(op.getLhs()), g);
 }
 
 Value Rules::derive(LinearOp op) {
@@ -274,13 +308,13 @@ Value Rules::derive(RopeOp op) {
 }
 
 Value Rules::derive(ShardOp op) {
-  int64_t axis = op.getAxis();
-  // The places count from 1, so that padding has place 0.
-  Value places =
-      buildShard(b, b.shift(b.iota(b.size(x, axis)), 1), {0, getPartition(op)});
-  Value isHeld = b.layAlong(b.lt(b.fromSize(0), places), axis, rankOf(g));
-  g = b.select(isHeld, g, b.scalarLike(g, 0));
-  return scatterAdd(b.shift(places, -1), axis);
+  ShardedState sharding{op.getAxis(),
+                        op.getInput().getType().getDimSize(op.getAxis()),
+                        getPartition(op)};
+  g = zeroPadding(b, g, sharding);
+  return scatterAdd(
+      buildShard(b, b.iota(sharding.size), {0, sharding.partition}),
+      sharding.axis);
 }
 
 Value Rules::derive(AllGatherOp op) {

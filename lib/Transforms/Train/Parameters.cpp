@@ -8,20 +8,29 @@
 #include "Parameters.h"
 #include "../NamePattern.h"
 #include "../Precision/Ranges.h"
+#include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;
 
 /// Returns the ops that a rotation's tables, or any other angles, come from.
+/// The sine of what a layer gave is an activation, and has no angles.
 static SetVector<Operation *> findAngleSources(func::FuncOp function) {
   SetVector<Operation *> sources;
+  DenseSet<Operation *> activations;
   auto add = [&](ValueRange values) {
     for (Value value : values)
-      if (auto op = value.getDefiningOp<SizedOp>(); op && !isProduct(op))
+      if (auto op = value.getDefiningOp<SizedOp>();
+          op && !activations.contains(op))
         sources.insert(op);
   };
-  function.walk([&](Operation *op) {
+  function.walk([&](SizedOp op) {
+    if (isProduct(op) || isa<EmbeddingOp>(op) ||
+        llvm::any_of(op->getOperands(), [&](Value operand) {
+          return activations.contains(operand.getDefiningOp());
+        }))
+      activations.insert(op);
     if (isa<SinOp, CosOp>(op))
       add(op->getOperands());
     else if (isa<RopeOp>(op))
@@ -95,12 +104,20 @@ weft::findParameters(func::FuncOp function, ArrayRef<std::string> texts) {
             return each.matches(layer);
           }))
         isChosen = matches = true;
-    if ((!patterns.empty() && !isChosen) || angles.contains(op) ||
+    if (!patterns.empty() && !isChosen)
+      return;
+    if (angles.contains(op) ||
         llvm::any_of(layers, llvm::IsaPred<DequantizeOp>) ||
         (llvm::none_of(layers,
                        llvm::IsaPred<LinearOp, LMHeadOp, EmbeddingOp>) &&
-         isMask(op)))
+         isMask(op))) {
+      if (isChosen)
+        remarkNote(op.getLoc(), "warning",
+                   "'" + op.getWeightName() +
+                       "' stays fixed, as it holds angles, a mask or the "
+                       "scales of a quantised weight");
       return;
+    }
     std::optional<ShardedState> sharding = findSharding(op);
     parameters.push_back({op.getWeightName().str(),
                           sharding ? getSoleUser(op)->getResult(0) : Value(op),

@@ -195,6 +195,8 @@ LogicalResult TrainPass::train(func::FuncOp function) {
     b.setLoc(NameLoc::get(b.getBuilder().getStringAttr(parameter.name)));
     gradient =
         b.cast(averageReplicas(gradient), getAccumulatorType(elementOf(leaf)));
+    if (parameter.sharding)
+      gradient = zeroPadding(b, gradient, *parameter.sharding);
     weights.emplace_back(leaf, updater.update(parameter, gradient));
     numbers += typeOf(leaf).getNumElements();
   };
@@ -209,14 +211,14 @@ LogicalResult TrainPass::train(func::FuncOp function) {
   state.finish(loss, weights);
 
   Location loc = function.getLoc();
-  remarkNote(
-      loc, "training",
-      llvm::formatv("{0} weights of {1} numbers on each rank; the optimiser "
-                    "keeps {2} bytes, {3:p0} of what f32 takes",
-                    weights.size(), numbers, updater.stateBytes,
-                    updater.wideStateBytes
-                        ? 1.0 * updater.stateBytes / updater.wideStateBytes
-                        : 1));
+  std::string summary =
+      llvm::formatv("{0} weight{1} of {2} numbers on each rank", weights.size(),
+                    weights.size() == 1 ? "" : "s", numbers);
+  if (updater.stateBytes > 0)
+    summary += llvm::formatv(
+        "; the optimiser keeps {0} bytes, {1:p0} of what f32 takes",
+        updater.stateBytes, 1.0 * updater.stateBytes / updater.wideStateBytes);
+  remarkNote(loc, "training", summary);
   if (logits && !slicesHead && headRows > 0)
     remarkNote(loc, "training",
                "the logits exist whole, as no head gives them directly");

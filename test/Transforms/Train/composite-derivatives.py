@@ -197,4 +197,14 @@ def test_attention_in_several_slices(folder):
     cases.check(folder)
 
 
+def test_later_keys_in_several_slices(folder):
+    cases = Cases()
+    add = partial(add_attention, cases, kv_heads=1, causal=True, fill=-3.0e38)
+    lengths = np.array([110, 90]).reshape(2, 1, 1, 1)
+    add(110, 110, extras={"mask": np.arange(110) < lengths})
+    add(110, 110, extras={"mask": np.arange(110) >= 110 - lengths})
+    add(110, 105)
+    cases.check(folder)
+
+
 run_tests(globals())

@@ -112,6 +112,20 @@ def test_trainable(folder):
     }
 
 
+def test_a_weight_inside_a_sine(folder):
+    g = Graph()
+    y = g.op("MatMul", g.input("x", [2, 4]), g.weight("w", [4, 4]))
+    y = g.op("Sin", g.op("Mul", y, g.weight("alpha", [4])))
+    angles = g.op("Mul", g.input("time", [2, 1]), g.weight("frequencies", [4]))
+    y = g.op("Mul", y, g.op("Cos", angles))
+    g.output(g.op("ReduceSum", y, keepdims=0), "loss", [])
+    source, step = save_model(g.model(), folder), folder / "step.mlir"
+    flags = "--train", "--trainable=alpha|frequencies"
+    summary = run_tool("opt-tool", source, "-o", step, *flags).stderr
+    assert "weight:alpha" in step.read_text()
+    assert "'frequencies' stays fixed" in summary
+
+
 def test_recomputing_saves_memory(folder):
     decoder = replace(DECODER, layer_count=3, mlp_width=512)
     source, batch = save_model(decoder.model(), folder), labelled(decoder, 64)
