@@ -55,7 +55,8 @@ def _ort_quantised(label: str, quantiser: str) -> Entrant:
 
 
 def _llama(kind: str) -> Entrant:
-    start, rounds = partial(start_llama, kind), kind != "F32"
+    # Its flash attention rounds to 16 bits, even with f32 weights.
+    start, rounds = partial(start_llama, kind), True
     return Entrant(f"llama.cpp, {kind}", start, lambda _: smollm2_gguf(kind), rounds)
 
 

@@ -14,7 +14,7 @@ config.suffixes = [".mlir", ".onnxtxt", ".test", ".py"]
 config.excludes = ["Inputs", "support", "lit.cfg.py"]
 
 config.environment.update(
-    WEFT_CACHE_DIR=os.path.join(config.test_exec_root, "compiled"),
+    WEFT_CACHE_DIR=str(Path(config.test_exec_root, "compiled")),
     PATH=os.pathsep.join(
         [config.weft_tools_dir, config.llvm_tools_dir, config.environment["PATH"]]
     ),
@@ -34,6 +34,9 @@ if shutil.which("mpirun") and mpi_plugin.exists():
 
 if shutil.which("chromium"):
     config.available_features.add("browser")
+
+if shutil.which("qemu-aarch64") and Path("/usr/aarch64-linux-gnu/include/c++").exists():
+    config.available_features.add("aarch64-emulator")
 
 # The binaries may have been copied out of the build folder that installs them.
 install_from = Path(lit_config.params.get("install_from", build_dir))

@@ -14,6 +14,9 @@ apt_packages=(
   libopenmpi-dev openmpi-bin libdlpack-dev chromium
 )
 
+# These run the tests of the kernels for Arm.
+[[ $(uname -m) != x86_64 ]] || apt_packages+=(qemu-user libstdc++-12-dev-arm64-cross)
+
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }

@@ -381,8 +381,10 @@ std::optional<KnownTensor> Evaluator::compute(Operation *op) {
       })
       .Case([&](WeightOp op) -> std::optional<KnownTensor> {
         // So few floats are a weight only if they are to be trained.
-        if (!op.hasData() || (isa<FloatType>(element) &&
-                              type.getNumElements() <= largestInlineFloats))
+        auto function = op->getParentOfType<func::FuncOp>();
+        bool mayChange = type.getNumElements() <= largestInlineFloats ||
+                         (function && function->hasAttr(learnsAttrName));
+        if (!op.hasData() || (isa<FloatType>(element) && mayChange))
           return std::nullopt;
         const char *bytes = op.getValue().getData().data();
         return tabulate(type, [&](Position &) {
@@ -449,6 +451,9 @@ std::optional<KnownTensor> Evaluator::compute(Operation *op) {
 }
 
 const KnownTensor *Evaluator::evaluate(Value tensor) {
+  // After a failure an op's type may not match its elements.
+  if (b.hasFailed())
+    return nullptr;
   // A work list, since a chain of small tensors may be as long as the model.
   SmallVector<Value> pending = {tensor};
   while (!pending.empty()) {

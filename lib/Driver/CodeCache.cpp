@@ -12,6 +12,7 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/xxhash.h"
 #include "llvm/TargetParser/Host.h"
+#include <sys/stat.h>
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -53,6 +54,24 @@ static std::string describeCompiler() {
       facts.push_back(name.str());
   llvm::sort(facts);
   return llvm::join(facts, ",");
+}
+
+/// Links stay in the path, since they may come to point elsewhere.
+static std::string getListedPath(StringRef modelPath, StringRef file) {
+  StringRef folder = path::parent_path(modelPath), rest = file;
+  bool isInside = folder.empty()
+                      ? path::is_relative(file)
+                      : rest.consume_front(folder) && rest.consume_front("/");
+  return isInside ? rest.str() : getPathFrom(modelPath, file);
+}
+
+/// A rename counts as a change.
+static bool hasChangedSince(const std::string &file,
+                            llvm::sys::TimePoint<> time) {
+  struct stat status;
+  return stat(file.c_str(), &status) != 0 ||
+         llvm::sys::toTimePoint(status.st_ctim.tv_sec, status.st_ctim.tv_nsec) >
+             time;
 }
 
 CodeCache::CodeCache(StringRef modelPath, StringRef settings)
@@ -102,7 +121,7 @@ CodeCache::store(ArrayRef<std::string> dataFiles,
     if (fs::file_size(file, size) || file.contains('\n'))
       return std::string();
     bytes += size;
-    list += file == modelPath ? "" : getPathFrom(modelPath, file) + "\n";
+    list += file == modelPath ? "" : getListedPath(modelPath, file) + "\n";
   }
   llvm::ErrorOr<fs::space_info> space = fs::disk_space(folder);
   if (listPath.empty() || !space || space->available < 2 * bytes + spareBytes)
@@ -118,6 +137,10 @@ CodeCache::store(ArrayRef<std::string> dataFiles,
     return std::string();
   if (failed(compile(temporary)))
     return failure();
+  for (const std::string &file :
+       llvm::concat<const std::string>(dataFiles, ArrayRef(modelPath)))
+    if (hasChangedSince(file, start))
+      return std::string();
   Error error = files.write(listPath, [&](raw_ostream &stream) {
     stream << list;
     return Error::success();

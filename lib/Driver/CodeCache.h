@@ -9,6 +9,7 @@
 #define WEFT_LIB_DRIVER_CODECACHE_H
 
 #include "weft/Support/Files.h"
+#include "llvm/Support/Chrono.h"
 
 namespace mlir::weft {
 
@@ -23,7 +24,7 @@ public:
   /// Returns the path of the compiled model, or nothing.
   std::string find() const;
   /// Has `compile` write the library, and returns where it is kept. Returns
-  /// nothing, and does not call `compile`, if there is nowhere to keep it.
+  /// nothing if there is nowhere to keep it, or if a file changed meanwhile.
   FailureOr<std::string>
   store(ArrayRef<std::string> dataFiles,
         function_ref<LogicalResult(StringRef path)> compile) const;
@@ -32,6 +33,7 @@ private:
   std::string getLibraryPath(StringRef list) const;
 
   std::string modelPath, folder;
+  llvm::sys::TimePoint<> start = std::chrono::system_clock::now();
   /// The entry that lists the data files, or nothing if the cache is not used.
   std::string listPath;
 };

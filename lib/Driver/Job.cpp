@@ -68,6 +68,7 @@ LogicalResult Job::runOnOnnx() {
   import.recordsModules =
       !options.keepWide.empty() || !options.trainable.empty();
   import.isForTraining = options.train || !options.trainedWeights.empty();
+  import.allowsDropout = options.train || options.trainedWeights.empty();
   outputs.protect(options.trainedWeights);
   for (StringRef dim : options.dims) {
     auto [label, number] = dim.rsplit('=');
@@ -215,6 +216,9 @@ LogicalResult Job::write(ModuleOp module) {
     return session.report(path.takeError());
   NativeOptions native{options.cpu};
   native.narrowsExactly = options.weightStorage == WeightStorage::Exact;
+  native.triple = options.triple;
+  native.linkedFiles.assign(options.linkedFiles.begin(),
+                            options.linkedFiles.end());
   if (failed(compileNative(module, *path, native)))
     return failure();
   // One name for all models, so that no header of the user's is replaced.

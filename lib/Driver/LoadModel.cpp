@@ -53,6 +53,14 @@ static OwningOpRef<ModuleOp> readAndOptimize(const RunOptions &options,
   return module && succeeded(passes.run(*module)) ? std::move(module) : nullptr;
 }
 
+/// Returns what matters of a model's name. That of MLIR chooses its weights.
+static std::string describeName(StringRef path) {
+  if (!isMlirPath(path))
+    return llvm::sys::path::extension(path).str();
+  return llvm::formatv("{0} {1}", llvm::sys::path::filename(path),
+                       llvm::sys::fs::exists(getSideFilePath(path)));
+}
+
 std::unique_ptr<CompiledModel> weft::loadModel(const RunOptions &options,
                                                Team &team, int64_t threads) {
   StringRef path = options.model;
@@ -68,7 +76,7 @@ std::unique_ptr<CompiledModel> weft::loadModel(const RunOptions &options,
   if (!options.noCache) {
     cache.emplace(
         path,
-        llvm::formatv("{0} {1} {2} {3}/{4}", llvm::sys::path::extension(path),
+        llvm::formatv("{0} {1} {2} {3}/{4}", describeName(path),
                       options.plain.getValue(),
                       options.isGenerating() ? options.kvCache.getValue() : -1,
                       team.getRank(), team.getSize())

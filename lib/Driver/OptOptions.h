@@ -66,6 +66,12 @@ struct OptOptions {
   cl::opt<std::string> cpu{
       "cpu", cl::value_desc("name"), cl::cat(files),
       cl::desc("The CPU that native code is for; by default this one")};
+  cl::opt<std::string> triple{
+      "triple", cl::Hidden, cl::cat(files),
+      cl::desc("The architecture of --cpu, if it is not this machine's")};
+  cl::list<std::string> linkedFiles{
+      "link", cl::Hidden, cl::value_desc("file"), cl::cat(files),
+      cl::desc("A part of the runtime, or a system library, for --triple")};
   cl::opt<WeightStorage> weightStorage{
       "weight-storage", cl::cat(files),
       cl::desc("How native code stores f32 weights"),

@@ -32,6 +32,10 @@ static void warnOfUnusedFlags(const OptOptions &options) {
   warnUnless(kind == OutputKind::Native, options.cpu);
   warnUnless(kind == OutputKind::Native, options.weightStorage);
   warnUnless(options.emit == Emit::Linalg, options.keep);
+  if (options.train && isMlirPath(options.input))
+    llvm::WithColor::warning(llvm::errs(), "opt-tool")
+        << "an .mlir file may have lost small weights and merged equal ones; "
+           "give --train the ONNX model\n";
   if (!options.keepWide.empty() && !options.autocast.getNumOccurrences() &&
       !options.quantize.getNumOccurrences() &&
       !options.passes.hasAnyOccurrences())

@@ -126,6 +126,27 @@ Error Trainer::resume() {
   return takeOwnState(model, team, inputs);
 }
 
+template <typename Number>
+static Number readScalar(const void *bytes) {
+  Number number = 0;
+  std::memcpy(&number, bytes, sizeof(number));
+  return number;
+}
+
+template <typename Number>
+static bool areFinite(StringRef bytes) {
+  for (size_t i = 0; i < bytes.size(); i += sizeof(Number))
+    if (!std::isfinite(readScalar<Number>(bytes.data() + i)))
+      return false;
+  return true;
+}
+
+static bool isFinite(const Tensor &state) {
+  if (state.element->name == "float32")
+    return areFinite<float>(state.bytes);
+  return state.element->name != "float64" || areFinite<double>(state.bytes);
+}
+
 Error Trainer::save() {
   std::vector<Tensor> whole;
   if (model.getShards() > 1)
@@ -136,6 +157,9 @@ Error Trainer::save() {
   for (const WeftState &state : model.getStates()) {
     const Tensor &tensor =
         whole.empty() ? inputs[state.input] : whole[state.output];
+    if (!isFinite(tensor))
+      return makeError("the last step left '" + names[state.input] +
+                       "' not finite; any checkpoint is from before it");
     tensors.push_back(
         {names[state.input], tensor.element, tensor.shape, tensor.bytes});
   }
@@ -149,13 +173,6 @@ void Trainer::setNumber(StringRef name, int64_t number) {
         findElementType(model.getInputs()[index].type),
         {},
         std::string(reinterpret_cast<const char *>(&number), sizeof(number))};
-}
-
-template <typename Number>
-static Number readScalar(const void *bytes) {
-  Number number = 0;
-  std::memcpy(&number, bytes, sizeof(number));
-  return number;
 }
 
 Error Trainer::runStep(int64_t step) {

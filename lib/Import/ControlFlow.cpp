@@ -118,6 +118,9 @@ LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
                         ValueRange carried) -> FailureOr<Turn> {
     SmallVector<Value> inputs = {b.fromSize(turn),
                                  b.scalar(builder.getI1Type(), 1)};
+    for (auto [input, info] : llvm::zip(inputs, body->g().input()))
+      if (info.type().tensor_type().shape().dim_size() == 1)
+        input = b.unsqueeze(input, 0);
     llvm::append_range(inputs, carried);
     FailureOr<SmallVector<Value>> outputs =
         importBody(body->g(), scope, inputs);

@@ -72,7 +72,10 @@ GraphImporter::GraphImporter(ModelFile &file, func::FuncOp function,
     : file(file), function(function), options(options),
       builder(OpBuilder::atBlockEnd(&function.front())), sizes(function),
       b(builder, sizes, function.getLoc()),
-      evaluator(std::in_place, b, longestSizeList), broadcaster(b) {}
+      evaluator(std::in_place, b, longestSizeList), broadcaster(b) {
+  if (options.isForTraining)
+    function->setAttr(learnsAttrName, builder.getUnitAttr());
+}
 
 Location GraphImporter::locate(const Twine &name) {
   return NameLoc::get(builder.getStringAttr(name));
@@ -90,11 +93,38 @@ void GraphImporter::define(Scope &scope, StringRef name, Value value) {
     options.onTensor(name, value);
 }
 
+/// Returns the op of a float weight that training may change, or null.
+static WeightOp findLearned(Value tensor, const ImportOptions &options) {
+  return options.isForTraining && isa<FloatType>(elementOf(tensor))
+             ? tensor.getDefiningOp<WeightOp>()
+             : nullptr;
+}
+
+Value GraphImporter::learnApart(Value tensor, StringRef name) {
+  WeightOp weight = findLearned(tensor, options);
+  if (!weight)
+    return tensor;
+  MappedFile bytes = findStoredBytes(tensor);
+  return WeightOp::create(
+      builder, weight.getLoc(), weight.getType(),
+      makeWeightAttr(weight.getType(), name, bytes->getBuffer(), bytes));
+}
+
+Value GraphImporter::keepFixed(Value tensor) {
+  WeightOp weight = findLearned(tensor, options);
+  return weight ? b.constant(makeDenseAttr(weight.getType(),
+                                           getBytes(weight.getValue())))
+                : tensor;
+}
+
 Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
                                   StringRef name, bool isInitializer) {
-  int64_t mostInlineFloats = !options.isForTraining ? largestInlineFloats
-                             : isInitializer        ? 1
-                                                    : INT64_MAX;
+  int64_t mostInlineFloats = largestInlineFloats;
+  if (options.isForTraining) {
+    // Only its name tells a parameter of one number from a constant.
+    bool isParameter = name.ends_with("bias") || name.ends_with("weight");
+    mostInlineFloats = !isInitializer ? INT64_MAX : isParameter ? 0 : 1;
+  }
   Expected<ElementsAttr> data =
       file.readTensor(tensor, name, builder.getContext(), mostInlineFloats);
   if (!data) {

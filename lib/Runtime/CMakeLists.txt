@@ -5,6 +5,10 @@ function(weft_runtime_library name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_compile_options(${name} PRIVATE -O2 -fno-exceptions -fno-rtti
     -fno-math-errno -fvisibility=hidden ${ARG_OPTIONS})
+  # The helpers would come from a static library, which users may not have.
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    target_compile_options(${name} PRIVATE -mno-outline-atomics)
+  endif()
 endfunction()
 
 function(weft_kernels family lanes registers)

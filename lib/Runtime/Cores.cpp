@@ -53,7 +53,8 @@ int64_t mlir::weft::runtime::findCoreQuota() {
     const char *group = strchr(line, '/');
     if (group && strncmp(line, "0::", 3) == 0)
       cores = std::min(cores, findQuota("/sys/fs/cgroup", group));
-    else if (group && (strstr(line, ":cpu,") || strstr(line, ":cpu:")))
+    else if (group && (strstr(line, ":cpu,") || strstr(line, ":cpu:") ||
+                       strstr(line, ",cpu:")))
       cores = std::min(cores, findQuota("/sys/fs/cgroup/cpu", group));
   }
   if (groups)

@@ -168,7 +168,7 @@ bool weft::feedsLayers(Value value) {
       if (isa<NormOp, LinearOp, LMHeadOp, ConvOp>(user))
         return true;
       if (isa<ElementwiseOp, ReshapeOp, BroadcastOp, TransposeOp, ConcatOp,
-              AllReduceOp, FakeQuantizeOp>(user))
+              SliceOp, GatherOp, ReduceOp, AllReduceOp, FakeQuantizeOp>(user))
         reached.insert(user->getResult(0));
     }
   }

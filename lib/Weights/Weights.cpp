@@ -44,6 +44,11 @@ uint64_t weft::countBytes(ShapedType type) {
   return bytes;
 }
 
+bool weft::isUniform(DenseResourceElementsAttr weight) {
+  StringRef bytes = getBytes(weight);
+  return bytes.starts_with(bytes.substr(getByteWidth(weight.getElementType())));
+}
+
 MappedFile weft::findStoredBytes(Value tensor) {
   while (auto reshape = tensor.getDefiningOp<ReshapeOp>())
     tensor = reshape.getInput();

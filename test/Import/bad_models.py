@@ -89,6 +89,37 @@ def test_node_that_reads_its_own_output(folder):
     check_refused(model, folder, "cycle")
 
 
+def test_operands_and_attributes_that_do_not_fit(folder):
+    image, grid = "float[1, 1, 3, 3] x", "float[1, 2, 2, 2] g"
+    for inputs, node, phrase in [
+        (
+            "int8[2, 16] x, float[2, 1] s",
+            "DequantizeLinear <block_size = 4> (x, s)",
+            "scale for each block",
+        ),
+        (f"{image}, float[1, 2, 2, 3] g", "GridSample (x, g)", "coordinate"),
+        (f"{image}, {grid}", 'GridSample <padding_mode = "zero"> (x, g)', "unknown"),
+        (
+            "float[3, 1, 2] x, float[1, 2, 2] w",
+            'RNN <hidden_size = 2, direction = "back"> (x, w, w)',
+            "'back'",
+        ),
+        (
+            "float[1, 1, 4] x, float[1, 1, 3] w",
+            "ConvTranspose <kernel_shape = [2]> (x, w)",
+            "kernel_shape",
+        ),
+        (
+            "float[2, 2] x, float[2, 2, 2] w, float b",
+            "com.microsoft.MoE (x, x, w, b, w)",
+            "rank 2",
+        ),
+    ]:
+        text = f"""<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+        g ({inputs}) => (float[] y) {{ y = {node} }}"""
+        check_refused(onnx.parser.parse_model(text), folder, phrase)
+
+
 def calling(*bodies):
     """A model that calls f0, the first of the functions with these bodies."""
     opsets = 'opset_import: ["" : 21, "local" : 1]'

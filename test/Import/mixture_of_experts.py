@@ -4,9 +4,11 @@
 import numpy as np
 
 from support import layers
+from support.check_model import save_model
 from support.contrib import check_contrib, contrib_op, normal
 from support.graph import Graph
 from support.runner import run_tests
+from support.tools import compile_model, run_model
 
 WIDTH, INNER_WIDTH, EXPERTS = 8, 12, 4
 
@@ -62,6 +64,17 @@ def test_contrib_op(folder):
     batched = moe(g, g.op("Unsqueeze", "x", [0]), "silu", k=3)
     g.output(batched, "batched", [1, "tokens", WIDTH])
     check_contrib(g.model(), folder, {}, data_sets(), via_onnx=True)
+
+
+def test_close_scores_in_f16(folder):
+    g, eye = Graph(dtype=np.float16), np.eye(8, dtype=np.float16)
+    weights = np.stack([eye, eye]), "", np.stack([eye, -eye])
+    inputs = g.input("x", [1, 8]), g.input("logits", [1, 2])
+    y = contrib_op(g, "MoE", *inputs, *weights, normalize_routing_weights=1)
+    g.output(y, "y", [1, 8])
+    library = compile_model(save_model(g.model(), folder), folder / "model.so")
+    given = {"x": eye[:1], "logits": np.float16([[0, 1e-4]])}
+    assert np.array_equal(run_model(library, given, folder)["y"], -eye[:1])
 
 
 def add_by_elements(g, total, tokens, rows):

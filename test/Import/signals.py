@@ -51,7 +51,12 @@ def test_stft(folder):
     g.output(g.op("STFT", "x", "step", window), "half", ["batch", None, 4, 2])
     whole = g.op("STFT", "x", "step", "", 7, onesided=0)
     g.output(whole, "whole", ["batch", None, 7, 2])
-    library = compile_model(save_model(g.model(), folder), folder / "model.so")
+    g.output(g.op("STFT", g.op("Identity", "x"), "step", window), "flat", [None] * 4)
+    # PyTorch exports a signal of rank 2, which ONNX's checker would refuse.
+    model = g.model()
+    flatten = next(node for node in model.graph.node if node.op_type == "Identity")
+    flatten.op_type = "Flatten"
+    library = compile_model(save_model(model, folder), folder / "model.so")
 
     random = np.random.default_rng(0)
     for samples, step in [(21, 3), (7, 2), (30, 9)]:
@@ -61,6 +66,7 @@ def test_stft(folder):
         expected = {
             "half": as_pairs(np.fft.rfft(frames * window)),
             "whole": as_pairs(np.fft.fft(frames)),
+            "flat": as_pairs(np.fft.rfft(frames * window)),
         }
         actual = run_model(library, {"x": x, "step": np.array(step)}, folder)
         assert_same(actual, expected)

@@ -4,6 +4,7 @@
 The reference is ONNX Runtime on the float model, with weights that NumPy rounded.
 """
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,8 @@ from support.quantization import BITS, relative_error, with_rounded_weights
 from support.ranks import Job
 from support.reference import Reference
 from support.runner import run_tests
-from support.tools import compile_model, run_tool
+from support.tensors import write_inputs
+from support.tools import compile_model, run_command, run_tool
 
 # No width is a multiple of a block, and neither is a shard of one.
 DECODER = Decoder(
@@ -154,6 +156,16 @@ def test_native_weights_stay_packed(folder):
         needed = table + in_layers * (4.5 if scheme == "int4" else BITS[scheme]) / 8
         # A second copy of the table, or one matrix as floats, would be more.
         assert size < needed + table / 2, (flags, size, needed)
+
+
+def test_no_weight_is_expanded_at_run_time(folder):
+    decoder = Decoder(1536, 384, 6, 6, 64, 768)
+    source = save_model(decoder.model(), folder)
+    write_inputs(folder / "inputs", decoder.inputs(length=1), "npy")
+    for scheme in BITS:
+        library = compile_model(source, folder / "model.so", f"--quantize={scheme}")
+        timing = run_tool(*run_command(library, folder, "--repeat=1")).stdout
+        assert json.loads(timing)["ranks"][0]["arena_bytes"] < decoder.width**2
 
 
 run_tests(globals())

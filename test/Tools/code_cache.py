@@ -72,6 +72,18 @@ def test_changed_side_file(folder):
     check_changed_byte(model, folder / "out.weights.safetensors", folder)
 
 
+def test_same_mlir_with_other_weights(folder):
+    use_cache(folder)
+    source = write(folder / "model.onnx", affine_model())
+    first = compile_model(source, folder / "a.mlir", "--weights=file")
+    check_values(first, folder)
+    content = (folder / "a.weights.safetensors").read_bytes()
+    negated = content.replace(WEIGHT.tobytes(), (-WEIGHT).tobytes())
+    write(folder / "b.weights.safetensors", negated)
+    second = write(folder / "b.mlir", first.read_bytes())
+    assert_same(run_model(second, {"x": X}, folder), {"y": X @ -WEIGHT + BIAS})
+
+
 def test_damaged_entry(folder):
     use_cache(folder)
     model = write(folder / "model.onnx", affine_model())

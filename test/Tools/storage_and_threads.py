@@ -2,12 +2,14 @@
 """Neither --weight-storage nor a count of threads above the cores changes a result."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 
 from support.check_model import save_model
 from support.compare import assert_same
 from support.graph import Graph
+from support.library import Library
 from support.reference import Reference
 from support.runner import run_tests
 from support.tools import compile_model, run_model
@@ -32,6 +34,21 @@ def test_weight_storage(folder):
         sizes[storage] = library.stat().st_size
     # Two bytes for each number, less a few pages.
     assert sizes["f32"] - sizes["exact"] > 1.9 * WIDTH**2
+
+
+def count_threads():
+    return len(list(Path("/proc/self/task").iterdir()))
+
+
+def test_threads_follow_the_affinity(folder):
+    library = compile_model(save_projection(folder), folder / "m.so")
+    cpus, before = os.sched_getaffinity(0), count_threads()
+    os.sched_setaffinity(0, {min(cpus)})
+    for threads in (0, 8):
+        with Library(library, threads) as session:
+            session.run(INPUTS)
+            assert count_threads() <= before
+    os.sched_setaffinity(0, cpus)
 
 
 def test_more_threads_than_cores(folder):

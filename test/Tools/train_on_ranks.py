@@ -11,6 +11,7 @@ from support.compare import assert_same
 from support.decoder import Decoder
 from support.graph import Graph
 from support.runner import run_tests
+from support.tools import run_command, run_tool
 from support.training import (
     KEEP_GRADIENTS,
     compile_step,
@@ -71,10 +72,23 @@ def test_resuming_sharded_int8_state(folder):
     model, batches = mlp()
     step = compile_step(model, folder, "--tensor-parallel=2", "--optimizer-state=int8")
     unbroken = train(step, batches, folder, "--steps=3", ranks=2)
-    assert "up.weight" in unbroken.part("coded mean")
+    assert "up.weight on 2 shards" in unbroken.part("coded mean")
     early = train(step, batches, folder, "--steps=2", ranks=2)
     resumed = train(step, batches, folder, f"--resume={early.checkpoint}", ranks=2)
     assert_same(resumed.state, unbroken.state, 0)
+    whole = compile_step(model, folder, "--optimizer-state=int8")
+    command = run_command(whole, folder, f"--resume={early.checkpoint}")
+    assert "on 2 shards" in run_tool(*command, status=1).stderr
+
+
+def test_recomputing_bf16_shards_with_dropout(folder):
+    model, batches = mlp(drops=True)
+    exact = train(compile_step(model, folder, *KEEP_GRADIENTS), batches, folder / "f32")
+    flags = "--tensor-parallel=2", "--autocast=bf16", "--recompute"
+    step = compile_step(model, folder, *KEEP_GRADIENTS, *flags)
+    narrow = train(step, batches, folder, ranks=2).part("velocity")
+    for name, gradient in exact.part("velocity").items():
+        assert np.linalg.norm(narrow[name] - gradient) < 0.03 * np.linalg.norm(gradient)
 
 
 def test_shards_drop_the_same(folder):

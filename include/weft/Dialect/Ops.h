@@ -48,6 +48,9 @@ inline constexpr llvm::StringLiteral labelsAttrName = "weft.labels";
 inline constexpr llvm::StringLiteral tiedAttrName = "weft.tied";
 /// Marks an `scf.for` whose carried tensors keep their dynamic sizes.
 inline constexpr llvm::StringLiteral keepsSizesAttrName = "weft.keeps_sizes";
+/// Marks a function whose float weights may get other values, and so are never
+/// folded.
+inline constexpr llvm::StringLiteral learnsAttrName = "weft.learns";
 
 inline RankedTensorType typeOf(Value tensor) {
   return cast<RankedTensorType>(tensor.getType());

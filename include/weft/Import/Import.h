@@ -32,6 +32,8 @@ struct ImportOptions {
   /// Makes weights of all initializers of several floats, however small, and of
   /// no Constant node, so that the weights are what can be learned.
   bool isForTraining = false;
+  /// Without this a Dropout does nothing, even in training mode.
+  bool allowsDropout = true;
   /// Called for each tensor of the main graph, with its ONNX name.
   std::function<void(StringRef, Value)> onTensor;
   /// Called on the finished function, before dead tensors are removed.

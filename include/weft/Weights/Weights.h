@@ -27,6 +27,9 @@ inline StringRef getBytes(DenseResourceElementsAttr weight) {
   return {weight.getData().data(), weight.getData().size()};
 }
 
+/// Returns true if all elements are the same.
+bool isUniform(DenseResourceElementsAttr weight);
+
 /// Returns the size of a static tensor, or the largest number if it overflows.
 uint64_t countBytes(ShapedType type);
 

@@ -14,7 +14,6 @@
 
 #include "../../Runtime/Cores.h"
 #include <dlfcn.h>
-#include <thread>
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -41,12 +40,11 @@ Expected<Launch> weft::joinLaunch(const char *program) {
                      dlerror());
   launch.leave =
       reinterpret_cast<decltype(&weftLeaveMPI)>(dlsym(plugin, "weftLeaveMPI"));
+  int cpus = 0;
   int neighbours = reinterpret_cast<decltype(&weftJoinMPI)>(
-      dlsym(plugin, "weftJoinMPI"))(&launch.communicator);
+      dlsym(plugin, "weftJoinMPI"))(&launch.communicator, &cpus);
   // The launcher may have bound the rank to fewer CPUs than its share.
-  int share = std::min<int64_t>(std::thread::hardware_concurrency(),
-                                runtime::findCoreQuota()) /
-              neighbours;
+  int share = std::min<int64_t>(cpus, runtime::findCoreQuota()) / neighbours;
   launch.threads = std::clamp<int>(
       share, 1, llvm::hardware_concurrency().compute_thread_count());
   return launch;

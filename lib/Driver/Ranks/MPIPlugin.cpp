@@ -13,6 +13,7 @@
 
 #include <algorithm>
 #include <mpi.h>
+#include <sched.h>
 #include <vector>
 
 using Transfer = std::vector<MPI_Request>;
@@ -59,7 +60,7 @@ static void advance(void *) {
   MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
 }
 
-int weftJoinMPI(WeftCommunicator *communicator) {
+int weftJoinMPI(WeftCommunicator *communicator, int *cpuCount) {
   int provided = 0, rank = 0, size = 0, neighbours = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -69,6 +70,10 @@ int weftJoinMPI(WeftCommunicator *communicator) {
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
                       &host);
   MPI_Comm_size(host, &neighbours);
+  cpu_set_t cpus = {};
+  sched_getaffinity(0, sizeof(cpus), &cpus);
+  MPI_Allreduce(MPI_IN_PLACE, &cpus, sizeof(cpus), MPI_BYTE, MPI_BOR, host);
+  *cpuCount = CPU_COUNT(&cpus);
   MPI_Comm_free(&host);
   return neighbours;
 }

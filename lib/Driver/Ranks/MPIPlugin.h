@@ -11,8 +11,9 @@
 #include "weft/Runtime/Model.h"
 
 extern "C" {
-/// Starts MPI. Returns how many of the ranks are on this host.
-WEFT_MODEL_API int weftJoinMPI(WeftCommunicator *communicator);
+/// Starts MPI. Returns how many of the ranks are on this host, and counts the
+/// CPUs that any of them may use.
+WEFT_MODEL_API int weftJoinMPI(WeftCommunicator *communicator, int *cpuCount);
 /// After a failure this ends all ranks.
 WEFT_MODEL_API void weftLeaveMPI(bool hasFailed);
 }

@@ -77,7 +77,11 @@ static Value addBias(Node &node, Value x, Value bias) {
 static FailureOr<Sliding> readFilterSliding(Node &node, Value filter) {
   if (rankOf(filter) != rankOf(node.input(0)))
     return node.fail("its filter must have the rank of its input");
-  return readSliding(node, typeOf(filter).getShape().drop_front(2));
+  ArrayRef<int64_t> taps = typeOf(filter).getShape().drop_front(2);
+  if (ShapedType::isStaticShape(taps) &&
+      ArrayRef<int64_t>(node.getInts("kernel_shape", taps)) != taps)
+    return node.fail("its kernel_shape differs from its filter's");
+  return readSliding(node, taps);
 }
 
 Value weft::convolve(Node &node, Value x, Value filter, Value bias) {

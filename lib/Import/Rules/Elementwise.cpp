@@ -105,7 +105,9 @@ static LogicalResult importDropout(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
   node.ignore({"ratio", "seed"});
-  std::optional<double> trains = node.input(2) ? getSplat(node.input(2)) : 0;
+  std::optional<double> trains = node.input(2) && node.importer.allowsDropout()
+                                     ? getSplat(node.input(2))
+                                     : 0;
   if (!node.require(trains.has_value(), "its training mode must be constant"))
     return failure();
   if (*trains == 0 || (node.input(1) && getSplat(node.input(1)) == 0.0))
@@ -209,7 +211,12 @@ void weft::addElementwiseRules(ImportRules &rules) {
                      return node.give(formula(node, node.b, node.input(0)));
                    }};
   };
-  addFormula("Identity", [](Node &, TensorBuilder &, Value x) { return x; });
+  // PyTorch stores parameters that happen to be equal once, and so links them.
+  addFormula("Identity", [](Node &node, TensorBuilder &, Value x) {
+    return node.wantsOutput(0)
+               ? node.importer.learnApart(x, node.proto.output(0))
+               : x;
+  });
   addFormula("Cast", [](Node &node, TensorBuilder &, Value x) {
     node.require(node.findAttribute("to"), "it lacks the attribute 'to'");
     return convert(node, x, node.getElementType("to", elementOf(x)));

@@ -33,6 +33,11 @@ static SmallVector<Tap> findTaps(Node &node, Value place,
   TensorBuilder &b = node.b;
   StringRef mode = node.getString("mode", "linear");
   StringRef padding = node.getString("padding_mode", "zeros");
+  node.require(
+      llvm::is_contained({"nearest", "linear", "bilinear", "cubic", "bicubic"},
+                         mode) &&
+          llvm::is_contained({"zeros", "border", "reflection"}, padding),
+      "its mode or its padding mode is unknown");
   bool alignsCorners = node.getInt("align_corners", 0);
   Value zero = b.scalarLike(place, 0);
   Value last = b.cast(b.fromSize(length - 1), elementOf(place));
@@ -71,6 +76,9 @@ static Value sample(TensorBuilder &b, Value x, ArrayRef<SmallVector<Tap>> taps,
   for (const Tap &tap : taps.front()) {
     indices.back() = tap.index;
     Value term = b.mul(sample(b, x, taps.drop_front(), indices), tap.weight);
+    // A place outside the image gives 0, even beside an infinite pixel.
+    Value zero = b.scalarLike(term, 0);
+    term = b.select(b.eq(tap.weight, zero), zero, term);
     sum = sum ? b.add(sum, term) : term;
   }
   return sum;
@@ -82,6 +90,8 @@ static LogicalResult importGridSample(Node &node) {
   int64_t rank = rankOf(x), spatial = rank - 2;
   if (rankOf(grid) != rank || spatial > 3 || !isa<FloatType>(elementOf(grid)))
     return node.fail("it needs a grid of floats, of the input's rank, up to 5");
+  b.assumeEqual(b.size(grid, rank - 1), spatial,
+                "its grid needs a coordinate for each spatial axis");
   SmallVector<SmallVector<Tap>> taps;
   for (int64_t axis = 0; axis < spatial; ++axis) {
     Value place =

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "../GraphImporter.h"
 #include "../Node.h"
 
 using namespace mlir;
@@ -109,10 +110,13 @@ static LogicalResult importBatchNorm(Node &node) {
   node.require(!node.getInt("training_mode", 0) && node.getInt("spatial", 1),
                "only spatial inference is supported");
   Value x = b.widen(node.input(0));
-  Value variance = perChannel(b, node.input(4), x);
+  auto getStatistic = [&](unsigned index) {
+    return perChannel(b, node.importer.keepFixed(node.input(index)), x);
+  };
+  Value variance = getStatistic(4);
   variance = b.add(variance,
                    b.scalarLike(x, node.getFloat("epsilon", defaultEpsilon)));
-  x = b.sub(x, perChannel(b, node.input(3), x));
+  x = b.sub(x, getStatistic(3));
   x = b.div(x, b.map(ScalarKind::Sqrt, variance));
   return node.give(b.cast(scaleChannels(node, x), elementOf(node.input(0))));
 }

@@ -30,6 +30,9 @@ static Value fit(Node &node, Value numbers, Value x, const Quantization &how) {
           rankOf(numbers) == rankOf(x) && how.block > 0,
           "blocks need a positive size, and scales of the input's rank"))
     return numbers;
+  b.assumeEqual(b.size(numbers, axis),
+                floorDiv(b.size(x, axis) + (how.block - 1), how.block),
+                "there must be a scale for each block");
   return spreadBlocks(b, numbers, axis, how.block, b.size(x, axis));
 }
 

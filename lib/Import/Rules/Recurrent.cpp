@@ -136,6 +136,8 @@ static LogicalResult importRecurrent(Node &node, Cell cell) {
       return node.fail("an input has the wrong rank");
   bool isBatchFirst = node.getInt("layout", 0);
   StringRef way = node.getString("direction", "forward");
+  if (!llvm::is_contained({"forward", "reverse", "bidirectional"}, way))
+    return node.fail("the direction '" + way + "' is unknown");
   Value x = isBatchFirst ? b.swapAxes(node.input(0), 0, 1) : node.input(0);
   SmallVector<Value> parts[3];
   for (int64_t direction = 0; direction <= (way == "bidirectional");

@@ -45,9 +45,9 @@ static Value transform(TensorBuilder &b, Value signal, const SizeExpr &length,
   return b.cast(isInverse ? b.div(result, count) : result, elementOf(signal));
 }
 
-static bool checkSignal(Node &node) {
+static bool checkSignal(Node &node, Value signal) {
   return node.require(
-      llvm::is_contained({1, 2}, typeOf(node.input(0)).getShape().back()),
+      llvm::is_contained({1, 2}, typeOf(signal).getShape().back()),
       "the last axis of its signal must have size 1 or 2");
 }
 
@@ -66,7 +66,7 @@ static LogicalResult importDFT(Node &node) {
   node.require(!isInverse || !isHalf, "a one-sided inverse is not supported");
   Shape shape = b.shape(x);
   AxisCut cut = readAxis(node, x, 2, node.opset < 20 ? 1 : -2);
-  if (!checkSignal(node) || node.hasFailed())
+  if (!checkSignal(node, x) || node.hasFailed())
     return failure();
   SizeExpr length = readLength(node, 1, cut.length);
   SizeExpr bins = isHalf ? floorDiv(length, 2) + 1 : length;
@@ -83,7 +83,9 @@ static LogicalResult importDFT(Node &node) {
 static LogicalResult importSTFT(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0), window = node.input(2);
-  if (!checkSignal(node) ||
+  // PyTorch leaves out the last axis of a real signal.
+  x = rankOf(x) == 2 ? b.unsqueeze(x, 2) : x;
+  if (!checkSignal(node, x) ||
       !node.require(window || node.input(3), "it needs a window or a length"))
     return failure();
   SizeExpr step = readLength(node, 1, 1);
@@ -99,5 +101,5 @@ static LogicalResult importSTFT(Node &node) {
 
 void weft::addSignalRules(ImportRules &rules) {
   rules["DFT"] = {1, 2, importDFT};
-  rules["STFT"] = {2, 3, importSTFT};
+  rules["STFT"] = {2, 2, importSTFT};
 }

@@ -27,7 +27,10 @@ set(definitions
   WEFT_LLVM_TOOLS_DIR="${LLVM_TOOLS_BINARY_DIR}")
 set_source_files_properties(Linker.cpp PROPERTIES
   OBJECT_DEPENDS "${archives}" COMPILE_DEFINITIONS "${definitions}")
-if(NOT WEFT_USES_DYLIB)
+if(WEFT_USES_DYLIB)
+  set_source_files_properties(Compile.cpp PROPERTIES
+    COMPILE_DEFINITIONS WEFT_LINKS_ALL_TARGETS)
+else()
   llvm_map_components_to_libnames(codegen native passes)
   target_link_libraries(WeftCPU PUBLIC MLIRRegisterAllPasses
     MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation ${codegen})

@@ -29,10 +29,21 @@ using namespace mlir::weft;
 using namespace mlir::weft::cpu;
 
 static Expected<std::unique_ptr<llvm::TargetMachine>>
-createMachine(StringRef cpu) {
+createMachine(StringRef cpu, StringRef foreignTriple = {}) {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
-  llvm::Triple triple(llvm::sys::getProcessTriple());
+#ifdef WEFT_LINKS_ALL_TARGETS
+  if (!foreignTriple.empty()) {
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+  }
+#endif
+  if (!foreignTriple.empty() && cpu.empty())
+    return makeError("another architecture needs the name of a CPU");
+  llvm::Triple triple(foreignTriple.empty()
+                          ? llvm::sys::getProcessTriple()
+                          : llvm::Triple::normalize(foreignTriple));
   std::string problem;
   const llvm::Target *target =
       llvm::TargetRegistry::lookupTarget(triple, problem);
@@ -59,6 +70,8 @@ createMachine(StringRef cpu) {
       target->createTargetMachine(triple, cpu, llvm::join(features, ","),
                                   llvm::TargetOptions(), llvm::Reloc::PIC_));
 }
+
+static constexpr KernelFamily portableKernels = {"portable", "", {4, 32}, ""};
 
 static const KernelFamily &chooseKernels(const llvm::TargetMachine &machine) {
   return *llvm::find_if(getKernelFamilies(), [&](const KernelFamily &each) {
@@ -171,9 +184,11 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
   FailureOr<Outline> outline = outlineStages(*function);
   std::unique_ptr<llvm::TargetMachine> machine;
   if (failed(outline) ||
-      failed(report(createMachine(options.cpu).moveInto(machine))))
+      failed(
+          report(createMachine(options.cpu, options.triple).moveInto(machine))))
     return failure();
-  const KernelFamily &family = chooseKernels(*machine);
+  const KernelFamily &family =
+      options.triple.empty() ? chooseKernels(*machine) : portableKernels;
   std::string features = listFeatures(*machine);
   VectorUnit unit = family.unit;
   unit.hasBF16Dot =
@@ -223,7 +238,8 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
       });
   emitSignature(*function, features, *code);
   emitPlan(*function, *outline, entries, slots, *code);
-  Error error = linkModel(emitObject(*code, *machine), family, path);
+  Error error =
+      linkModel(emitObject(*code, *machine), family, options.linkedFiles, path);
   return report(error ? std::move(error)
                       : appendWeights(path, constants, shards, onlyRank));
 }

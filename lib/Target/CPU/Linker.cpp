@@ -65,7 +65,7 @@ static StringRef findLibrary(const char *symbol) {
 }
 
 Error cpu::linkModel(StringRef object, const KernelFamily &family,
-                     StringRef path) {
+                     ArrayRef<std::string> replacements, StringRef path) {
   llvm::ErrorOr<std::string> linker =
       llvm::sys::findProgramByName("ld.lld", {WEFT_LLVM_TOOLS_DIR});
   if (!linker)
@@ -88,9 +88,10 @@ Error cpu::linkModel(StringRef object, const KernelFamily &family,
                                         "-o",
                                         path.str(),
                                         "--whole-archive"};
-  for (auto [name, contents] :
-       {std::pair("model.o", object), std::pair("runtime.a", getRuntime()),
-        std::pair("kernels.a", family.archive)}) {
+  SmallVector<std::pair<StringRef, StringRef>> parts = {{"model.o", object}};
+  if (replacements.empty())
+    parts.append({{"runtime.a", getRuntime()}, {"kernels.a", family.archive}});
+  for (auto [name, contents] : parts) {
     arguments.push_back(scratch->getFile(name));
     if (Error error = writeFile(arguments.back(),
                                 [bytes = contents](raw_ostream &stream) {
@@ -99,9 +100,11 @@ Error cpu::linkModel(StringRef object, const KernelFamily &family,
                                 }))
       return error;
   }
+  llvm::append_range(arguments, replacements);
   // These stand for libm, libc and libgcc_s, which converts f16 on old CPUs.
-  for (const char *symbol : {"erf", "pthread_create", "_Unwind_Resume"})
-    arguments.emplace_back(findLibrary(symbol));
+  if (replacements.empty())
+    for (const char *symbol : {"erf", "pthread_create", "_Unwind_Resume"})
+      arguments.emplace_back(findLibrary(symbol));
 
   std::string log = scratch->getFile("log");
   if (llvm::sys::ExecuteAndWait(

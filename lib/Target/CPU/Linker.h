@@ -26,8 +26,9 @@ struct KernelFamily {
 /// Returns the families from the widest to one that runs anywhere.
 ArrayRef<KernelFamily> getKernelFamilies();
 
-/// Links an object file with the runtime.
-Error linkModel(StringRef object, const KernelFamily &family, StringRef path);
+/// Links an object file with the runtime, or else with the `replacements`.
+Error linkModel(StringRef object, const KernelFamily &family,
+                ArrayRef<std::string> replacements, StringRef path);
 
 } // namespace mlir::weft::cpu
 

@@ -43,7 +43,10 @@ void weft::widenSums(func::FuncOp function) {
   rewriter.forEach<SizedOp>([&](SizedOp op) {
     Value result = op->getResult(0);
     Type narrow = elementOf(result), wide = getAccumulatorType(narrow);
-    if (!isa<ReduceOp, ScanOp, MatmulOp, AllReduceOp>(op) || wide == narrow)
+    auto scatter = dyn_cast<ScatterOp>(*op);
+    bool sums = scatter ? scatter.getCombiner() == Combiner::Add
+                        : isa<ReduceOp, ScanOp, MatmulOp, AllReduceOp>(op);
+    if (!sums || wide == narrow)
       return;
     auto operands = llvm::map_to_vector(
         op->getOperands(), [&](Value operand) { return b.widen(operand); });

@@ -14,7 +14,8 @@ using namespace mlir::weft;
 
 static bool comesFromHead(Value value, int depth = 8) {
   Operation *op = value.getDefiningOp();
-  if (depth == 0 || !isa_and_present<ElementwiseOp, ReshapeOp, SliceOp>(op))
+  if (depth == 0 ||
+      !isa_and_present<ElementwiseOp, ReshapeOp, SliceOp, AllGatherOp>(op))
     return isa_and_present<LMHeadOp>(op);
   return llvm::any_of(op->getOperands(), [&](Value operand) {
     return comesFromHead(operand, depth - 1);

@@ -30,11 +30,6 @@ static size_t sample(Weight weight) {
   return hash;
 }
 
-static bool isUniform(Weight weight) {
-  StringRef bytes = getBytes(weight);
-  return bytes.starts_with(bytes.substr(getByteWidth(weight.getElementType())));
-}
-
 static bool areEqual(Weight lhs, Weight rhs) {
   constexpr size_t window = 8 << 20;
   bool same = lhs.getType() == rhs.getType();

@@ -296,7 +296,10 @@ Value Rules::derive(LinearOp op) {
 }
 
 Value Rules::derive(SoftmaxOp op) {
-  Value y = b.widen(op), weighted = b.mul(b.widen(g), y);
+  // A row that sees nothing is NaN, which a finite loss cannot depend on.
+  Value y = b.widen(op);
+  y = b.select(b.eq(y, y), y, b.scalarLike(y, 0));
+  Value weighted = b.mul(b.widen(g), y);
   Value mean = b.reduce(Combiner::Add, weighted, op.getAxis());
   return b.cast(b.sub(weighted, b.mul(y, mean)), elementOf(x));
 }

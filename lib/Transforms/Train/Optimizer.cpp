@@ -94,6 +94,8 @@ Value WeightUpdater::advance(const Parameter &parameter, StringRef role,
   if (parameter.sharding) {
     int64_t ranks = parameter.sharding->partition.positions.size();
     sharding = {0, ranks * blocks, {}};
+    // The blocks of other shards would hold other elements.
+    name += llvm::formatv(" on {0} shards", ranks);
     for (int64_t rank = 0; rank < ranks; ++rank)
       sharding->partition.positions.push_back(
           llvm::to_vector(llvm::seq(rank * blocks, (rank + 1) * blocks)));

@@ -10,6 +10,7 @@
 #include "../Precision/Ranges.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Matchers.h"
+#include "weft/Weights/Weights.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -51,15 +52,24 @@ static void findLayers(Operation *op, SetVector<Operation *> &layers) {
       layers.insert(user);
 }
 
-/// No learned number is as large as those that hide a score.
+/// No learned number is as large as those that hide a score, and no learned
+/// matrix a pattern of zeros and ones.
 static bool isMask(WeightOp op) {
   constexpr float smallestFill = 1e4;
   bool isLarge = false;
+  int64_t zeros = 0, ones = 0;
   readAsF32(op, [&](ArrayRef<float> numbers) {
     isLarge |= llvm::any_of(
         numbers, [](float number) { return number <= -smallestFill; });
+    zeros += llvm::count(numbers, 0);
+    ones += llvm::count(numbers, 1);
   });
-  return isLarge;
+  return isLarge || (rankOf(op) > 1 && zeros > 0 && ones > 0 &&
+                     zeros + ones == op.getType().getNumElements());
+}
+
+static bool holdsOneNumber(WeightOp op) {
+  return op.hasData() && isUniform(op.getValue());
 }
 
 /// A weight stays cut only if each position has one rank that updates it.
@@ -118,6 +128,12 @@ weft::findParameters(func::FuncOp function, ArrayRef<std::string> texts) {
                        "scales of a quantised weight");
       return;
     }
+    if (layers.size() > 1 && holdsOneNumber(op))
+      remarkNote(op.getLoc(), "warning",
+                 "'" + op.getWeightName() + "' trains as one weight in " +
+                     Twine(layers.size()) +
+                     " places; the exporter may have merged parameters that "
+                     "start alike");
     std::optional<ShardedState> sharding = findSharding(op);
     parameters.push_back({op.getWeightName().str(),
                           sharding ? getSoleUser(op)->getResult(0) : Value(op),

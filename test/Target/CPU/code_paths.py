@@ -1,7 +1,5 @@
 # RUN: %python %s %t
-"""The plain path and the kernels for the oldest CPUs give ONNX Runtime's values too."""
-
-import platform
+"""The plain path gives ONNX Runtime's values too."""
 
 from support.check_model import MODEL_TOLERANCE, save_model
 from support.compare import assert_same
@@ -14,8 +12,6 @@ from support.tools import compile_model, run_model
 DECODER = Decoder(width=38, head_size=10, mlp_width=53, layer_count=1)
 MODEL = DECODER.model()
 PREFILL = DECODER.inputs(length=19, past=3, left_padding=(0, 5))
-DECODE = DECODER.inputs(length=1, past=21)
-BASELINE_CPU = "x86-64" if platform.machine() == "x86_64" else "generic"
 
 
 def check(model, inputs, folder, *flags):
@@ -30,13 +26,6 @@ def test_plain_path_from_onnx(folder):
 def test_plain_path_decomposes_fused_ops(folder):
     fused = compile_model(save_model(MODEL, folder), folder / "out.mlir")
     check(fused, PREFILL, folder, "--plain")
-
-
-def test_baseline_cpu(folder):
-    source = save_model(MODEL, folder)
-    library = compile_model(source, folder / "model.so", f"--cpu={BASELINE_CPU}")
-    check(library, PREFILL, folder)
-    check(library, DECODE, folder)
 
 
 run_tests(globals())

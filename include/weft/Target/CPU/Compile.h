@@ -23,6 +23,10 @@ struct NativeOptions {
   std::optional<int64_t> onlyRank = std::nullopt;
   /// Stores an f32 matrix in 16 bits if that changes no value.
   bool narrowsExactly = true;
+  /// For another architecture: its triple, and the runtime, the portable
+  /// kernels and the system's libraries as built for it.
+  std::string triple = {};
+  std::vector<std::string> linkedFiles = {};
 };
 
 void registerNativeDialects(DialectRegistry &registry);

@@ -91,7 +91,11 @@ static Value activateExpert(Node &node, Value x, Value linear) {
     return linear ? b.mul(x, linear) : x;
   }
   if (!linear) {
-    int64_t step = node.getInt("swiglu_fusion", 0) == 1 ? 2 : 1;
+    int64_t fusion = node.getInt("swiglu_fusion", 0),
+            step = fusion == 1 ? 2 : 1;
+    node.require(fusion == 1 || fusion == 2,
+                 "SwiGLU needs a third matrix, or swiglu_fusion to say how the "
+                 "first holds two");
     SizeExpr half = floorDiv(b.size(x, 1), 2);
     linear = b.slice(x, 1, step == 2 ? 1 : half, half, step);
     x = b.slice(x, 1, 0, half, step);
@@ -120,14 +124,17 @@ static LogicalResult importExperts(Node &node) {
                      typeOf(weights).getDimSize(0) <= mostExperts,
                  "it needs weights of rank 3, for at most " +
                      Twine(mostExperts) + " experts");
+  for (Value bias : {node.input(3), node.input(5), node.input(7)})
+    node.require(!bias || rankOf(bias) == 2, "its biases must have rank 2");
   if (node.hasFailed())
     return failure();
   Shape shape = b.shape(node.input(0));
   SizeExpr tokens = product(ArrayRef(shape).drop_back());
   int64_t experts = typeOf(node.input(2)).getDimSize(0);
   Value x = b.reshape(node.input(0), {tokens, shape.back()});
-  Value shares = b.softmax(b.reshape(node.input(1), {tokens, experts}), 1);
-  Value chosen = b.topK(shares, node.getInt("k", 1), /*smallest=*/false);
+  Value scores = b.widen(b.reshape(node.input(1), {tokens, experts}));
+  Value shares = b.softmax(scores, 1);
+  Value chosen = b.topK(scores, node.getInt("k", 1), /*smallest=*/false);
   if (node.getInt("normalize_routing_weights", 0))
     shares = b.div(
         shares,
@@ -152,7 +159,8 @@ static LogicalResult importExperts(Node &node) {
     hidden = activateExpert(node, hidden,
                             node.input(6) ? project(rows, 6) : Value());
     hidden = project(hidden, 4);
-    Value share = b.gather(b.slice(shares, 1, expert, 1), routed, 0);
+    Value share = b.cast(b.gather(b.slice(shares, 1, expert, 1), routed, 0),
+                         elementOf(x));
     sum = b.create<ScatterOp>(elementOf(x), sum, routed, b.mul(hidden, share),
                               CombinerAttr::get(x.getContext(), Combiner::Add));
   }

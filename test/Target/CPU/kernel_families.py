@@ -1,0 +1,45 @@
+# RUN: %python %s %t
+"""Each family of kernels that this CPU can run gives ONNX Runtime's values."""
+
+import ctypes
+import platform
+from contextlib import contextmanager
+from functools import partial
+
+from support.check_model import save_model
+from support.graph import Graph
+from support.kernel_suite import check_decoders, check_products
+from support.library import Library
+from support.runner import run_tests
+from support.tools import compile_model
+
+IS_X86 = platform.machine() == "x86_64"
+CPUS = ("x86-64", "x86-64-v3", "x86-64-v4") if IS_X86 else ("generic",)
+
+
+@contextmanager
+def load(cpu, source, *flags):
+    # The loader would take a second library of the same name for the first.
+    name = f"{len(list(source.parent.glob('*.so')))}.so"
+    path = compile_model(source, source.with_name(name), f"--cpu={cpu}", *flags)
+    with Library(path, threads=2) as library:
+        yield library.run
+
+
+def runs_here(cpu, folder):
+    g = Graph()
+    g.output(g.op("Neg", g.input("x", [1])), "y", [1])
+    source = save_model(g.model(), folder)
+    path = compile_model(source, folder / f"{cpu}.so", f"--cpu={cpu}")
+    return ctypes.CDLL(str(path)).weftCheckHost(None) == 0
+
+
+def test_each_family(folder):
+    usable = [cpu for cpu in CPUS if runs_here(cpu, folder)]
+    assert usable
+    for cpu in usable:
+        check_decoders(partial(load, cpu), folder / cpu)
+        check_products(partial(load, cpu), folder / cpu)
+
+
+run_tests(globals())

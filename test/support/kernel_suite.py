@@ -1,0 +1,72 @@
+"""Models that reach every kernel, with sizes that leave remainders, for any CPU."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import onnx
+
+from support import layers
+from support.check_model import MODEL_TOLERANCE, save_model
+from support.compare import assert_same
+from support.decoder import Decoder
+from support.graph import Graph
+from support.reference import Reference
+from support.tensors import Tensors
+
+Run = Callable[[Tensors], Tensors]
+
+
+class Loader(Protocol):
+    """Compiles a model with some flags, and loads it."""
+
+    def __call__(self, source: Path, *flags: str) -> AbstractContextManager[Run]: ...
+
+
+def _check(
+    load: Loader, model: onnx.ModelProto, folder: Path, data_sets: list[Tensors]
+) -> None:
+    reference = Reference(model)
+    with load(save_model(model, folder)) as run:
+        for inputs in data_sets:
+            assert_same(run(inputs), reference.run(inputs), MODEL_TOLERANCE)
+
+
+def check_decoders(load: Loader, folder: Path) -> None:
+    odd = Decoder(width=38, head_size=10, mlp_width=53, layer_count=1)
+    for decoder in (odd, replace(odd, head_size=64, bf16_weights=True, mask_fill=None)):
+        data_sets = [
+            decoder.inputs(length=19, past=3, left_padding=(0, 5)),
+            decoder.inputs(length=150),
+            decoder.inputs(length=1, past=21),
+            decoder.inputs(length=1, past=300, left_padding=(0, 7, 200)),
+        ]
+        _check(load, decoder.model(), folder, data_sets)
+
+
+def check_products(load: Loader, folder: Path) -> None:
+    """Packed weights, computed ones that lie both ways, and kernels on rows."""
+    depth, columns = 801, 70
+    g = Graph()
+    x, w = g.input("x", ["rows", depth]), g.input("w", [depth, columns])
+    y = layers.gelu_erf(g, layers.linear(g, "linear", x, depth, columns))
+    g.output(layers.layer_norm(g, "norm", y, columns), "normal", ["rows", columns])
+    half = g.constant(np.linspace(-0.1, 0.1, depth * columns, dtype=np.float16))
+    half = g.op("Reshape", g.cast(half, np.float32), [depth, columns])
+    g.output(g.op("MatMul", x, half), "halved", ["rows", columns])
+    y = g.op("MatMul", x, w)
+    g.output(g.op("Softmax", y, axis=-1), "shares", ["rows", columns])
+    g.output(g.op("Gemm", x, y, transA=1), "left", [depth, columns])
+    g.output(g.op("Gemm", y, w, transB=1), "right", ["rows", depth])
+    best = g.op_with_results(2, "TopK", x, [3])[1]
+    g.output(best, "best", ["rows", 3], np.int64)
+    random = np.random.default_rng(0)
+    weight = random.standard_normal((depth, columns), np.float32) / depth
+    data_sets: list[Tensors] = [
+        {"x": random.standard_normal((rows, depth), np.float32), "w": weight}
+        for rows in (1, 5, 50, 270)
+    ]
+    _check(load, g.model(), folder, data_sets)
