@@ -52,6 +52,8 @@ public:
 
 private:
   bool seesAny(int64_t first, int64_t count) const;
+  void pairQueries();
+  void score(int64_t first, int64_t count);
   void hideAndBias(int64_t first, int64_t count);
   void accumulate(int64_t first, int64_t count);
 
@@ -72,7 +74,7 @@ QueryPanel::QueryPanel(const Arguments &a, const Head &head,
       sums(transposed + a.key.sizes[3] * panelWidth),
       scores(sums + a.value.sizes[3] * panelWidth), sharesMask(true),
       sharesBias(true) {
-  float scale = a.scale;
+  float scale = a.scoresInPairs ? 1 : a.scale;
   int64_t size = a.key.sizes[3];
   for (int64_t lane = 0; lane < panelWidth; lane += lanes)
     for (int64_t first = 0; first + lanes <= size; first += lanes)
@@ -91,6 +93,39 @@ QueryPanel::QueryPanel(const Arguments &a, const Head &head,
     sharesBias &= query.bias == queries->bias;
   }
   std::fill_n(sums, a.value.sizes[3] * panelWidth, 0);
+  if (a.scoresInPairs)
+    pairQueries();
+}
+
+void QueryPanel::pairQueries() {
+  for (int64_t pair = 0; pair < a.key.sizes[3] / 2; ++pair) {
+    for (int64_t lane = 0; lane < panelWidth; lane += lanes) {
+      const float *even = transposed + 2 * pair * panelWidth + lane;
+      Ints both =
+          (load<Ints>(even) >> 16 & 0xffff) | load<Ints>(even + panelWidth);
+      store(transposed + pair * panelWidth + lane,
+            __builtin_bit_cast(Floats, both));
+    }
+  }
+}
+
+void QueryPanel::score(int64_t first, int64_t count) {
+  RowFetcher fetchValues(a.value, head, first, blockRows);
+  if (!a.scoresInPairs) {
+    Rows keys = head.read(a.key, first, count);
+    return multiplyRows({keys.data, keys.stride, 1, a.key.sizes[3], transposed,
+                         scores, panelWidth, false},
+                        count, fetchValues);
+  }
+  const float *pairs =
+      a.key.data + (a.key.at(head.batch, head.index, first) - a.key.data) / 2;
+  multiplyRows<BF16PairPanel>({pairs, a.key.strides[2] / 2, 1,
+                               a.key.sizes[3] / 2, transposed, scores,
+                               panelWidth, false},
+                              count, fetchValues);
+  float scale = a.scale;
+  for (int64_t i = 0; i < count * panelWidth; i += lanes)
+    store(scores + i, load(scores + i) * scale);
 }
 
 bool QueryPanel::seesAny(int64_t first, int64_t count) const {
@@ -191,10 +226,7 @@ void QueryPanel::attend() {
     int64_t count = std::min(keyBlock, end - first);
     if (skips && !seesAny(first, count))
       continue;
-    Rows keys = head.read(a.key, first, count);
-    multiplyRows({keys.data, keys.stride, 1, a.key.sizes[3], transposed, scores,
-                  panelWidth, false},
-                 count, RowFetcher(a.value, head, first, blockRows));
+    score(first, count);
     for (int64_t i = 0; a.softcap > 0 && i < count * panelWidth; i += lanes)
       store(scores + i, cap(load(scores + i), a.softcap));
     hideAndBias(first, count);

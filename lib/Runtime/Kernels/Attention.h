@@ -33,6 +33,8 @@ struct AttentionArguments {
   /// A query sees the keys from `behind` before it to `ahead` after it.
   int64_t behind, ahead;
   int64_t hasNanGuard;
+  /// The queries and the keys are bf16, which the CPU multiplies in pairs.
+  int64_t scoresInPairs;
   /// With this the kernel writes the keys and the values first. The parts
   /// follow.
   int64_t joins;

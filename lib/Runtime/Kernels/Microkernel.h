@@ -177,18 +177,18 @@ void multiplyFewRows(PanelProduct p, int64_t rows) {
   }
 }
 
-/// Multiplies any number of rows of f32, calling `betweenBlocks` before each
-/// whole block.
-template <typename Callback>
+/// Multiplies any number of rows, calling `betweenBlocks` before each whole
+/// block.
+template <typename Panel = F32Panel, typename Callback>
 __attribute__((always_inline)) inline void
 multiplyRows(PanelProduct p, int64_t rows, Callback betweenBlocks) {
   for (; rows >= blockRows; rows -= blockRows) {
     betweenBlocks();
-    multiplyBlock<blockRows, F32Panel, Fetch::Nothing>(p);
+    multiplyBlock<blockRows, Panel, Fetch::Nothing>(p);
     p.left += blockRows * p.rowStride;
     p.result += blockRows * p.resultStride;
   }
-  multiplyFewRows<F32Panel, Fetch::Nothing>(p, rows);
+  multiplyFewRows<Panel, Fetch::Nothing>(p, rows);
 }
 
 } // namespace mlir::weft::runtime

@@ -303,6 +303,11 @@ LogicalResult Scheduler::visit(Block &block) {
     if (multipliesPairs(op))
       narrow.insert(skipWidening(op.getInput()));
   });
+  block.walk([&](AttentionOp op) {
+    if (multipliesPairs(op))
+      narrow.insert_range(
+          std::array{skipWidening(op.getKey()), skipWidening(op.getValue())});
+  });
   Clusters clusters(
       block, [&](Value result) { return tuned && !narrow.contains(result); });
   for (Operation &op : block.without_terminator()) {

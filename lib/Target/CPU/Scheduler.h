@@ -78,6 +78,7 @@ private:
   bool multipliesPairs(LinearOp op) {
     return unit.hasBF16Dot && canMultiplyPairs(op);
   }
+  bool multipliesPairs(AttentionOp op);
   /// Returns false, and appends nothing, unless the matrix is a constant.
   bool appendPacked(std::vector<Word> &words, const WeightSource &source,
                     bool inPairs);

@@ -255,6 +255,13 @@ bool Scheduler::joinsParts(AttentionOp op) {
          getPastLength(op.getKey()) == getPastLength(op.getValue());
 }
 
+bool Scheduler::multipliesPairs(AttentionOp op) {
+  return unit.hasBF16Dot &&
+         llvm::all_of(op->getOperands().take_front(3), [](Value operand) {
+           return elementOf(skipWidening(operand)).isBF16();
+         });
+}
+
 View Scheduler::attend(AttentionOp op) {
   std::vector<Word> words;
   appendView(words, withDenseRows(getView(op.getQuery())));
@@ -284,6 +291,15 @@ View Scheduler::attend(AttentionOp op) {
   else
     appendAbsentView(words, 1);
 
+  auto isEven = [](const SizeExpr &size) {
+    return floorDiv(size, 2) * 2 == size;
+  };
+  View keyView = getView(key);
+  bool scoresInPairs =
+      multipliesPairs(op) && elementOf(key).isBF16() &&
+      keyView.hasDenseRows() && isEven(keyView.sizes[3]) &&
+      llvm::all_of(ArrayRef(keyView.strides).drop_back(), isEven);
+
   // Heads lie side by side, as the projection that follows wants them.
   std::swap(shape[1], shape[2]);
   View result = allocate(elementOf(op), shape).transpose({0, 2, 1, 3});
@@ -295,7 +311,8 @@ View Scheduler::attend(AttentionOp op) {
        Word::getReal(op.getSoftcap() ? op.getSoftcap()->convertToDouble() : 0),
        Word::getReal(op.getFillValue()),
        std::min<int64_t>(op.getWindow().value_or(unlimited), unlimited) - 1,
-       op.getCausal() ? 0 : unlimited, op.getNanGuard(), joinsParts(op)});
+       op.getCausal() ? 0 : unlimited, op.getNanGuard(), scoresInPairs,
+       joinsParts(op)});
   if (joinsParts(op))
     for (Value joined : {key, value})
       for (Value part : joined.getDefiningOp()->getOperands())

@@ -132,21 +132,28 @@ static Row divideMagnitudes(Row numbers, float divisor) {
 }
 
 /// Tries to put each column's extreme at several places around -8 and 7. For
-/// the integers that each gives, the best scale follows by least squares.
+/// the integers that each gives, the best scale follows by least squares. A
+/// model suffers more from errors in its large weights, so those count more.
 static Row searchInt4Scales(ArrayRef<Row> rows) {
-  Row extremes = findExtremes(rows), best = {}, bestFit = {};
-  std::array<Row, int4Block> ratios;
-  for (auto [row, ratio] : llvm::zip(rows, ratios))
-    for (int64_t i = 0; i < bandWidth; ++i)
+  Row extremes = findExtremes(rows), best = {}, bestFit = {}, power = {};
+  std::array<Row, int4Block> ratios, shares;
+  for (auto [row, ratio] : llvm::zip(rows, ratios)) {
+    for (int64_t i = 0; i < bandWidth; ++i) {
       ratio[i] = row[i] / (extremes[i] == 0 ? 1 : extremes[i]);
+      power[i] += ratio[i] * ratio[i] / rows.size();
+    }
+  }
+  for (size_t k = 0; k < rows.size(); ++k)
+    for (int64_t i = 0; i < bandWidth; ++i)
+      shares[k][i] = std::sqrt(ratios[k][i] * ratios[k][i] + power[i]);
   for (float place : {-8.f, -7.f, -7.2f, -7.4f, -7.6f, -7.8f, -8.2f, -8.4f,
                       -8.6f, -8.8f, -9.f, -6.f, -5.f, -4.f, 7.f, 6.7f, 7.3f}) {
     Row products = {}, squares = {};
-    for (const Row &ratio : ArrayRef(ratios).take_front(rows.size())) {
+    for (size_t k = 0; k < rows.size(); ++k) {
       for (int64_t i = 0; i < bandWidth; ++i) {
-        float step = roundWithin(ratio[i] * place, -8, 7);
-        products[i] += step * ratio[i];
-        squares[i] += step * step;
+        float step = roundWithin(ratios[k][i] * place, -8, 7);
+        products[i] += shares[k][i] * step * ratios[k][i];
+        squares[i] += shares[k][i] * step * step;
       }
     }
     for (int64_t i = 0; i < bandWidth; ++i) {

@@ -82,14 +82,13 @@ def test_int4_scales_beat_those_of_q4_0(folder):
         simple = (np.take_along_axis(blocks, places, 1)[:, 0] / -8).astype(np.float16)
         stored = read_stored(save_linear(weight, folder), "--quantize=int4")
         ours, theirs = (
-            np.square(round_to_int4(weight, scales) - weight, dtype=np.float64)
-            .reshape(blocks.shape)
-            .sum(axis=1)
+            np.square(round_to_int4(weight, scales) - weight).reshape(blocks.shape)
             for scales in (stored["w.int4.scales"], simple)
         )
         assert ours.sum() < theirs.sum()
+        shares = np.sqrt(blocks**2 + np.mean(blocks**2, axis=1, keepdims=True))
         # In one block, rounding the scale to f16 may favour either.
-        assert (ours <= theirs * 1.01).all()
+        assert ((shares * ours).sum(1) <= (shares * theirs).sum(1) * 1.01).all()
 
 
 def test_int4_scales_beyond_f16(folder):
