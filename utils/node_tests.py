@@ -3,7 +3,8 @@
 Fails if a test is wrong or crashes, or if under 90% pass. A refusal that names
 neither an op nor a type of the model counts as wrong. Tests with strings, sequences,
 optionals, random ops or training ops are left out. A test is disputed, and does not
-count as passed, if its stored answer is inexact and Weft's agrees with NumPy's in f64.
+count as passed, if its stored answer is known to be faulty and Weft's agrees with a
+sound one from elsewhere.
 
 The tests are those stored in the wheel of onnx 1.21.0, which the first run downloads.
 Later releases generate theirs, and what those expect depends on the versions of NumPy
@@ -33,6 +34,7 @@ from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 import numpy as np
 import onnx
+import onnxruntime
 from numpy.typing import NDArray
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
@@ -51,8 +53,14 @@ WHEEL_SHA256 = "10c3185a232089335581fabb98fba4e86d3e8246b8140f2e406082438100ebda
 TESTS_IN_WHEEL = "onnx/backend/test/data/node/"
 # ONNX's own runner uses these for every stored test.
 STORED_RTOL, STORED_ATOL = 1e-3, 1e-7
-# Their answers were computed in f32, and hold 1.9e-7 for 0, which is beyond the atol.
-INEXACT_TESTS = ("test_dft_inverse", "test_dft_inverse_opset19")
+# Why the stored answers of some tests are faulty.
+FAULTY_ANSWERS = {
+    "test_dft_inverse.*": "the stored answer has 1.9e-7 where 0 is exact",
+    "test_qlinearmatmul_.D_int8_.*": "the stored answer wraps where it must saturate",
+    "test_resize_downsample_scales_.*_align_corners": (
+        "the stored answer takes a fraction for the length of the result"
+    ),
+}
 REQUIRED_PERCENT = 90
 SECONDS_PER_TEST = 120
 RANDOM_OP = re.compile(r"Random.*|Bernoulli|Multinomial")
@@ -247,12 +255,19 @@ def execute(case: Case) -> None:
         Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
 
 
-def agrees_with_exact_inverse(case: Case) -> bool:
-    inputs = case.data_sets[0][0]
-    values = np.fft.ifft(to_array(inputs[0]).astype(np.float64) @ [1, 1j], axis=1)
-    exact = np.stack([values.real, values.imag], -1).astype(np.float32)
+def agrees_with_sound_answer(case: Case) -> bool:
+    """That is NumPy's in f64, or else ONNX Runtime's."""
+    inputs = list(map(to_array, case.data_sets[0][0]))
+    if case.op == "DFT":
+        values = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+        sound = [np.stack([values.real, values.imag], -1).astype(np.float32)]
+    else:
+        names = (value.name for value in case.model.graph.input)
+        feeds = dict(zip(names, inputs, strict=True))
+        session = onnxruntime.InferenceSession(case.model.SerializeToString())
+        sound = session.run(None, feeds)
     try:
-        execute(replace(case, data_sets=[(inputs, [exact])]))
+        execute(replace(case, data_sets=[(inputs, sound)]))
     except AssertionError:
         return False
     return True
@@ -278,8 +293,9 @@ def run_case(case: Case, import_only: bool) -> Result:
     except weft.Error as error:
         return result(*judge_error(str(error), case.model.graph))
     except AssertionError as error:
-        if case.name in INEXACT_TESTS and agrees_with_exact_inverse(case):
-            return result("disputed", "the stored answer has 1.9e-7 where 0 is exact")
+        for names, fault in FAULTY_ANSWERS.items():
+            if re.fullmatch(names, case.name) and agrees_with_sound_answer(case):
+                return result("disputed", fault)
         return result("wrong", " ".join(str(error).split())[:400])
     except Exception as error:
         return result("crashed", f"{type(error).__name__}: {error}")

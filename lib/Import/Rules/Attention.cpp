@@ -188,6 +188,12 @@ static LogicalResult importAttention(Node &node) {
   int64_t step = node.getInt("qk_matmul_output_mode", 0);
   if (step < 0 || step > 3)
     return node.fail("qk_matmul_output_mode must be from 0 to 3");
+  // ONNX changed the order of the softcap and the mask within these opsets.
+  bool isCapped = steps[1] != steps[0], isMasked = steps[2] != steps[1];
+  if (node.opset < 25 && node.wantsOutput(3) &&
+      (step == 1 ? isCapped || isMasked : step == 2 && isCapped && isMasked))
+    return node.fail("releases of ONNX disagree on what qk_matmul_output holds "
+                     "in this mode before opset 25");
   return node.give({b.cast(result, type), key, value, steps[step]});
 }
 

@@ -159,8 +159,7 @@ static Rows fetch(const AttentionArguments &a, const Head &head, bool isValue,
   Rows rows = head.read(isPast ? past : added,
                         isPast ? first : first - past.sizes[2], count);
   for (int64_t j = 0; j < count; ++j) {
-    fetchRow(rows.data + j * rows.stride + streamDistance / sizeof(float),
-             size);
+    fetchRow(rows.data + j * rows.stride + streamDistance / floatBytes, size);
     copyPastCache(
         rows.data + j * rows.stride, size,
         const_cast<float *>(whole.at(head.batch, head.index, first + j)));

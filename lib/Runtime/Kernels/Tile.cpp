@@ -179,11 +179,11 @@ float *TileProduct::multiply(int64_t row) {
                          block.result, ahead);
       if (count == 0)
         continue;
-      block.rowStride /= sizeof(float);
+      block.rowStride /= floatBytes;
       block.left =
           left.data + (tile.row + row) * block.rowStride + begin +
           RoundedRow(left.sizes[1], product->rounding->block, true).outliers /
-              sizeof(float);
+              floatBytes;
       block.accumulates = true;
       block.ahead.step = 0;
     }

@@ -24,6 +24,7 @@ namespace mlir::weft::runtime {
 inline constexpr int64_t lanes = WEFT_LANES;
 inline constexpr int64_t panelWidth = getPanelWidth(lanes, WEFT_REGISTERS);
 inline constexpr int64_t panelVectors = panelWidth / lanes;
+inline constexpr int64_t floatBytes = sizeof(float);
 
 using Floats = float __attribute__((ext_vector_type(lanes)));
 using Ints = int32_t __attribute__((ext_vector_type(lanes)));
