@@ -60,9 +60,9 @@ static int compareFactors(const Term &lhs, const Term &rhs) {
 }
 
 int SizeExpr::compare(const SizeExpr &lhs, const SizeExpr &rhs) {
-  if (int order = compareNumbers(lhs.terms.size(), rhs.terms.size()))
+  if (int order = compareNumbers(lhs.getTerms().size(), rhs.getTerms().size()))
     return order;
-  for (auto [left, right] : llvm::zip(lhs.terms, rhs.terms)) {
+  for (auto [left, right] : llvm::zip(lhs.getTerms(), rhs.getTerms())) {
     if (int order = compareFactors(left, right))
       return order;
     if (int order = compareNumbers(left.coefficient, right.coefficient))
@@ -92,33 +92,41 @@ SizeExpr SizeExpr::fromTerm(Term term) {
   if (term.factors.empty() || term.coefficient == 0)
     return term.coefficient;
   SizeExpr result;
-  result.terms.push_back(std::move(term));
+  result.terms = std::make_shared<SmallVector<Term, 1>>(1, term);
   return result;
 }
 
+SizeExpr::SizeExpr(AtomRef atom) : SizeExpr(fromTerm({1, {std::move(atom)}})) {}
+
 Term SizeExpr::getLeadingTerm() const {
-  return terms.empty() ? Term{constant, {}} : terms.back();
+  return terms ? terms->back() : Term{constant, {}};
 }
 
 SizeExpr weft::operator+(const SizeExpr &lhs, const SizeExpr &rhs) {
-  SizeExpr sum = lhs;
+  SizeExpr sum = rhs.terms ? rhs : lhs;
   sum.constant = wrappingAdd(lhs.constant, rhs.constant);
-  for (const Term &term : rhs.terms) {
-    auto place = llvm::partition_point(sum.terms, [&](const Term &other) {
+  if (!lhs.terms || !rhs.terms)
+    return sum;
+  auto terms = std::make_shared<SmallVector<Term, 1>>(*lhs.terms);
+  for (const Term &term : rhs.getTerms()) {
+    auto place = llvm::partition_point(*terms, [&](const Term &other) {
       return compareFactors(other, term) < 0;
     });
-    if (place == sum.terms.end() || compareFactors(*place, term) != 0) {
-      sum.terms.insert(place, term);
+    if (place == terms->end() || compareFactors(*place, term) != 0) {
+      terms->insert(place, term);
       continue;
     }
     place->coefficient = wrappingAdd(place->coefficient, term.coefficient);
     if (place->coefficient == 0)
-      sum.terms.erase(place);
+      terms->erase(place);
   }
+  sum.terms = terms->empty() ? nullptr : std::move(terms);
   return sum;
 }
 
 SizeExpr weft::operator*(const SizeExpr &lhs, const SizeExpr &rhs) {
+  if (lhs.getConstant() == 1 || rhs.getConstant() == 1)
+    return lhs.getConstant() == 1 ? rhs : lhs;
   SizeExpr result = wrappingMul(lhs.constant, rhs.constant);
   auto addProduct = [&](const Term &left, const Term &right) {
     Term term{wrappingMul(left.coefficient, right.coefficient), {}};
@@ -128,12 +136,12 @@ SizeExpr weft::operator*(const SizeExpr &lhs, const SizeExpr &rhs) {
                right.factors.end(), std::back_inserter(term.factors), precedes);
     result = result + SizeExpr::fromTerm(std::move(term));
   };
-  for (const Term &left : lhs.terms) {
+  for (const Term &left : lhs.getTerms()) {
     addProduct(left, {rhs.constant, {}});
-    for (const Term &right : rhs.terms)
+    for (const Term &right : rhs.getTerms())
       addProduct(left, right);
   }
-  for (const Term &right : rhs.terms)
+  for (const Term &right : rhs.getTerms())
     addProduct({lhs.constant, {}}, right);
   return result;
 }
@@ -175,7 +183,7 @@ SizeExpr weft::floorDiv(const SizeExpr &lhs, const SizeExpr &rhs) {
   // Multiples of the divisor move out of the division.
   SizeExpr whole = llvm::divideFloorSigned(lhs.constant, *divisor);
   SizeExpr rest = llvm::mod(lhs.constant, *divisor);
-  for (Term term : lhs.terms) {
+  for (Term term : lhs.getTerms()) {
     bool divides = term.coefficient % *divisor == 0;
     if (divides)
       term.coefficient /= *divisor;
@@ -300,10 +308,11 @@ bool SizeExpr::isNonNegative() const {
 //===----------------------------------------------------------------------===//
 
 AtomRef SizeExpr::getAtom() const {
-  if (constant != 0 || terms.size() != 1 || terms[0].coefficient != 1 ||
-      terms[0].factors.size() != 1)
+  ArrayRef<Term> all = getTerms();
+  if (constant != 0 || all.size() != 1 || all[0].coefficient != 1 ||
+      all[0].factors.size() != 1)
     return nullptr;
-  return terms[0].factors[0];
+  return all[0].factors[0];
 }
 
 bool SizeExpr::isSymbol() const {
@@ -312,7 +321,7 @@ bool SizeExpr::isSymbol() const {
 }
 
 bool SizeExpr::anyAtom(function_ref<bool(const Atom &)> predicate) const {
-  for (const Term &term : terms)
+  for (const Term &term : getTerms())
     for (const AtomRef &atom : term.factors)
       if (predicate(*atom) || atom->lhs.anyAtom(predicate) ||
           atom->rhs.anyAtom(predicate))
@@ -352,7 +361,7 @@ SizeExpr SizeExpr::substitute(
     return single ? replace(*single).value_or(rebuilt) : rebuilt;
   };
   SizeExpr sum = constant;
-  for (const Term &term : terms) {
+  for (const Term &term : getTerms()) {
     SizeExpr value = term.coefficient;
     for (const AtomRef &factor : term.factors)
       value = value * rebuild(factor);
@@ -392,8 +401,8 @@ std::string SizeExpr::str() const {
       parts.push_back(describe(*factor));
     text += llvm::join(parts, " * ");
   };
-  llvm::for_each(terms, append);
-  if (constant != 0 || terms.empty())
+  llvm::for_each(getTerms(), append);
+  if (constant != 0 || !terms)
     append({constant, {}});
   return text;
 }

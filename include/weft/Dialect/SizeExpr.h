@@ -29,7 +29,7 @@ public:
   };
 
   SizeExpr(int64_t constant = 0) : constant(constant) {}
-  explicit SizeExpr(AtomRef atom) : terms{{1, {std::move(atom)}}} {}
+  explicit SizeExpr(AtomRef atom);
 
   /// Returns the size of `value` on `axis` as an unknown, or `value` itself if
   /// it is an index and `axis` is empty. `id` is the symbol's identity.
@@ -37,10 +37,12 @@ public:
                             std::optional<int64_t> axis);
 
   std::optional<int64_t> getConstant() const {
-    return terms.empty() ? std::optional(constant) : std::nullopt;
+    return terms ? std::nullopt : std::optional(constant);
   }
   int64_t getConstantTerm() const { return constant; }
-  ArrayRef<Term> getTerms() const { return terms; }
+  ArrayRef<Term> getTerms() const {
+    return terms ? ArrayRef(*terms) : ArrayRef<Term>();
+  }
   /// Returns the atom if the expression is nothing else.
   AtomRef getAtom() const;
   bool isSymbol() const;
@@ -73,7 +75,8 @@ private:
   Term getLeadingTerm() const;
 
   int64_t constant = 0;
-  std::vector<Term> terms;
+  /// Null if there are none. Most copies of an expression are never changed.
+  std::shared_ptr<const SmallVector<Term, 1>> terms;
 };
 
 struct SizeExpr::Atom {
