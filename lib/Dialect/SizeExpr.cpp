@@ -200,6 +200,11 @@ static SizeExpr makeExtreme(Atom::Kind kind, const SizeExpr &lhs,
   bool isMin = kind == Atom::Min;
   if (lhs.getConstant() && rhs.getConstant())
     return (*lhs.getConstant() < *rhs.getConstant()) == isMin ? lhs : rhs;
+  // What is cropped again and again needs only one floor at 0.
+  if (int64_t cut = lhs.getConstantTerm(); !isMin && rhs == 0 && cut < 0)
+    if (AtomRef inner = (lhs - cut).getAtom();
+        inner && inner->kind == Atom::Max && inner->rhs == 0)
+      return maxOf(inner->lhs + cut, 0);
   if ((rhs - lhs).isNonNegative())
     return isMin ? lhs : rhs;
   if ((lhs - rhs).isNonNegative())
@@ -272,6 +277,9 @@ static bool proveNonNegative(const SizeExpr &expr, int splits) {
     return true;
   if (splits == 0)
     return false;
+  // The cases grow as a power of the number of terms.
+  if (expr.getTerms().size() > 6)
+    splits = 1;
 
   for (const Term &term : expr.getTerms()) {
     const Atom &atom = *term.factors.front();

@@ -11,6 +11,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/ADT/APSInt.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -19,7 +20,9 @@ using Atom = SizeExpr::Atom;
 TypedAttr weft::getNumberAttr(Type element, double value) {
   if (isa<FloatType>(element))
     return FloatAttr::get(element, value);
-  APInt wide(64, static_cast<int64_t>(value), /*isSigned=*/true);
+  llvm::APSInt wide(64, /*isUnsigned=*/false);
+  bool isExact = false;
+  APFloat(value).convertToInteger(wide, APFloat::rmTowardZero, &isExact);
   return IntegerAttr::get(element,
                           wide.sextOrTrunc(element.getIntOrFloatBitWidth()));
 }

@@ -42,10 +42,12 @@ static constexpr Nesting nestings[] = {
 static constexpr size_t smallestLiftedSize = 256;
 
 static std::optional<uint64_t> takeVarint(StringRef &bytes) {
+  constexpr size_t longestVarint = 10;
   unsigned length = 0;
   const char *error = nullptr;
-  uint64_t value = llvm::decodeULEB128(bytes.bytes_begin(), &length,
-                                       bytes.bytes_end(), &error);
+  uint64_t value =
+      llvm::decodeULEB128(bytes.bytes_begin(), &length,
+                          bytes.take_front(longestVarint).bytes_end(), &error);
   bytes = bytes.drop_front(length);
   return error ? std::nullopt : std::optional(value);
 }

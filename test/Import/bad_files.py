@@ -29,6 +29,10 @@ def test_interrupted_download(folder):
         check_refused(MODEL_BYTES[:end], folder, "cut short")
 
 
+def test_endless_number(folder):
+    check_refused(MODEL_BYTES + b"\x08" + b"\x80" * 20 + b"\x00", folder)
+
+
 def test_git_lfs_pointer(folder):
     check_refused(LFS_POINTER.encode(), folder, "Git LFS pointer")
 

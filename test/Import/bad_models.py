@@ -98,6 +98,17 @@ def test_operands_and_attributes_that_do_not_fit(folder):
             "scale for each block",
         ),
         (f"{image}, float[1, 2, 2, 3] g", "GridSample (x, g)", "coordinate"),
+        (
+            "float[2, 2] x, int64[2] n",
+            f"ReverseSequence <batch_axis = -2, time_axis = {1 - 2**63}> (x, n)",
+            "first two axes",
+        ),
+        (
+            "float[1, 1, 48] x, int32[1] n, int32 t",
+            "com.microsoft.GroupQueryAttention "
+            f'<num_heads = 1, kv_num_heads = {2**63 - 1}> (x, "", "", "", "", n, t)',
+            "heads",
+        ),
         (f"{image}, {grid}", 'GridSample <padding_mode = "zero"> (x, g)', "unknown"),
         (
             "float[3, 1, 2] x, float[1, 2, 2] w",

@@ -5,8 +5,11 @@ import numpy as np
 import onnx
 
 from support.caps import capped
+from support.check_model import save_model
 from support.compare import assert_same
 from support.external_data import write
+from support.graph import Graph
+from support.reference import Reference
 from support.refusals import assert_refused
 from support.runner import run_tests
 from support.tools import count_ops, run_model, run_tool
@@ -164,6 +167,21 @@ def test_size_whose_formula_keeps_growing(folder):
     nodes += "y = Cast <to = 1> (s40)"
     run_tool(*command(text(nodes, "int64[1] one = {1}", x="[n]", y="[1]"), folder))
     assert count_ops(folder / "out.mlir")["cast"] == 1
+
+
+def test_a_long_chain_of_crops(folder):
+    for end, step in ((-1, 1), (100000, 1), (-2, 2)):
+        g = Graph()
+        y = g.input("x", ["n"])
+        for _ in range(40):
+            y = g.op("Slice", y, [1], [end], [0], [step])
+        g.output(y, "y", [None])
+        source = save_model(g.model(), folder)
+        run_tool(*capped("opt-tool", source, "-o", folder / "model.so"))
+        for length in (3, 200):
+            inputs = {"x": np.arange(length, dtype=np.float32)}
+            actual = run_model(folder / "model.so", inputs, folder)
+            assert_same(actual, Reference(source).run(inputs))
 
 
 run_tests(globals())

@@ -102,7 +102,7 @@ static LogicalResult importReverseSequence(Node &node) {
   Value x = node.input(0);
   int64_t batch = node.getInt("batch_axis", 1),
           time = node.getInt("time_axis", 0);
-  if (batch + time != 1 || batch * time != 0)
+  if (!llvm::isUInt<1>(batch) || time != 1 - batch)
     return node.fail("its batch and time must be the first two axes");
   Value indices[] = {b.iotaAlong(b.size(x, 0), 0, 2),
                      b.iotaAlong(b.size(x, 1), 1, 2)};

@@ -183,6 +183,15 @@ static LogicalResult importComputedSlice(Node &node) {
   return node.give(result);
 }
 
+static bool isDeeplyClamped(const SizeExpr &size) {
+  auto isCompound = [](const SizeExpr::Atom &atom) {
+    return atom.kind != SizeExpr::Atom::Symbol;
+  };
+  return size.anyAtom([&](const SizeExpr::Atom &atom) {
+    return atom.lhs.anyAtom(isCompound) || atom.rhs.anyAtom(isCompound);
+  });
+}
+
 static LogicalResult importSlice(Node &node) {
   if (isComputed(node, 3) || isComputed(node, 4))
     return importComputedSlice(node);
@@ -216,6 +225,11 @@ static LogicalResult importSlice(Node &node) {
       first = minOf(maxOf(first, 0), length - 1);
     SizeExpr last = resolveBound(b.simplify(end), length, lowest);
     SizeExpr distance = step > 0 ? last - first : first - last;
+    // A length that is named twice would double with each slice of a chain.
+    int64_t from = start.getConstant().value_or(-1),
+            to = end.getConstant().value_or(0);
+    if (step > 0 && llvm::isUInt<30>(from) && isDeeplyClamped(length))
+      distance = (to < 0 && llvm::isInt<31>(to) ? length + to : last) - from;
     SizeExpr taken = floorDiv(distance + (std::abs(step) - 1), std::abs(step));
     result = b.slice(result, axis, first, maxOf(taken, 0), step);
   }

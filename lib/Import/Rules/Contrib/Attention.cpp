@@ -255,7 +255,8 @@ static FailureOr<Operands> readGroupedHeads(Node &node) {
   int64_t heads = node.getInt("num_heads", 0);
   int64_t keyHeads = node.getInt("kv_num_heads", 0);
   Operands given{node.input(0), node.input(1), node.input(2)};
-  if (!node.require(heads > 0 && keyHeads > 0 && !given.key == !given.value,
+  if (!node.require(keyHeads > 0 && heads >= keyHeads &&
+                        llvm::isInt<32>(heads) && !given.key == !given.value,
                     "it needs heads, and keys and values together"))
     return failure();
   if (given.key) {
