@@ -1,7 +1,8 @@
 """Measure the optimiser's time and memory on a 7B model, and on ever deeper graphs.
 
 ONNX Runtime's optimiser and onnxscript's run beside it, and their times include
-starting Python. Each figure is from one run, with the models in $TMPDIR.
+starting Python. The depths take turns, and each figure is the median of the rounds;
+the 7B model is run once. The models are in $TMPDIR.
 
 utils/python.sh benchmark/scale.py --onnxscript-python PYTHON
 """
@@ -11,6 +12,7 @@ import itertools
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,6 +99,13 @@ def growth(shallow: Cost | str | None, deep: Cost | str) -> str:
     return ""
 
 
+def median_run(results: list[Cost | str]) -> Cost | str:
+    costs = [result for result in results if isinstance(result, Cost)]
+    if len(costs) < len(results):
+        return results[-1]
+    return sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
+
+
 def measure_size(layers: int, entrants: list[Optimiser], folder: Path) -> None:
     source = folder / "model.onnx"
     dtype: np.dtype[Any] = np.dtype(np.float32)
@@ -119,14 +128,19 @@ def measure_depth(
     make: Callable[[int], onnx.ModelProto],
     depths: list[int],
     entrants: list[Optimiser],
+    rounds: int,
     folder: Path,
 ) -> None:
-    source = folder / "model.onnx"
-    results = {}
-    for depth in depths:
+    sources = {depth: folder / f"{depth}.onnx" for depth in depths}
+    for depth, source in sources.items():
         source.write_bytes(make(depth).SerializeToString())
-        for each in entrants:
-            results[each.name, depth] = each.run(source)
+    runs: dict[tuple[str, int], list[Cost | str]] = defaultdict(list)
+    for each, _, depth in itertools.product(entrants, range(rounds), depths):
+        earlier = runs[each.name, depth]
+        if all(isinstance(result, Cost) for result in earlier):
+            earlier.append(each.run(sources[depth]))
+    results = {key: median_run(each) for key, each in runs.items()}
+
     rows = []
     for each, depth in itertools.product(entrants, depths):
         result, tenth = results[each.name, depth], results.get((each.name, depth // 10))
@@ -141,6 +155,7 @@ def main() -> None:
         ("--optimisers", ["reference", "file", "onnxruntime", "onnxscript"]),
     ]:
         parser.add_argument(flag, nargs="+", choices=names, default=names)
+    parser.add_argument("--rounds", type=positive, default=5)
     parser.add_argument("--llama-layers", type=positive, default=32)
     parser.add_argument("--layers", type=positive, nargs="+", default=[32, 320, 3200])
     parser.add_argument("--nodes", type=positive, nargs="+", default=[20000, 200000])
@@ -158,7 +173,7 @@ def main() -> None:
             ("chain", "Elementwise nodes", large_models.elementwise_chain, args.nodes),
         ]:
             if table in args.tables:
-                measure_depth(title, make, depths, entrants, folder)
+                measure_depth(title, make, depths, entrants, args.rounds, folder)
 
 
 if __name__ == "__main__":

@@ -22,13 +22,6 @@ using namespace mlir::weft;
 /// Larger tensors are computed when the model runs, and keep the IR short.
 static constexpr int64_t largestFoldedTensor = 256;
 
-static void eraseDeadOps(func::FuncOp function) {
-  function.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-    if (isOpTriviallyDead(op))
-      op->erase();
-  });
-}
-
 static bool isSizeOp(Operation *op) {
   return isa<AssumeOp, tensor::DimOp>(op) ||
          (isa_and_present<arith::ArithDialect>(op->getDialect()) &&
@@ -37,56 +30,69 @@ static bool isSizeOp(Operation *op) {
 
 /// Moves each size op of `block` up to the last tensor op that it depends on.
 static void hoistSizes(Block &block) {
+  struct Move {
+    unsigned anchor, rank;
+    Operation *op;
+  };
+  SmallVector<Move> moves;
+  SmallVector<Operation *> anchors = {nullptr};
   DenseMap<Operation *, unsigned> place;
-  SmallVector<std::tuple<unsigned, int, Operation *>> order;
-  unsigned count = 0;
   for (Operation &op : block) {
-    unsigned anchor = isSizeOp(&op) ? 0 : ++count;
+    for (Region &region : op.getRegions())
+      llvm::for_each(region, hoistSizes);
+    if (!isSizeOp(&op)) {
+      place[&op] = anchors.size();
+      anchors.push_back(&op);
+      continue;
+    }
+    unsigned anchor = 0;
     for (Value operand : op.getOperands())
       anchor = std::max(anchor, place.lookup(operand.getDefiningOp()));
     place[&op] = anchor;
-    int rank = isa<AssumeOp>(op) ? 3 : isa<arith::ConstantOp>(op) ? 1 : 2;
-    order.emplace_back(anchor, isSizeOp(&op) ? rank : 0, &op);
+    unsigned rank = isa<arith::ConstantOp>(op) ? 0 : isa<AssumeOp>(op) ? 2 : 1;
+    moves.push_back({anchor, rank, &op});
   }
-  llvm::stable_sort(order, [](const auto &lhs, const auto &rhs) {
-    return std::tie(std::get<0>(lhs), std::get<1>(lhs)) <
-           std::tie(std::get<0>(rhs), std::get<1>(rhs));
+  llvm::stable_sort(moves, [](const Move &lhs, const Move &rhs) {
+    return std::tie(lhs.anchor, lhs.rank) < std::tie(rhs.anchor, rhs.rank);
   });
-  for (const auto &entry : order)
-    std::get<2>(entry)->moveBefore(&block, block.end());
-}
-
-static void eraseRepeatedAssumptions(Block &block) {
-  DenseSet<std::pair<Value, Value>> seen;
-  for (AssumeOp op : llvm::make_early_inc_range(block.getOps<AssumeOp>()))
-    if (op.getLhs() == op.getRhs() ||
-        !seen.insert({op.getLhs(), op.getRhs()}).second)
-      op.erase();
-}
-
-static void sinkData(Block &block) {
-  DenseSet<Operation *> placed;
-  for (Operation &user : llvm::make_early_inc_range(block)) {
-    user.walk([&](Operation *inner) {
-      for (Value operand : inner->getOperands()) {
-        Operation *data = operand.getDefiningOp();
-        if (isa_and_present<ConstantOp, WeightOp>(data) &&
-            data->getBlock() == &block && placed.insert(data).second)
-          data->moveBefore(&user);
-      }
-    });
+  for (const Move &move : llvm::reverse(moves)) {
+    if (Operation *anchor = anchors[move.anchor])
+      move.op->moveAfter(anchor);
+    else
+      move.op->moveBefore(&block, block.begin());
   }
 }
 
+/// Moves the constants and weights that `user` is the first to use down to it.
+static void sinkData(Operation *user, DenseSet<Operation *> &placed) {
+  for (Value operand : user->getOperands()) {
+    Operation *data = operand.getDefiningOp();
+    if (isa_and_present<ConstantOp, WeightOp>(data) &&
+        placed.insert(data).second)
+      data->moveBefore(data->getBlock()->findAncestorOpInBlock(*user));
+  }
+}
+
+// A deep model does not fit the cache, so this makes as few walks as it can.
 void weft::tidyUp(func::FuncOp function) {
-  eraseDeadOps(function);
-  function.walk([](Block *block) { hoistSizes(*block); });
+  function.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isOpTriviallyDead(op))
+      op->erase();
+  });
+  llvm::for_each(function.getBody(), hoistSizes);
   IRRewriter rewriter(function.getContext());
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, function);
-  function.walk([](Block *block) {
-    eraseRepeatedAssumptions(*block);
-    sinkData(*block);
+
+  DenseSet<std::tuple<Block *, Value, Value>> assumed;
+  DenseSet<Operation *> placed;
+  function.walk([&](Operation *op) {
+    auto assumption = dyn_cast<AssumeOp>(op);
+    if (!assumption)
+      return sinkData(op, placed);
+    Value lhs = assumption.getLhs(), rhs = assumption.getRhs();
+    if (lhs == rhs || !assumed.insert({op->getBlock(), lhs, rhs}).second)
+      op->erase();
   });
 }
 

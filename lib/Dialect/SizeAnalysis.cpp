@@ -31,9 +31,18 @@ SizeAnalysis::SizeAnalysis(func::FuncOp function) : function(function) {
   analyze();
 }
 
+static unsigned getDepth(Operation *op) {
+  unsigned depth = 0;
+  while ((op = op->getParentOp()))
+    ++depth;
+  return depth;
+}
+
 void SizeAnalysis::analyze() {
   stale = false;
   shapes.clear();
+  shapesByHash.clear();
+  shapeStorage.DestroyAll();
   sizes.clear();
   sources.clear();
   facts.clear();
@@ -42,19 +51,26 @@ void SizeAnalysis::analyze() {
   auto visit = [&](ValueRange values) {
     for (Value value : values)
       if (isa<RankedTensorType>(value.getType()))
-        getRawShape(value);
+        lookUp(value);
   };
   visit(function.getArguments());
-  function.walk([&](Operation *op) { visit(op->getResults()); });
-  function.walk<WalkOrder::PreOrder>([&](Block *block) {
-    for (AssumeOp op : block->getOps<AssumeOp>())
-      record(op);
+  SmallVector<AssumeOp> assumptions;
+  function.walk([&](Operation *op) {
+    visit(op->getResults());
+    if (auto assumption = dyn_cast<AssumeOp>(op))
+      assumptions.push_back(assumption);
   });
+  // A block inherits all that the blocks around it assume.
+  llvm::stable_sort(assumptions, [](AssumeOp lhs, AssumeOp rhs) {
+    return getDepth(lhs) < getDepth(rhs);
+  });
+  for (AssumeOp op : assumptions)
+    record(op);
 }
 
 void SizeAnalysis::notifyOperationErased(Operation *op) {
   for (Value result : op->getResults()) {
-    shapes.erase(result);
+    shapes.erase(result.getImpl());
     sizes.erase(result);
     stale |= sources.contains(result);
   }
@@ -91,14 +107,37 @@ static Value findShapeSource(Value tensor) {
       ->get();
 }
 
-Shape SizeAnalysis::getRawShape(Value tensor) {
-  if (auto known = shapes.find(tensor); known != shapes.end())
-    return known->second;
-
-  if (Value source = findShapeSource(tensor)) {
-    Shape shape = getRawShape(source);
-    return shapes[tensor] = shape;
+/// This stays shallow, as a collision costs only a copy.
+static llvm::hash_code hashShape(ArrayRef<SizeExpr> shape) {
+  llvm::hash_code hash = 0;
+  for (const SizeExpr &size : shape) {
+    hash = llvm::hash_combine(hash, size.getConstantTerm());
+    for (const SizeExpr::Term &term : size.getTerms())
+      hash = llvm::hash_combine(hash, term.coefficient, term.factors[0]->id);
   }
+  return hash;
+}
+
+const Shape *SizeAnalysis::intern(Shape shape) {
+  const Shape *&known = shapesByHash[hashShape(shape)];
+  if (!known || *known != shape)
+    known = new (shapeStorage.Allocate()) Shape(std::move(shape));
+  return known;
+}
+
+const Shape &SizeAnalysis::lookUp(Value tensor) {
+  const Shape *shape = shapes.lookup(tensor.getImpl());
+  if (!shape) {
+    shape = intern(computeShape(tensor));
+    shapes[tensor.getImpl()] = shape;
+  }
+  return *shape;
+}
+
+Shape SizeAnalysis::computeShape(Value tensor) {
+  if (Value source = findShapeSource(tensor))
+    return getRawShape(source);
+
   ArrayRef<int64_t> declared = typeOf(tensor).getShape();
   FailureOr<Shape> inferred = failure();
   auto op = tensor.getDefiningOp<SizedOp>();
@@ -114,7 +153,7 @@ Shape SizeAnalysis::getRawShape(Value tensor) {
       shape.push_back(succeeded(inferred) ? (*inferred)[axis]
                                           : getSymbol(tensor, axis));
   }
-  return shapes[tensor] = shape;
+  return shape;
 }
 
 SizeExpr SizeAnalysis::getRawSize(Value index) {
@@ -133,7 +172,7 @@ SizeExpr SizeAnalysis::computeSize(Value index) {
     std::optional<int64_t> axis = dim.getConstantIndex();
     auto type = dyn_cast<RankedTensorType>(dim.getSource().getType());
     if (axis && type && *axis >= 0 && *axis < type.getRank())
-      return getRawShape(dim.getSource())[*axis];
+      return lookUp(dim.getSource())[*axis];
   }
   if (!isa_and_present<arith::AddIOp, arith::SubIOp, arith::MulIOp,
                        arith::MinSIOp, arith::MaxSIOp, arith::FloorDivSIOp>(op))

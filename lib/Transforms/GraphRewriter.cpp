@@ -44,6 +44,7 @@ static void passOnWideMark(Value replacement) {
 }
 
 void GraphRewriter::replace(Value old, Value replacement) {
+  hasReplaced = true;
   rewriter.replaceAllUsesWith(old, b.conform(replacement, old.getType()));
   SetVector<Operation *> candidates;
   candidates.insert(old.getDefiningOp());

@@ -27,7 +27,7 @@ public:
   SizeExpr simplify(const SizeExpr &size, Block *scope);
 
   /// These apply no assumption, as is needed to check one.
-  Shape getRawShape(Value tensor);
+  Shape getRawShape(Value tensor) { return lookUp(tensor); }
   SizeExpr getRawSize(Value index);
   /// Returns a new unknown, for a counter that the IR does not show.
   SizeExpr createSymbol(Value origin) {
@@ -45,6 +45,11 @@ public:
   FailureOr<Shape>
   infer(SizedOp op, std::vector<std::pair<SizeExpr, SizeExpr>> &equalities);
 
+  bool hasSeenNewOps() const { return hasNewOps; }
+
+  void notifyOperationInserted(Operation *, OpBuilder::InsertPoint) override {
+    hasNewOps = true;
+  }
   void notifyOperationErased(Operation *op) override;
   void notifyBlockErased(Block *block) override { facts.erase(block); }
 
@@ -65,18 +70,26 @@ private:
   void analyze();
   Facts &getFacts(Block *scope);
 
+  const Shape &lookUp(Value tensor);
+  const Shape *intern(Shape shape);
+  Shape computeShape(Value tensor);
   SizeExpr computeSize(Value index);
   SizeExpr getSymbol(Value value, std::optional<int64_t> axis);
 
   func::FuncOp function;
-  /// Expressions before any assumption is applied.
-  DenseMap<Value, Shape> shapes;
+  /// Expressions before any assumption is applied. Unlike a value's, the hash
+  /// of a pointer keeps neighbouring ops close.
+  DenseMap<const void *, const Shape *> shapes;
   DenseMap<Value, SizeExpr> sizes;
+  /// Values share few shapes, which so stay in the cache in a deep model.
+  DenseMap<llvm::hash_code, const Shape *> shapesByHash;
+  llvm::SpecificBumpPtrAllocator<Shape> shapeStorage;
+
   /// The values that symbols stand for.
   DenseSet<Value> sources;
   DenseMap<Block *, Facts> facts;
   unsigned symbolCount = 0;
-  bool stale = false;
+  bool stale = false, hasNewOps = false;
 };
 
 } // namespace mlir::weft

@@ -42,11 +42,16 @@ public:
   /// Redirects the uses of `old` and erases what that leaves dead.
   void replace(Value old, Value replacement);
 
+  /// Returns true if no op has been created or replaced, so that there is
+  /// nothing to clean up.
+  bool isIdle() const { return !hasReplaced && !sizes.hasSeenNewOps(); }
+
 private:
   func::FuncOp function;
   SizeAnalysis sizes;
   IRRewriter rewriter;
   DenseSet<Operation *> erased;
+  bool hasReplaced = false;
 
 public:
   TensorBuilder b;

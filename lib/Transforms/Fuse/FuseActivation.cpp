@@ -207,6 +207,8 @@ struct FuseActivationPass
           if (activation.gate == op.getScalarKind())
             return fuseGate(rewriter, op, activation);
       });
+      if (rewriter.isIdle())
+        return;
     }
     // There are rules for what surrounds a softmax.
     normalize(getOperation());

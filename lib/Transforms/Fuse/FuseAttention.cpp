@@ -267,6 +267,8 @@ struct FuseAttentionPass
         rewriter.replace(attention->weighing,
                          buildAttention(rewriter.b, *attention));
       });
+      if (rewriter.isIdle() && given.empty())
+        return;
     }
     // Once the transposes have cancelled, the operands show their structure.
     normalize(function);

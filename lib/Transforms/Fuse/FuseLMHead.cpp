@@ -155,7 +155,8 @@ struct FuseLMHeadPass : weft::impl::WeftFuseLMHeadBase<FuseLMHeadPass> {
                      "it is as wide as an embedding has rows, but that does "
                      "not seem to be one of tokens");
     });
-    tidyUp(getOperation());
+    if (!rewriter.isIdle())
+      tidyUp(getOperation());
   }
 };
 } // namespace

@@ -116,6 +116,8 @@ struct FuseLinearPass : weft::impl::WeftFuseLinearBase<FuseLinearPass> {
           [&](MatmulOp op) { fuseLinear(rewriter, op); });
       rewriter.forEach<GatherOp>(
           [&](GatherOp op) { fuseEmbedding(rewriter, op); });
+      if (rewriter.isIdle())
+        return;
     }
     normalize(getOperation());
   }

@@ -403,7 +403,8 @@ struct FuseNormPass : weft::impl::WeftFuseNormBase<FuseNormPass> {
           }))
         remarkMissed(op.getLoc(), "norm", matcher.reason);
     });
-    tidyUp(getOperation());
+    if (!rewriter.isIdle())
+      tidyUp(getOperation());
   }
 };
 } // namespace

@@ -482,7 +482,9 @@ struct FuseRopePass : weft::impl::WeftFuseRopeBase<FuseRopePass> {
     {
       GraphRewriter rewriter(getOperation());
       llvm::MapVector<Operation *, std::string> reasons;
+      bool hasRope = false;
       rewriter.forEach<SizedOp>([&](SizedOp op) {
+        hasRope |= isa<RopeOp>(op);
         if (isa<AddOp, SubOp, ConcatOp>(op))
           reasons[op] = fuseRotation(rewriter, op);
       });
@@ -490,6 +492,8 @@ struct FuseRopePass : weft::impl::WeftFuseRopeBase<FuseRopePass> {
       for (const auto &[op, reason] : reasons)
         if (!reason.empty() && !rewriter.isErased(op))
           remarkMissed(op->getLoc(), "rope", reason);
+      if (rewriter.isIdle() && !hasRope)
+        return;
     }
     normalize(getOperation());
     GraphRewriter rewriter(getOperation());

@@ -117,7 +117,8 @@ struct ShareWeightsPass : weft::impl::WeftShareWeightsBase<ShareWeightsPass> {
       }
       similar.push_back(weight);
     });
-    tidyUp(getOperation());
+    if (!rewriter.isIdle())
+      tidyUp(getOperation());
   }
 };
 } // namespace
