@@ -15,6 +15,7 @@ from support.precision import (
     TOLERANCES,
     check_autocast,
     find_cancelling_casts,
+    load_bf16_targets,
     result_types,
     run_native,
 )
@@ -38,6 +39,15 @@ def test_positions_that_16_bits_cannot_tell_apart(folder):
     for narrow in TOLERANCES:
         check_autocast(DECODER.model(), folder / narrow, inputs, narrow)
     check_autocast(DECODER.model(), folder, inputs, "bf16", "--skip=fuse-rope")
+
+
+def test_prompts_of_several_blocks_of_keys(folder):
+    source = save_model(DECODER.model(), folder)
+    for library in load_bf16_targets(source, "--autocast=bf16"):
+        for length, past in ((130, 0), (101, 30), (40, 152)):
+            inputs = DECODER.inputs(length=length, past=past, left_padding=(0, 5))
+            expected = Reference(source).run(inputs)
+            assert_same(library.run(inputs), expected, TOLERANCES["bf16"])
 
 
 def test_indices_that_pass_through_floats(folder):

@@ -67,6 +67,10 @@ def _read(tensor: _Tensor, inputs: list[Array]) -> Array:
     return np.frombuffer(memoryview(memory), dtype).reshape(shape).copy()
 
 
+def runs_here(path: Path) -> bool:
+    return not ctypes.CDLL(str(path)).weftCheckHost(None)
+
+
 class Library:
     """One session, for a `with` block. An output in an input's memory is no copy."""
 

@@ -1,18 +1,19 @@
 """What the tests of mixed precision share: tolerances, and checks of the output."""
 
+import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
 
 from support.check_model import save_model
 from support.compare import assert_same
-from support.library import Library
+from support.library import Library, runs_here
 from support.onnx_output import write_onnx
 from support.reference import Reference
 from support.tensors import Tensors
-from support.tools import run_tool
+from support.tools import compile_model, run_tool
 
 # Ten times the spacing of each type's numbers above 1.
 TOLERANCES = {"f16": 10 * 2.0**-10, "bf16": 10 * 2.0**-7}
@@ -37,6 +38,17 @@ def check_autocast(
     if narrow == "f16":
         actual = Reference(write_onnx(source, *flags).path).run(inputs)
         assert_same(actual, expected, TOLERANCES[narrow])
+
+
+def load_bf16_targets(source: Path, *flags: str) -> Iterator[Library]:
+    """Compiles for the host, and for CPUs with and without bf16 dot products."""
+    cpus = ["x86-64-v3", "cooperlake"] if platform.machine() == "x86_64" else []
+    for cpu in ["", *cpus]:
+        target = [f"--cpu={cpu}"] if cpu else []
+        path = compile_model(source, source.with_name(f"for{cpu}.so"), *flags, *target)
+        if not cpu or runs_here(path):
+            with Library(path, threads=2) as library:
+                yield library
 
 
 def result_types(ir: str, op: str) -> Mapping[str, str]:

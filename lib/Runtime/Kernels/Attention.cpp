@@ -52,10 +52,10 @@ public:
 
 private:
   bool seesAny(int64_t first, int64_t count) const;
-  void pairQueries();
   void score(int64_t first, int64_t count);
   void hideAndBias(int64_t first, int64_t count);
   void accumulate(int64_t first, int64_t count);
+  void weighValues(int64_t first, int64_t count);
 
   const Arguments &a;
   const Head &head;
@@ -68,13 +68,26 @@ private:
 };
 } // namespace
 
+/// Rounds the rows of a panel to bf16, and packs each two into one.
+static void pairRows(float *panel, int64_t rows) {
+  using Bits = uint32_t __attribute__((ext_vector_type(lanes)));
+  for (int64_t pair = 0; pair < rows / 2; ++pair) {
+    for (int64_t lane = 0; lane < panelWidth; lane += lanes) {
+      const float *even = panel + 2 * pair * panelWidth + lane;
+      Bits both = (load<Bits>(even) + 0x8000) >> 16 |
+                  ((load<Bits>(even + panelWidth) + 0x8000) & 0xffff0000);
+      store(panel + pair * panelWidth + lane, __builtin_bit_cast(Floats, both));
+    }
+  }
+}
+
 QueryPanel::QueryPanel(const Arguments &a, const Head &head,
                        const Query *queries, float *scratch)
     : a(a), head(head), queries(queries), transposed(scratch),
       sums(transposed + a.key.sizes[3] * panelWidth),
       scores(sums + a.value.sizes[3] * panelWidth), sharesMask(true),
       sharesBias(true) {
-  float scale = a.scoresInPairs ? 1 : a.scale;
+  float scale = a.multipliesPairs ? 1 : a.scale;
   int64_t size = a.key.sizes[3];
   for (int64_t lane = 0; lane < panelWidth; lane += lanes)
     for (int64_t first = 0; first + lanes <= size; first += lanes)
@@ -93,25 +106,13 @@ QueryPanel::QueryPanel(const Arguments &a, const Head &head,
     sharesBias &= query.bias == queries->bias;
   }
   std::fill_n(sums, a.value.sizes[3] * panelWidth, 0);
-  if (a.scoresInPairs)
-    pairQueries();
-}
-
-void QueryPanel::pairQueries() {
-  for (int64_t pair = 0; pair < a.key.sizes[3] / 2; ++pair) {
-    for (int64_t lane = 0; lane < panelWidth; lane += lanes) {
-      const float *even = transposed + 2 * pair * panelWidth + lane;
-      Ints both =
-          (load<Ints>(even) >> 16 & 0xffff) | load<Ints>(even + panelWidth);
-      store(transposed + pair * panelWidth + lane,
-            __builtin_bit_cast(Floats, both));
-    }
-  }
+  if (a.multipliesPairs)
+    pairRows(transposed, size);
 }
 
 void QueryPanel::score(int64_t first, int64_t count) {
   RowFetcher fetchValues(a.value, head, first, blockRows);
-  if (!a.scoresInPairs) {
+  if (!a.multipliesPairs) {
     Rows keys = head.read(a.key, first, count);
     return multiplyRows({keys.data, keys.stride, 1, a.key.sizes[3], transposed,
                          scores, panelWidth, false},
@@ -209,13 +210,25 @@ void QueryPanel::accumulate(int64_t first, int64_t count) {
   }
   std::copy_n(peak, panelVectors, peaks);
   std::copy_n(total, panelVectors, totals);
-  Rows values = head.read(a.value, first, count);
-  multiplyRows(
-      {values.data, 1, values.stride, count, scores, sums, panelWidth, true},
-      size,
-      RowFetcher(a.key, head, first + count,
-                 divideUp(keyBlock * blockRows, std::max<int64_t>(size, 1))));
+  weighValues(first, count);
   hasKeys = true;
+}
+
+void QueryPanel::weighValues(int64_t first, int64_t count) {
+  int64_t size = a.value.sizes[3];
+  RowFetcher fetchKeys(
+      a.key, head, first + count,
+      divideUp(keyBlock * blockRows, std::max<int64_t>(size, 1)));
+  if (!a.multipliesPairs || count % 2 != 0) {
+    Rows values = head.read(a.value, first, count);
+    return multiplyRows(
+        {values.data, 1, values.stride, count, scores, sums, panelWidth, true},
+        size, fetchKeys);
+  }
+  pairRows(scores, count);
+  multiplyRows<BF16PairPanel>({head.readPairs(a.value, first, count), 1, size,
+                               count / 2, scores, sums, panelWidth, true},
+                              size, fetchKeys);
 }
 
 void QueryPanel::attend() {

@@ -33,8 +33,8 @@ struct AttentionArguments {
   /// A query sees the keys from `behind` before it to `ahead` after it.
   int64_t behind, ahead;
   int64_t hasNanGuard;
-  /// The queries and the keys are bf16, which the CPU multiplies in pairs.
-  int64_t scoresInPairs;
+  /// The operands are bf16, which the CPU multiplies in pairs.
+  int64_t multipliesPairs;
   /// With this the kernel writes the keys and the values first. The parts
   /// follow.
   int64_t joins;
@@ -94,6 +94,19 @@ struct Head {
     for (int64_t row = 0, size = view.sizes[3]; row < count; ++row)
       widen(format, source + row * view.strides[2], widened + row * size, size);
     return {widened, view.sizes[3]};
+  }
+
+  /// Returns an even block of bf16, with each two rows interleaved.
+  const float *readPairs(const View<const float, 4> &view, int64_t first,
+                         int64_t count) const {
+    const auto *even = reinterpret_cast<const uint16_t *>(view.data) +
+                       (view.at(batch, index, first) - view.data);
+    int64_t size = view.sizes[3], stride = view.strides[2];
+    for (int64_t pair = 0; pair < count / 2; ++pair, even += 2 * stride)
+      for (int64_t i = 0; i < size; ++i)
+        widened[pair * size + i] = __builtin_bit_cast(
+            float, even[i] | uint32_t(even[stride + i]) << 16);
+    return widened;
   }
 
   int64_t batch, index;

@@ -97,6 +97,13 @@ static std::string listFeatures(const llvm::TargetMachine &machine) {
   return llvm::join(features, ",");
 }
 
+/// Intel's cores with AVX512-FP16 leave bf16 to AMX, and take four times as
+/// long for its dot product as for an FMA. Only AMD's have SSE4a.
+static bool hasFastBF16Dot(StringRef features) {
+  return features.contains("+avx512bf16") &&
+         (!features.contains("+avx512fp16") || features.contains("+sse4a"));
+}
+
 static std::string emitObject(llvm::Module &module,
                               llvm::TargetMachine &machine) {
   module.setTargetTriple(machine.getTargetTriple());
@@ -191,8 +198,7 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
       options.triple.empty() ? chooseKernels(*machine) : portableKernels;
   std::string features = listFeatures(*machine);
   VectorUnit unit = family.unit;
-  unit.hasBF16Dot =
-      unit.lanes == 16 && StringRef(features).contains("+avx512bf16");
+  unit.hasFastBF16Dot = unit.lanes == 16 && hasFastBF16Dot(features);
   unit.hasByteDot =
       machine->getTargetTriple().isAArch64()
           ? machine->getMCSubtargetInfo()->checkFeatures("+dotprod")

@@ -16,7 +16,7 @@ namespace mlir::weft::cpu {
 
 struct VectorUnit {
   int64_t lanes, registers;
-  bool hasBF16Dot = false, hasByteDot = false;
+  bool hasFastBF16Dot = false, hasByteDot = false;
   /// Whether f32 weights that are exact in 16 bits are stored so.
   bool narrowsExactly = true;
 };

@@ -76,7 +76,7 @@ private:
                       const SizeExpr &first, const SizeExpr &count);
   /// Returns true if `op` multiplies bf16 with bf16 as the CPU does itself.
   bool multipliesPairs(LinearOp op) {
-    return unit.hasBF16Dot && canMultiplyPairs(op);
+    return unit.hasFastBF16Dot && canMultiplyPairs(op);
   }
   bool multipliesPairs(AttentionOp op);
   /// Returns false, and appends nothing, unless the matrix is a constant.

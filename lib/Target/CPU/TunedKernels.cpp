@@ -68,7 +68,7 @@ View Scheduler::lookUp(EmbeddingOp op) {
   checkIndices(op);
   std::vector<Word> words;
   appendPacked(words, findWeightSource(op),
-               unit.hasBF16Dot && tied.canBeInPairs(op));
+               unit.hasFastBF16Dot && tied.canBeInPairs(op));
   words.push_back(Word::getAddress(asDense(getView(op.getIds()))));
   View result = allocate(elementOf(op), getShape(op));
   appendView(words, asMatrix(result));
@@ -256,7 +256,7 @@ bool Scheduler::joinsParts(AttentionOp op) {
 }
 
 bool Scheduler::multipliesPairs(AttentionOp op) {
-  return unit.hasBF16Dot &&
+  return unit.hasFastBF16Dot &&
          llvm::all_of(op->getOperands().take_front(3), [](Value operand) {
            return elementOf(skipWidening(operand)).isBF16();
          });
@@ -295,10 +295,9 @@ View Scheduler::attend(AttentionOp op) {
     return floorDiv(size, 2) * 2 == size;
   };
   View keyView = getView(key);
-  bool scoresInPairs =
-      multipliesPairs(op) && elementOf(key).isBF16() &&
-      keyView.hasDenseRows() && isEven(keyView.sizes[3]) &&
-      llvm::all_of(ArrayRef(keyView.strides).drop_back(), isEven);
+  bool isPaired = multipliesPairs(op) && elementOf(key).isBF16() &&
+                  keyView.hasDenseRows() && isEven(keyView.sizes[3]) &&
+                  llvm::all_of(ArrayRef(keyView.strides).drop_back(), isEven);
 
   // Heads lie side by side, as the projection that follows wants them.
   std::swap(shape[1], shape[2]);
@@ -311,7 +310,7 @@ View Scheduler::attend(AttentionOp op) {
        Word::getReal(op.getSoftcap() ? op.getSoftcap()->convertToDouble() : 0),
        Word::getReal(op.getFillValue()),
        std::min<int64_t>(op.getWindow().value_or(unlimited), unlimited) - 1,
-       op.getCausal() ? 0 : unlimited, op.getNanGuard(), scoresInPairs,
+       op.getCausal() ? 0 : unlimited, op.getNanGuard(), isPaired,
        joinsParts(op)});
   if (joinsParts(op))
     for (Value joined : {key, value})

@@ -1,8 +1,6 @@
 # RUN: %python %s %t
 """16-bit products sum in f32, with the CPU's bf16 dot products or without."""
 
-import platform
-
 import numpy as np
 from ml_dtypes import bfloat16
 
@@ -10,13 +8,9 @@ from support.check_model import save_model
 from support.compare import assert_same
 from support.graph import Graph
 from support.layers import tied_head
-from support.library import Library
+from support.precision import load_bf16_targets
 from support.runner import run_tests
-from support.tools import compile_model
 
-TARGETS = {"host": []}
-if platform.machine() == "x86_64":
-    TARGETS["avx2"] = ["--cpu=x86-64-v3"]
 ROW_COUNTS = (1, 2, 7, 67, 0)
 random = np.random.default_rng(0)
 
@@ -31,11 +25,7 @@ def rounded(values, dtype=bfloat16):
 
 
 def libraries(model, folder, *flags):
-    source = save_model(model, folder)
-    for name, cpu in TARGETS.items():
-        path = compile_model(source, folder / f"{name}.so", *flags, *cpu)
-        with Library(path, threads=2) as library:
-            yield library
+    return load_bf16_targets(save_model(model, folder), *flags)
 
 
 def check_linears(folder, narrow, dtype):

@@ -1,7 +1,6 @@
 # RUN: %python %s %t
 """Each family of kernels that this CPU can run gives ONNX Runtime's values."""
 
-import ctypes
 import platform
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +8,7 @@ from functools import partial
 from support.check_model import save_model
 from support.graph import Graph
 from support.kernel_suite import check_decoders, check_products
-from support.library import Library
+from support.library import Library, runs_here
 from support.runner import run_tests
 from support.tools import compile_model
 
@@ -26,16 +25,16 @@ def load(cpu, source, *flags):
         yield library.run
 
 
-def runs_here(cpu, folder):
+def is_usable(cpu, folder):
     g = Graph()
     g.output(g.op("Neg", g.input("x", [1])), "y", [1])
     source = save_model(g.model(), folder)
     path = compile_model(source, folder / f"{cpu}.so", f"--cpu={cpu}")
-    return ctypes.CDLL(str(path)).weftCheckHost(None) == 0
+    return runs_here(path)
 
 
 def test_each_family(folder):
-    usable = [cpu for cpu in CPUS if runs_here(cpu, folder)]
+    usable = [cpu for cpu in CPUS if is_usable(cpu, folder)]
     assert usable
     for cpu in usable:
         check_decoders(partial(load, cpu), folder / cpu)

@@ -1,13 +1,12 @@
 # RUN: %python %s %t
 """Products with quantised weights give what NumPy's statement of each scheme does."""
 
-import ctypes
 import platform
 from itertools import product
 
 import numpy as np
 
-from support.library import Library
+from support.library import Library, runs_here
 from support.quantization import SCHEMES
 from support.quantized_layers import SHAPES, Layers, few_outliers, zero_rows_and_columns
 from support.runner import run_tests
@@ -19,10 +18,6 @@ CPUS = ("x86-64", "x86-64-v3", "x86-64-v4", "alderlake", "cascadelake")
 def check_library(layers, path, **scheme):
     with Library(path, threads=2) as library:
         layers.check_all(library.run, path.name, **scheme)
-
-
-def runs_here(path):
-    return ctypes.CDLL(str(path)).weftCheckHost(None) == 0
 
 
 def test_default_activations(folder):
