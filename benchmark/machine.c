@@ -15,11 +15,14 @@ enum { Lanes = 4, Chains = 12 };
 typedef float Floats __attribute__((vector_size(4 * Lanes)));
 typedef uint32_t Words __attribute__((vector_size(4 * Lanes), aligned(4)));
 
+// When it tunes for Intel's CPUs, Clang would split these vectors in two.
+#define WHOLE_VECTORS __attribute__((min_vector_width(32 * Lanes)))
+
 // Storing a result here keeps the compiler from dropping its loop.
 static volatile float sink;
 
 // Enough independent chains to hide the latency. Returns the operations done.
-int64_t multiplyAndAdd(int64_t steps) {
+WHOLE_VECTORS int64_t multiplyAndAdd(int64_t steps) {
   Floats sums[Chains], factor = (Floats){0} + (0.5F + 0 * sink);
   for (int chain = 0; chain < Chains; ++chain)
     sums[chain] = factor + (float)chain;
@@ -38,7 +41,8 @@ int64_t multiplyAndAdd(int64_t steps) {
 
 // Reads from several places at once, since some CPUs fetch faster so. Returns
 // the bytes read.
-int64_t readMemory(const char *memory, int64_t size, int64_t streams) {
+WHOLE_VECTORS int64_t readMemory(const char *memory, int64_t size,
+                                 int64_t streams) {
   enum { Step = 256, Ahead = 2048, Line = 64 };
   // An odd number of steps keeps the streams in different sets of the cache.
   int64_t length = (((size - Ahead) / streams / Step - 1) | 1) * Step;
