@@ -34,6 +34,8 @@ static Error checkWhole(StringRef path) {
   return Error::success();
 }
 
+/// For models of version 1, which cannot check their host. It asks for more
+/// than their code uses, such as features that hypervisors hide.
 static Error checkFeatures(StringRef features) {
   llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
   SmallVector<StringRef> needed, missing;
@@ -73,8 +75,12 @@ CompiledModel::open(StringRef path, int64_t threads, Team *team) {
       !find(model->destroySession, "weftDestroySession"))
     return makeError("the model was compiled by a newer Weft");
   model->signature = getSignature();
-  if (Error error = checkFeatures(model->signature->features))
+  if (decltype(&weftCheckHost) checkHost; find(checkHost, "weftCheckHost")) {
+    if (const char *reason; checkHost(&reason) != WeftOk)
+      return makeError(reason);
+  } else if (Error error = checkFeatures(model->signature->features)) {
     return error;
+  }
   int64_t needed = model->getStages() * model->getShards();
   if (!team && needed > 1) {
     if (Error error = model->startRanks(path))

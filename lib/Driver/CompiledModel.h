@@ -21,8 +21,7 @@ namespace mlir::weft {
 class CompiledModel {
 public:
   /// Uses all CPUs if `threads` is 0. The model is one rank of `team`. Without
-  /// a
-  /// team, threads of this process stand in for all its ranks.
+  /// a team, threads of this process stand in for all its ranks.
   static Expected<std::unique_ptr<CompiledModel>>
   open(StringRef path, int64_t threads = 0, Team *team = nullptr);
   /// Returns null after reporting a diagnostic.

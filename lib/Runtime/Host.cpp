@@ -65,6 +65,7 @@ static constexpr Feature features[] = {
     {"avxifma", 7, 1, EAX, 23, YMM},
     {"avxvnniint8", 7, 1, EDX, 4, YMM},
     {"avxneconvert", 7, 1, EDX, 5, YMM},
+    {"avxvnniint16", 7, 1, EDX, 10, YMM},
     {"avx10.1", 7, 1, EDX, 19, ZMM},
     {"egpr", 7, 1, EDX, 21, APX},
     {"lzcnt", 0x80000001, 0, ECX, 5, None},

@@ -5,12 +5,14 @@ import platform
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
+
 from support.check_model import save_model
 from support.graph import Graph
 from support.kernel_suite import check_decoders, check_products
 from support.library import Library, runs_here
 from support.runner import run_tests
-from support.tools import compile_model
+from support.tools import compile_model, run_model
 
 IS_X86 = platform.machine() == "x86_64"
 CPUS = ("x86-64", "x86-64-v3", "x86-64-v4") if IS_X86 else ("generic",)
@@ -39,6 +41,14 @@ def test_each_family(folder):
     for cpu in usable:
         check_decoders(partial(load, cpu), folder / cpu)
         check_products(partial(load, cpu), folder / cpu)
+
+
+def test_features_that_no_code_uses_are_not_asked_for(folder):
+    # These have protection keys and the like, which hypervisors often hide.
+    for cpu in ("haswell", "alderlake", "cooperlake", "znver2") if IS_X86 else CPUS:
+        if is_usable(cpu, folder):
+            inputs = {"x": np.array([2], np.float32)}
+            assert run_model(folder / f"{cpu}.so", inputs, folder)["y"] == -2
 
 
 run_tests(globals())
