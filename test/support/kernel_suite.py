@@ -47,6 +47,33 @@ def check_decoders(load: Loader, folder: Path) -> None:
         _check(load, decoder.model(), folder, data_sets)
 
 
+def check_long_attention(load: Loader, folder: Path) -> None:
+    """So many queries that panels of them share keys, each from a key of its own."""
+    heads, size, window = 6, 10, 130
+    shape: list[int | str] = [1, heads, "length", size]
+    g = Graph()
+    a, b, c = (g.input(name, shape) for name in "abc")
+    places = g.op("Range", 0, g.op("Squeeze", g.size(a, 2), [0]), 1)
+    distance = g.op("Sub", g.op("Unsqueeze", places, [1]), places)
+    causal = g.op("GreaterOrEqual", distance, 0)
+    near = g.op("And", causal, g.op("Less", distance, window))
+    # The operands take turns, as attentions that share their scores do not fuse.
+    for name, sees, (q, k, v) in (
+        ("all", None, (a, b, c)),
+        ("causal", causal, (b, c, a)),
+        ("near", near, (c, a, b)),
+    ):
+        mask = sees and g.op("Where", sees, 0.0, -np.inf)
+        keys = g.op("Transpose", k, perm=[0, 1, 3, 2])
+        g.output(layers.eager_attention(g, q, keys, v, mask, size), name, shape)
+    random = np.random.default_rng(0)
+    data_sets: list[Tensors] = [
+        {x: random.standard_normal((1, heads, length, size), np.float32) for x in "abc"}
+        for length in (101, 139, 341)
+    ]
+    _check(load, g.model(), folder, data_sets)
+
+
 def check_products(load: Loader, folder: Path) -> None:
     """Packed weights, computed ones that lie both ways, and kernels on rows."""
     depth, columns = 801, 70
@@ -67,6 +94,6 @@ def check_products(load: Loader, folder: Path) -> None:
     weight = random.standard_normal((depth, columns), np.float32) / depth
     data_sets: list[Tensors] = [
         {"x": random.standard_normal((rows, depth), np.float32), "w": weight}
-        for rows in (1, 5, 50, 270)
+        for rows in (1, 2, 3, 5, 50, 270)
     ]
     _check(load, g.model(), folder, data_sets)

@@ -16,15 +16,21 @@
 
 #include "Attention.h"
 #include "Transpose.h"
+#include <optional>
 
 using namespace mlir::weft::runtime;
 
 using Arguments = AttentionArguments;
 
-/// Scratch memory holds a panel's matrices, and then a block of widened rows.
+/// Narrow panels take turns at each block of keys, while it is in the cache.
+static constexpr int64_t largestGroup = 64 / panelWidth;
+
+/// Scratch memory holds each panel's matrices, and then a block of widened
+/// rows.
 static constexpr int64_t panelFloats =
     (2 * largestHeadSize + keyBlock) * panelWidth;
-static_assert(panelFloats + keyBlock * largestHeadSize <= scratchFloats);
+static_assert(largestGroup * panelFloats + keyBlock * largestHeadSize <=
+              scratchFloats);
 
 namespace {
 /// Asks for some more rows of the keys or values at each call. They lie too far
@@ -47,15 +53,17 @@ class QueryPanel {
 public:
   QueryPanel(const Arguments &a, const Head &head, const Query *queries,
              float *scratch);
-  void attend();
+  /// Takes a block of keys, or returns false if none is left. It `isCold`
+  /// unless another panel has just read it.
+  bool attendToNext(bool isCold);
   void finishAll(int64_t count);
 
 private:
   bool seesAny(int64_t first, int64_t count) const;
-  void score(int64_t first, int64_t count);
+  void score(int64_t first, int64_t count, bool isCold);
   void hideAndBias(int64_t first, int64_t count);
-  void accumulate(int64_t first, int64_t count);
-  void weighValues(int64_t first, int64_t count);
+  void exponentiate(int64_t count);
+  void weighValues(int64_t first, int64_t count, bool isCold);
 
   const Arguments &a;
   const Head &head;
@@ -64,6 +72,7 @@ private:
   /// Matrices with a column for each query.
   float *transposed, *sums, *scores;
   Floats peaks[panelVectors], totals[panelVectors];
+  int64_t nextKey;
   bool sharesMask, sharesBias, hasKeys = false;
 };
 } // namespace
@@ -85,7 +94,8 @@ QueryPanel::QueryPanel(const Arguments &a, const Head &head,
                        const Query *queries, float *scratch)
     : a(a), head(head), queries(queries), transposed(scratch),
       sums(transposed + a.key.sizes[3] * panelWidth),
-      scores(sums + a.value.sizes[3] * panelWidth), sharesMask(true),
+      scores(sums + a.value.sizes[3] * panelWidth),
+      nextKey(a.maySkip() ? queries->begin : 0), sharesMask(true),
       sharesBias(true) {
   float scale = a.multipliesPairs ? 1 : a.scale;
   int64_t size = a.key.sizes[3];
@@ -110,8 +120,8 @@ QueryPanel::QueryPanel(const Arguments &a, const Head &head,
     pairRows(transposed, size);
 }
 
-void QueryPanel::score(int64_t first, int64_t count) {
-  RowFetcher fetchValues(a.value, head, first, blockRows);
+void QueryPanel::score(int64_t first, int64_t count, bool isCold) {
+  RowFetcher fetchValues(a.value, head, first, isCold ? blockRows : 0);
   if (!a.multipliesPairs) {
     Rows keys = head.read(a.key, first, count);
     return multiplyRows({keys.data, keys.stride, 1, a.key.sizes[3], transposed,
@@ -180,7 +190,7 @@ void QueryPanel::hideAndBias(int64_t first, int64_t count) {
           queries[lane].bias[(first + j) * biasStride];
 }
 
-void QueryPanel::accumulate(int64_t first, int64_t count) {
+void QueryPanel::exponentiate(int64_t count) {
   int64_t size = a.value.sizes[3];
   Floats peak[panelVectors], shift[panelVectors], total[panelVectors];
   std::copy_n(peaks, panelVectors, peak);
@@ -210,15 +220,13 @@ void QueryPanel::accumulate(int64_t first, int64_t count) {
   }
   std::copy_n(peak, panelVectors, peaks);
   std::copy_n(total, panelVectors, totals);
-  weighValues(first, count);
-  hasKeys = true;
 }
 
-void QueryPanel::weighValues(int64_t first, int64_t count) {
+void QueryPanel::weighValues(int64_t first, int64_t count, bool isCold) {
   int64_t size = a.value.sizes[3];
   RowFetcher fetchKeys(
       a.key, head, first + count,
-      divideUp(keyBlock * blockRows, std::max<int64_t>(size, 1)));
+      isCold ? divideUp(keyBlock * blockRows, std::max<int64_t>(size, 1)) : 0);
   if (!a.multipliesPairs || count % 2 != 0) {
     Rows values = head.read(a.value, first, count);
     return multiplyRows(
@@ -231,20 +239,23 @@ void QueryPanel::weighValues(int64_t first, int64_t count) {
                               size, fetchKeys);
 }
 
-void QueryPanel::attend() {
+bool QueryPanel::attendToNext(bool isCold) {
   bool skips = a.maySkip();
   int64_t end = skips ? queries[panelWidth - 1].end : a.getKeyCount();
-  for (int64_t first = skips ? queries->begin : 0; first < end;
-       first += keyBlock) {
-    int64_t count = std::min(keyBlock, end - first);
-    if (skips && !seesAny(first, count))
-      continue;
-    score(first, count);
-    for (int64_t i = 0; a.softcap > 0 && i < count * panelWidth; i += lanes)
-      store(scores + i, cap(load(scores + i), a.softcap));
-    hideAndBias(first, count);
-    accumulate(first, count);
-  }
+  int64_t first = nextKey, count = std::min(keyBlock, end - first);
+  if (count <= 0)
+    return false;
+  nextKey += count;
+  if (skips && !seesAny(first, count))
+    return true;
+  score(first, count, isCold);
+  for (int64_t i = 0; a.softcap > 0 && i < count * panelWidth; i += lanes)
+    store(scores + i, cap(load(scores + i), a.softcap));
+  hideAndBias(first, count);
+  exponentiate(count);
+  weighValues(first, count, isCold);
+  hasKeys = true;
+  return true;
 }
 
 void QueryPanel::finishAll(int64_t count) {
@@ -308,30 +319,57 @@ static void joinParts(const Arguments &a, Worker &worker) {
   weftBarrier(&worker);
 }
 
+/// Computes `count` queries of a head, from `first` on.
+static void attendInPanels(const Arguments &a, const Head &head, int64_t first,
+                           int64_t count, float *scratch) {
+  Query queries[largestGroup][panelWidth];
+  std::optional<QueryPanel> panels[largestGroup];
+  int64_t group = divideUp(count, panelWidth);
+  for (int64_t i = 0; i < group; ++i) {
+    for (int64_t lane = 0; lane < panelWidth; ++lane)
+      queries[i][lane] =
+          Query(a, head.batch, head.index,
+                first + std::min(i * panelWidth + lane, count - 1));
+    fetchRows(a, queries[i]);
+  }
+  int64_t floats = (a.key.sizes[3] + a.value.sizes[3] + keyBlock) * panelWidth;
+  for (int64_t i = 0; i < group; ++i)
+    panels[i].emplace(a, head, queries[i], scratch + i * floats);
+  for (bool goesOn = true; goesOn;) {
+    goesOn = false;
+    for (int64_t i = 0; i < group; ++i)
+      goesOn |= panels[i]->attendToNext(/*isCold=*/!goesOn);
+  }
+  for (int64_t i = 0; i < group; ++i)
+    panels[i]->finishAll(std::min(panelWidth, count - i * panelWidth));
+}
+
 extern "C" void weftAttention(const Arguments *arguments, Worker *worker) {
   const Arguments &a = *arguments;
   int64_t keyHeads = a.key.sizes[1];
   if (keyHeads == 0)
     return;
-  int64_t rows = a.getQueryCount(), blocks = divideUp(rows, panelWidth);
+  int64_t rows = a.getQueryCount(), heads = a.key.sizes[0] * keyHeads;
   if (rows <= mostSingleQueries)
     return attendSingly(a, *worker);
   if (a.joins)
     joinParts(a, *worker);
-  for (Tasks tasks(*worker, a.key.sizes[0] * keyHeads * blocks);
-       tasks.take();) {
+  // Groups shrink where too few would be left to share out evenly.
+  constexpr int64_t tasksPerWorker = 8;
+  int64_t width =
+      panelWidth *
+      std::clamp<int64_t>(heads * rows /
+                              (panelWidth * tasksPerWorker * worker->count),
+                          1, largestGroup);
+  int64_t blocks = divideUp(rows, width);
+  for (Tasks tasks(*worker, heads * blocks); tasks.take();) {
     int64_t batch = tasks.current / blocks / keyHeads,
             keyHead = tasks.current / blocks % keyHeads;
     // Later queries see more keys, so they go first.
-    int64_t first = (blocks - 1 - tasks.current % blocks) * panelWidth;
-    Head head = {batch, keyHead, a.format, worker->scratch + panelFloats};
-    Query queries[panelWidth];
-    for (int64_t lane = 0; lane < panelWidth; ++lane)
-      queries[lane] =
-          Query(a, batch, keyHead, std::min(first + lane, rows - 1));
-    fetchRows(a, queries);
-    QueryPanel panel(a, head, queries, worker->scratch);
-    panel.attend();
-    panel.finishAll(std::min(panelWidth, rows - first));
+    int64_t first = (blocks - 1 - tasks.current % blocks) * width;
+    Head head = {batch, keyHead, a.format,
+                 worker->scratch + largestGroup * panelFloats};
+    attendInPanels(a, head, first, std::min(width, rows - first),
+                   worker->scratch);
   }
 }

@@ -18,6 +18,8 @@ inline constexpr int64_t blockRows = 6;
 
 /// How many bytes ahead weights are fetched that come from memory.
 inline constexpr int64_t streamDistance = 12288;
+/// The same for each of several panels that are read side by side.
+inline constexpr int64_t sideBySideDistance = 512;
 
 /// The columns of a [depth, columns] matrix from `firstColumn` on.
 struct Weight {
@@ -78,8 +80,8 @@ struct Ahead {
   int64_t step = 0;
 };
 
-/// What is fetched ahead: the next weights, and perhaps those being read.
-enum class Fetch { Nothing, Next, Both };
+/// What is fetched ahead: the next weights, those being read, or both.
+enum class Fetch { Nothing, Next, Own, Both };
 
 /// The operands of `result (+)= left · panel`.
 struct PanelProduct {
@@ -92,14 +94,15 @@ struct PanelProduct {
   Ahead ahead = {};
 };
 
-/// Multiplies `Rows` rows with a panel.
-template <int Rows, typename Panel, Fetch Fetches>
+/// Multiplies `Rows` rows with `Panels` panels that lie `panelBytes` apart.
+template <int Rows, typename Panel, Fetch Fetches, int Panels = 1>
 __attribute__((always_inline)) inline void
-multiplyBlock(const PanelProduct &p) {
+multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
+  constexpr int vectors = Panels * panelVectors;
   // Few rows give too few independent sums to hide an FMA's latency.
-  constexpr int chains = std::max<int>(8 / (Rows * panelVectors), 1);
+  constexpr int chains = std::max<int>(8 / (Rows * vectors), 1);
   constexpr int unroll = 4;
-  Floats sums[chains][Rows][panelVectors] = {};
+  Floats sums[chains][Rows][vectors] = {};
   const float *left[Rows];
   for (int row = 0; row < Rows; ++row) {
     left[row] = p.left + row * p.rowStride;
@@ -110,12 +113,14 @@ multiplyBlock(const PanelProduct &p) {
   int64_t offset = 0;
   const auto *panel = static_cast<const char *>(p.panel);
   auto step = [&](int chain) __attribute__((always_inline)) {
-    Floats weights[panelVectors];
-    Panel::read(panel, weights);
+    Floats weights[vectors];
+#pragma unroll
+    for (int i = 0; i < Panels; ++i)
+      Panel::read(panel + i * panelBytes, weights + i * panelVectors);
 #pragma unroll
     for (int row = 0; row < Rows; ++row)
 #pragma unroll
-      for (int v = 0; v < panelVectors; ++v)
+      for (int v = 0; v < vectors; ++v)
         sums[chain][row][v] = multiplyAdd<Panel>(sums[chain][row][v],
                                                  left[row][offset], weights[v]);
     offset += p.depthStride;
@@ -130,8 +135,12 @@ multiplyBlock(const PanelProduct &p) {
          Fetches == Fetch::Both && line < unroll * Panel::rowBytes; line += 64)
       __builtin_prefetch(panel + line + streamDistance, /*rw=*/0,
                          /*locality=*/2);
-    for (int i = 0; Fetches != Fetch::Nothing && Rows > 1 &&
-                    i < unroll * panelWidth / 64 + (panelWidth < 16);
+    for (int i = 0; Fetches == Fetch::Own && i < Panels; ++i)
+      for (int line = 0; line < unroll * Panel::rowBytes; line += 64)
+        __builtin_prefetch(panel + i * panelBytes + line + sideBySideDistance);
+    for (int i = 0;
+         (Fetches == Fetch::Next || Fetches == Fetch::Both) && Rows > 1 &&
+         i < unroll * panelWidth / 64 + (panelWidth < 16);
          ++i, next += nextStep)
       __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
 #pragma unroll
@@ -145,7 +154,7 @@ multiplyBlock(const PanelProduct &p) {
 #pragma unroll
   for (int row = 0; row < Rows; ++row) {
 #pragma unroll
-    for (int v = 0; v < panelVectors; ++v) {
+    for (int v = 0; v < vectors; ++v) {
       float *address = p.result + row * p.resultStride + v * lanes;
       Floats total = sums[0][row][v];
       for (int chain = 1; chain < chains; ++chain)

@@ -7,6 +7,7 @@
 
 #include "Tile.h"
 #include "Transpose.h"
+#include <array>
 
 using namespace mlir::weft::runtime;
 
@@ -138,14 +139,47 @@ void TileProduct::load(int64_t slice) {
 }
 
 template <typename Panel>
-void TileProduct::multiplyFloats(PanelProduct block, int64_t rows,
-                                 bool isCold) {
+static void multiplyFloats(const PanelProduct &block, int64_t rows,
+                           bool isCold) {
   if (block.depthStride != 1)
     return multiplyFewRows<F32Panel, Fetch::Nothing>(block, rows);
   if (isCold)
     multiplyFewRows<Panel, Fetch::Both>(block, rows);
   else
     multiplyFewRows<Panel, Fetch::Next>(block, rows);
+}
+
+/// How many of a tile's panels the registers hold sums for, with up to three
+/// rows.
+static constexpr int countSideBySide(int64_t rows) {
+  return std::min<int64_t>(rows == 1 ? 4 : 2, tileColumns / panelWidth);
+}
+
+template <int Rows, typename Panel>
+static int64_t multiplySideBySide(PanelProduct block, int64_t panelBytes) {
+  constexpr int count = countSideBySide(Rows);
+  block.depthStride = 1;
+  multiplyBlock<Rows, Panel, Fetch::Own, count>(block, panelBytes);
+  return count;
+}
+
+template <typename Panel>
+int64_t TileProduct::multiplyInPlace(const PanelProduct &block, int64_t row,
+                                     int64_t available) {
+  // Few rows wait for memory, which serves several streams faster than one.
+  if constexpr (countSideBySide(1) > 1) {
+    if (tile.rows <= 3 && block.depthStride == 1 &&
+        countSideBySide(tile.rows) <= available) {
+      static constexpr std::array kernels = {multiplySideBySide<1, Panel>,
+                                             multiplySideBySide<2, Panel>,
+                                             multiplySideBySide<3, Panel>};
+      return kernels[tile.rows - 1](block,
+                                    findWeights(1, 0) - findWeights(0, 0));
+    }
+  }
+  multiplyFloats<Panel>(block, std::min(blockRows, tile.rows - row),
+                        /*isCold=*/row == 0);
+  return 1;
 }
 
 float *TileProduct::multiply(int64_t row) {
@@ -155,7 +189,7 @@ float *TileProduct::multiply(int64_t row) {
   // Only sums that a later slice adds to need places of their own.
   float *result = sums + (step < depth ? row * tileStride : 0);
   bool isLast = begin + count >= depth;
-  for (int64_t panel = 0; panel < panels; ++panel) {
+  for (int64_t panel = 0, taken = 1; panel < panels; panel += taken) {
     bool goesOn = !isLast && !product->rounding;
     Ahead ahead = {weight.format == WeightFormat::Strided
                        ? nullptr
@@ -199,16 +233,16 @@ float *TileProduct::multiply(int64_t row) {
       multiplyNarrowRow(weight, firstPanel + panel, block.left, block.result);
       break;
     case WeightFormat::F16:
-      multiplyFloats<F16Panel>(block, rows, row == 0);
+      taken = multiplyInPlace<F16Panel>(block, row, panels - panel);
       break;
     case WeightFormat::BF16:
-      multiplyFloats<BF16Panel>(block, rows, row == 0);
+      taken = multiplyInPlace<BF16Panel>(block, row, panels - panel);
       break;
     case WeightFormat::BF16Pairs:
-      multiplyFloats<BF16PairPanel>(block, rows, row == 0);
+      taken = multiplyInPlace<BF16PairPanel>(block, row, panels - panel);
       break;
     default:
-      multiplyFloats<F32Panel>(block, rows, row == 0);
+      taken = multiplyInPlace<F32Panel>(block, row, panels - panel);
     }
   }
   return result;

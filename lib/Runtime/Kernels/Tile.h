@@ -48,8 +48,10 @@ private:
   void load(int64_t slice);
   void loadPanel(int64_t panel, float *target);
   float *multiply(int64_t row);
+  /// Returns how many of the `available` panels it took.
   template <typename Panel>
-  void multiplyFloats(PanelProduct block, int64_t rows, bool isCold);
+  int64_t multiplyInPlace(const PanelProduct &block, int64_t row,
+                          int64_t available);
   const char *findWeights(int64_t panel, int64_t depth) const;
 
   const Product *product;

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import product
 
 from support.aarch64 import build_runtime, emulate
-from support.kernel_suite import check_decoders, check_products
+from support.kernel_suite import check_decoders, check_long_attention, check_products
 from support.quantization import SCHEMES
 from support.quantized_layers import SHAPES, Layers
 from support.runner import run_tests
@@ -17,6 +17,7 @@ OLD, NEW = "cortex-a53", "neoverse-n1"
 def test_kernels(folder):
     runtime = build_runtime(folder)
     check_decoders(partial(emulate, runtime, NEW), folder)
+    check_long_attention(partial(emulate, runtime, NEW), folder)
     check_products(partial(emulate, runtime, OLD), folder)
     for scheme, cpu in product(SCHEMES, (OLD, NEW)):
         layers = Layers(folder, scheme, shapes=SHAPES[1:3])

@@ -9,7 +9,7 @@ import numpy as np
 
 from support.check_model import save_model
 from support.graph import Graph
-from support.kernel_suite import check_decoders, check_products
+from support.kernel_suite import check_decoders, check_long_attention, check_products
 from support.library import Library, runs_here
 from support.runner import run_tests
 from support.tools import compile_model, run_model
@@ -40,6 +40,7 @@ def test_each_family(folder):
     assert usable
     for cpu in usable:
         check_decoders(partial(load, cpu), folder / cpu)
+        check_long_attention(partial(load, cpu), folder / cpu)
         check_products(partial(load, cpu), folder / cpu)
 
 
