@@ -171,10 +171,31 @@ def judge(error: float, own: float, tolerance: float) -> str:
     return f"FAILED: over {tolerance:g}"
 
 
+def unsign_weights(source: Path, output: Path) -> None:
+    """The same products: without VNNI, ONNX Runtime saturates those of signed bytes."""
+    model = onnx.load(source)
+    operands = {
+        name
+        for node in model.graph.node
+        if node.op_type == "MatMulInteger"
+        for name in node.input[1::2]  # The weight and its zero point
+    }
+    for weight in model.graph.initializer:
+        if weight.name in operands and weight.data_type == onnx.TensorProto.INT8:
+            shifted = onnx.numpy_helper.to_array(weight).view(np.uint8) ^ 128
+            weight.CopyFrom(onnx.numpy_helper.from_array(shifted, weight.name))
+    del model.graph.value_info[:]
+    onnx.save(model, output)
+
+
 def check(case: Case, export_python: str) -> Iterator[Row]:
     file, origin = case.find(export_python)
     tolerance, _ = VARIANTS[case.suffix]
-    for step, inputs, expected in steps_for(case.model, file, export_python):
+    for_ort = file
+    if tolerance == INT8_TOLERANCE:
+        name = f"unsigned/{origin}/{case.name}.onnx"
+        for_ort = cached(name, partial(unsign_weights, file))
+    for step, inputs, expected in steps_for(case.model, for_ort, export_python):
         try:
             with TemporaryDirectory() as folder:
                 actual = run_model(file, inputs, Path(folder))
@@ -184,7 +205,7 @@ def check(case: Case, export_python: str) -> Iterator[Row]:
             yield case.name, origin, step, "", "", f"FAILED: {cause[-160:]}"
             return
         error = worst_error(actual, expected)
-        own = worst_error(OnnxRuntime(file, inputs, 1).warm_up(), expected)
+        own = worst_error(OnnxRuntime(for_ort, inputs, 1).warm_up(), expected)
         verdict = judge(error, own, tolerance)
         yield case.name, origin, step, f"{error:.1e}", f"{own:.1e}", verdict
 
