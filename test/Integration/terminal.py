@@ -77,7 +77,8 @@ def test_errors_start_on_a_clean_line(folder):
 
 
 def test_weft_run_says_that_it_compiles(folder):
-    command = ["weft-run", save_decoder(folder), "--prompt=1,2", "--generate=1"]
+    flags = "--no-cache", "--prompt=1,2", "--generate=1"
+    command = ["weft-run", save_decoder(folder), *flags]
     steps, _ = split_progress(run_on_terminal(*command))
     assert steps == ["compiling ..."]
     assert "compiling" not in run_tool(*command).stderr
