@@ -129,10 +129,15 @@ Value weft::decomposeAttention(TensorBuilder &b, AttentionOp op,
   scores = b.scale(scores, op.getScale().convertToDouble());
   if (op.getSoftcap())
     scores = b.softcap(scores, op.getSoftcap()->convertToDouble());
-  if (Value visible = findVisible(b, given, first))
-    scores = b.select(visible, scores, b.scalar(wide, op.getFillValue()));
+  auto hide = [&](bool isDue) {
+    if (Value visible = isDue ? findVisible(b, given, first) : Value())
+      scores = b.select(visible, scores, b.scalar(wide, op.getFillValue()));
+  };
+  bool hidesLast = op.getFillValue() == -HUGE_VALF;
+  hide(!hidesLast);
   if (given.getBias())
     scores = b.add(scores, b.cast(given.getBias(), wide));
+  hide(hidesLast);
   if (Value isValid = buildValidity(b, op, 3))
     scores = b.select(isValid, scores, b.scalar(wide, -HUGE_VAL));
   if (given.getSinks()) {

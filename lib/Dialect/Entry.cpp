@@ -7,6 +7,7 @@
 
 #include "weft/Dialect/Entry.h"
 
+#include "mlir/IR/TypeUtilities.h"
 #include "weft/Dialect/Ops.h"
 #include "weft/Support/ElementTypes.h"
 
@@ -36,6 +37,16 @@ FailureOr<func::FuncOp> weft::findEntry(ModuleOp module) {
                      "ranked tensors of numbers or booleans");
   DenseSet<unsigned> tiedResults;
   for (BlockArgument argument : function.getArguments()) {
+    if (Attribute given =
+            function.getArgAttr(argument.getArgNumber(), defaultAttrName)) {
+      ElementsAttr value = getDefault(argument);
+      if (!value || getTiedResult(argument) ||
+          value.getElementType() != elementOf(argument) ||
+          failed(verifyCompatibleShape(value.getType(), argument.getType())))
+        return emitError(function.getLoc(), "the default of the input '")
+               << getInputName(argument)
+               << "' must be a tensor of its type, and state has none";
+    }
     if (!function.getArgAttr(argument.getArgNumber(), tiedAttrName))
       continue;
     std::optional<unsigned> result = getTiedResult(argument);
@@ -77,7 +88,50 @@ std::optional<unsigned> weft::getTiedResult(BlockArgument argument) {
   return tied.getValue().getZExtValue();
 }
 
+ElementsAttr weft::getDefault(BlockArgument input) {
+  auto function = dyn_cast<func::FuncOp>(input.getOwner()->getParentOp());
+  Attribute value =
+      function ? function.getArgAttr(input.getArgNumber(), defaultAttrName)
+               : nullptr;
+  return isa_and_present<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>(
+             value)
+             ? cast<ElementsAttr>(value)
+             : nullptr;
+}
+
+void weft::removeDefault(BlockArgument input) {
+  cast<func::FuncOp>(input.getOwner()->getParentOp())
+      .removeArgAttr(input.getArgNumber(), defaultAttrName);
+}
+
+SmallVector<Property> weft::getProperties(func::FuncOp function) {
+  SmallVector<Property> properties;
+  auto list = function->getAttrOfType<ArrayAttr>(propertiesAttrName);
+  for (Attribute entry : list ? list.getValue() : ArrayRef<Attribute>())
+    if (auto pair = dyn_cast<ArrayAttr>(entry);
+        pair && pair.size() == 2 &&
+        llvm::all_of(pair, llvm::IsaPred<StringAttr>))
+      properties.emplace_back(cast<StringAttr>(pair[0]),
+                              cast<StringAttr>(pair[1]));
+  return properties;
+}
+
+void weft::addProperties(func::FuncOp function, StringRef key,
+                         ArrayRef<std::string> values) {
+  if (values.empty())
+    return;
+  Builder builder(function);
+  SetVector<Attribute> list;
+  if (auto old = function->getAttrOfType<ArrayAttr>(propertiesAttrName))
+    list.insert_range(old);
+  for (StringRef value : values)
+    list.insert(builder.getStrArrayAttr({key, value}));
+  function->setAttr(propertiesAttrName,
+                    builder.getArrayAttr(list.getArrayRef()));
+}
+
 void weft::tie(BlockArgument input, unsigned result) {
+  removeDefault(input);
   auto function = cast<func::FuncOp>(input.getOwner()->getParentOp());
   function.setArgAttr(input.getArgNumber(), tiedAttrName,
                       Builder(function).getI64IntegerAttr(result));

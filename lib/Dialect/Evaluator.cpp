@@ -164,10 +164,36 @@ static std::optional<SizeExpr> divideTowardsZero(const SizeExpr &x,
   return floorDiv(maxOf(x, 0), y) - floorDiv(maxOf(-x, 0), y);
 }
 
+static double getMagnitude(const SizeExpr &size, double largest) {
+  double total = std::abs(static_cast<double>(size.getConstantTerm()));
+  for (const SizeExpr::Term &term : size.getTerms()) {
+    double value = std::abs(static_cast<double>(term.coefficient));
+    for (const SizeExpr::AtomRef &atom : term.factors) {
+      double lhs = getMagnitude(atom->lhs, largest),
+             rhs = getMagnitude(atom->rhs, largest);
+      if (atom->kind == SizeExpr::Atom::Symbol)
+        value *= largest;
+      else if (atom->kind == SizeExpr::Atom::FloorDiv)
+        value *= atom->rhs.getConstant() ? lhs / rhs + 1 : lhs;
+      else if (atom->kind == SizeExpr::Atom::Min && atom->rhs.getConstant() &&
+               SizeExpr(atom).isNonNegative())
+        value *= std::min(lhs, rhs);
+      else
+        value *= std::max(lhs, rhs);
+    }
+    total += value;
+  }
+  return total;
+}
+
+bool weft::fitsType(const SizeExpr &size, Type element, double largest) {
+  return getMagnitude(size, largest) <
+         std::ldexp(1, element.getIntOrFloatBitWidth() - 1);
+}
+
 /// A formula can double with each op, so a long one is left to the run.
 static bool isTooLong(const SizeExpr &size) {
-  int left = 256;
-  return size.anyAtom([&](const SizeExpr::Atom &) { return --left < 0; });
+  return size.getLength() > 4 * SizeExpr::longLength;
 }
 
 static std::optional<SizeExpr> applyToIntegers(ScalarKind kind,
@@ -450,6 +476,17 @@ std::optional<KnownTensor> Evaluator::compute(Operation *op) {
       .Default([](Operation *) { return std::nullopt; });
 }
 
+/// Formulas are exact, where the model's integers wrap around.
+static bool mayWrap(const KnownTensor &known, bool areSizes) {
+  Type element = known.type.getElementType();
+  double largest = areSizes ? 0x1p6 : element.isInteger(32) ? 0x1p29 : 0x1p20;
+  return !element.isInteger(1) &&
+         llvm::any_of(known.elements, [&](const Number &number) {
+           return !number.integer.getConstant() &&
+                  !fitsType(number.integer, element, largest);
+         });
+}
+
 const KnownTensor *Evaluator::evaluate(Value tensor) {
   // After a failure an op's type may not match its elements.
   if (b.hasFailed())
@@ -481,6 +518,9 @@ const KnownTensor *Evaluator::evaluate(Value tensor) {
       continue;
     }
     std::optional<KnownTensor> result = hopeless ? std::nullopt : compute(op);
+    if (result && isa<ElementwiseOp, ReduceOp>(op) &&
+        mayWrap(*result, wantsSizes))
+      result.reset();
     known[value] =
         result ? std::make_unique<KnownTensor>(std::move(*result)) : nullptr;
   }

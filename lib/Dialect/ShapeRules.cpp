@@ -292,14 +292,15 @@ FailureOr<Shape> ConcatOp::inferShape(ShapeQuery &query) {
   int64_t axis = getAxis();
   if (failed(checkAxis(*this, axis, getInputs().front())))
     return failure();
-  Shape shape = query.getShape(getInputs().front());
+  Shape shape = query.getShape(getInputs().front()), lengths = {shape[axis]};
   for (Value input : getInputs().drop_front()) {
     if (failed(checkRank(*this, "inputs", input, shape.size())))
       return failure();
     Shape other = query.getShape(input);
-    other[axis] = shape[axis] = shape[axis] + other[axis];
+    lengths.push_back(std::exchange(other[axis], shape[axis]));
     requireEqual(query, other, shape);
   }
+  shape[axis] = sum(lengths);
   return shape;
 }
 

@@ -174,21 +174,31 @@ SizeExpr SizeAnalysis::computeSize(Value index) {
     if (axis && type && *axis >= 0 && *axis < type.getRank())
       return lookUp(dim.getSource())[*axis];
   }
+  // A formula can double with each op. The importer names long ones itself, and
+  // this stops those of other IR.
+  constexpr int64_t longestFormula = 32 * SizeExpr::longLength;
+  std::optional<SizeExpr> formula = getFormula(op);
+  return formula && formula->getLength() <= longestFormula
+             ? *formula
+             : getSymbol(index, std::nullopt);
+}
+
+std::optional<SizeExpr> SizeAnalysis::getFormula(Operation *op) {
   if (!isa_and_present<arith::AddIOp, arith::SubIOp, arith::MulIOp,
                        arith::MinSIOp, arith::MaxSIOp, arith::FloorDivSIOp>(op))
-    return getSymbol(index, std::nullopt);
+    return std::nullopt;
 
   SizeExpr lhs = getRawSize(op->getOperand(0));
   SizeExpr rhs = getRawSize(op->getOperand(1));
-  return llvm::TypeSwitch<Operation *, SizeExpr>(op)
+  return llvm::TypeSwitch<Operation *, std::optional<SizeExpr>>(op)
       .Case([&](arith::AddIOp) { return lhs + rhs; })
       .Case([&](arith::SubIOp) { return lhs - rhs; })
       .Case([&](arith::MulIOp) { return lhs * rhs; })
       .Case([&](arith::MinSIOp) { return minOf(lhs, rhs); })
       .Case([&](arith::MaxSIOp) { return maxOf(lhs, rhs); })
-      .Default([&](Operation *) {
+      .Default([&](Operation *) -> std::optional<SizeExpr> {
         if (!(rhs - 1).isNonNegative())
-          return getSymbol(index, std::nullopt);
+          return std::nullopt;
         // `floorDiv` clamps its divisor itself.
         SizeExpr::AtomRef clamp = rhs.getAtom();
         bool isClamped = clamp && clamp->kind == Atom::Max && clamp->rhs == 1;
@@ -263,7 +273,8 @@ bool SizeAnalysis::areEqual(const SizeExpr &lhs, const SizeExpr &rhs,
 static bool canReplace(const SizeExpr::AtomRef &atom,
                        const SizeExpr &replacement) {
   // A constant would disagree with the dynamic types that are already there.
-  if (replacement.getConstant() || replacement.contains(*atom))
+  if (replacement.getConstant() || replacement.isLong() ||
+      replacement.contains(*atom))
     return false;
   SizeExpr replaced(atom);
   if (replaced.isNonNegative() && !replacement.isNonNegative())
@@ -297,7 +308,8 @@ void SizeAnalysis::record(AssumeOp op) {
     SizeExpr zero = lhs - rhs;
     atom = nullptr;
     for (const SizeExpr::Term &term : llvm::reverse(zero.getTerms())) {
-      if (term.factors.size() != 1 || std::abs(term.coefficient) != 1)
+      if (term.factors.size() != 1 || std::abs(term.coefficient) != 1 ||
+          llvm::size(zero.getTerms()) > SizeExpr::longLength)
         continue;
       SizeExpr solution = SizeExpr(term.factors[0]) - zero * term.coefficient;
       if (canReplace(term.factors[0], solution)) {

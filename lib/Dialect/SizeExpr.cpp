@@ -80,6 +80,7 @@ bool Atom::operator==(const Atom &other) const {
 //===----------------------------------------------------------------------===//
 
 static SizeExpr makeAtom(Atom atom) {
+  atom.length = 1 + atom.lhs.getLength() + atom.rhs.getLength();
   return SizeExpr(std::make_shared<const Atom>(std::move(atom)));
 }
 
@@ -127,14 +128,14 @@ SizeExpr weft::operator+(const SizeExpr &lhs, const SizeExpr &rhs) {
 SizeExpr weft::operator*(const SizeExpr &lhs, const SizeExpr &rhs) {
   if (lhs.getConstant() == 1 || rhs.getConstant() == 1)
     return lhs.getConstant() == 1 ? rhs : lhs;
-  SizeExpr result = wrappingMul(lhs.constant, rhs.constant);
+  SmallVector<SizeExpr> products = {wrappingMul(lhs.constant, rhs.constant)};
   auto addProduct = [&](const Term &left, const Term &right) {
     Term term{wrappingMul(left.coefficient, right.coefficient), {}};
     if (term.coefficient == 0)
       return;
     std::merge(left.factors.begin(), left.factors.end(), right.factors.begin(),
                right.factors.end(), std::back_inserter(term.factors), precedes);
-    result = result + SizeExpr::fromTerm(std::move(term));
+    products.push_back(SizeExpr::fromTerm(std::move(term)));
   };
   for (const Term &left : lhs.getTerms()) {
     addProduct(left, {rhs.constant, {}});
@@ -143,7 +144,7 @@ SizeExpr weft::operator*(const SizeExpr &lhs, const SizeExpr &rhs) {
   }
   for (const Term &right : rhs.getTerms())
     addProduct({lhs.constant, {}}, right);
-  return result;
+  return sum(products);
 }
 
 std::optional<SizeExpr> weft::divideExactly(const SizeExpr &lhs,
@@ -323,6 +324,14 @@ AtomRef SizeExpr::getAtom() const {
   return all[0].factors[0];
 }
 
+int64_t SizeExpr::getLength() const {
+  int64_t length = 0;
+  for (const Term &term : getTerms())
+    for (const AtomRef &factor : term.factors)
+      length += factor->length;
+  return length;
+}
+
 bool SizeExpr::isSymbol() const {
   AtomRef atom = getAtom();
   return atom && atom->kind == Atom::Symbol;
@@ -368,14 +377,14 @@ SizeExpr SizeExpr::substitute(
     AtomRef single = rebuilt.getAtom();
     return single ? replace(*single).value_or(rebuilt) : rebuilt;
   };
-  SizeExpr sum = constant;
+  SmallVector<SizeExpr> values = {constant};
   for (const Term &term : getTerms()) {
     SizeExpr value = term.coefficient;
     for (const AtomRef &factor : term.factors)
       value = value * rebuild(factor);
-    sum = sum + value;
+    values.push_back(value);
   }
-  return sum;
+  return sum(values);
 }
 
 static std::string describe(const Atom &atom) {
@@ -418,6 +427,14 @@ std::string SizeExpr::str() const {
 //===----------------------------------------------------------------------===//
 // Shapes
 //===----------------------------------------------------------------------===//
+
+SizeExpr weft::sum(ArrayRef<SizeExpr> sizes) {
+  if (sizes.size() <= 1)
+    return sizes.empty() ? 0 : sizes.front();
+  // One at a time, the growing list of terms would be copied for each.
+  size_t half = sizes.size() / 2;
+  return sum(sizes.take_front(half)) + sum(sizes.drop_front(half));
+}
 
 SizeExpr weft::product(ArrayRef<SizeExpr> sizes) {
   SizeExpr result = 1;

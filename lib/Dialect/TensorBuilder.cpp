@@ -469,9 +469,30 @@ Value TensorBuilder::mean(Value input, ArrayRef<int64_t> axes) {
   SizeExpr count = 1;
   for (int64_t axis : axes)
     count = count * size(input, axis);
-  Value sum = reduce(Combiner::Add, widen(input), axes);
-  return cast(div(sum, cast(fromSize(count), elementOf(sum))),
-              elementOf(input));
+  Type element = elementOf(input);
+  bool isShortInteger = element.isInteger() && !element.isInteger(64);
+  Value x = isShortInteger ? cast(input, builder.getI64Type()) : widen(input);
+  auto total = [&](Value terms) { return reduce(Combiner::Add, terms, axes); };
+  if (!element.isInteger(64)) {
+    Value sum = total(x);
+    return cast(
+        div(sum, cast(fromSize(isShortInteger ? maxOf(count, 1) : count),
+                      elementOf(x))),
+        element);
+  }
+
+  // No type is wider, so quotients and remainders are summed apart.
+  Value divisor = cast(fromSize(maxOf(count, 1)), element),
+        zero = scalar(element, 0);
+  Value quotients = div(x, divisor);
+  Value rest = total(sub(x, mul(quotients, divisor))),
+        carry = div(rest, divisor);
+  Value whole = add(total(quotients), carry);
+  rest = sub(rest, mul(carry, divisor));
+  // A remainder of the other sign takes the mean one step towards zero.
+  Value up = cast(both(lt(whole, zero), lt(zero, rest)), element);
+  Value down = cast(both(lt(zero, whole), lt(rest, zero)), element);
+  return sub(add(whole, up), down);
 }
 
 Value TensorBuilder::matmul(Value lhs, Value rhs) {

@@ -9,6 +9,8 @@
 #define WEFT_LIB_DRIVER_COMMANDLINE_H
 
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/PrettyStackTrace.h"
+#include "llvm/Support/Signals.h"
 #include <csignal>
 
 namespace mlir::weft {
@@ -27,8 +29,22 @@ inline void hideLLVMFlags(llvm::StringRef needed) {
   });
 }
 
-/// A write beyond the limit on a file's size then fails as on a full disk.
-inline void reportFileLimitsAsErrors() { std::signal(SIGXFSZ, SIG_IGN); }
+/// Makes a write beyond the limit on a file's size fail as on a full disk, and
+/// words what is said when memory runs out or the tool crashes.
+inline void handleFailures(const char *tool) {
+  std::signal(SIGXFSZ, SIG_IGN);
+  llvm::setBugReportMsg("Weft has crashed, which is a fault of Weft's whatever "
+                        "the input. Please report it to Weft's maintainers, "
+                        "with the command and the trace below.\n");
+  auto leave = [](void *name, const char *, bool) {
+    // Standard error has no buffer, so this needs no memory.
+    llvm::errs() << static_cast<const char *>(name)
+                 << ": error: out of memory\n";
+    llvm::sys::RunInterruptHandlers();
+    std::_Exit(1);
+  };
+  llvm::install_bad_alloc_error_handler(leave, const_cast<char *>(tool));
+}
 
 } // namespace mlir::weft
 

@@ -49,6 +49,17 @@ static Error checkFeatures(StringRef features) {
       ", which this one lacks; compile it again here, or with --cpu");
 }
 
+template <typename Function>
+Function *CompiledModel::find(const char *name) const {
+  return reinterpret_cast<Function *>(dlsym(library, name));
+}
+
+static SmallVector<std::string> getNames(ArrayRef<WeftTensor> tensors) {
+  return llvm::map_to_vector(tensors, [](const WeftTensor &tensor) {
+    return std::string(tensor.name);
+  });
+}
+
 Expected<std::unique_ptr<CompiledModel>>
 CompiledModel::open(StringRef path, int64_t threads, Team *team) {
   if (Error error = checkWhole(path))
@@ -81,6 +92,18 @@ CompiledModel::open(StringRef path, int64_t threads, Team *team) {
   } else if (Error error = checkFeatures(model->signature->features)) {
     return error;
   }
+  auto list = [](auto *get) {
+    int64_t count = 0;
+    const auto *first = get ? get(&count) : nullptr;
+    return ArrayRef(first, count);
+  };
+  model->properties =
+      list(model->find<decltype(weftGetProperties)>("weftGetProperties"));
+  model->optionalNames = getNames(list(
+      model->find<decltype(weftGetOptionalInputs)>("weftGetOptionalInputs")));
+  for (StringRef name : model->getProperty(WEFT_FIXED_INPUT))
+    model->optionalNames.emplace_back(name);
+
   int64_t needed = model->getStages() * model->getShards();
   if (!team && needed > 1) {
     if (Error error = model->startRanks(path))
@@ -93,9 +116,11 @@ CompiledModel::open(StringRef path, int64_t threads, Team *team) {
     return error;
   decltype(&weftCreateRankSession) createRankSession;
   model->team = team;
-  model->session = team && find(createRankSession, "weftCreateRankSession")
-                       ? createRankSession(threads, team->getCommunicator())
-                       : createSession(threads);
+  model->session =
+      find(createRankSession, "weftCreateRankSession")
+          ? createRankSession(threads,
+                              team ? team->getCommunicator() : &soleRank)
+          : createSession(threads);
   if (!model->session)
     return makeError("cannot start " + Twine(threads) + " threads");
   model->outputs.resize(model->signature->outputCount);
@@ -125,10 +150,18 @@ CompiledModel::~CompiledModel() {
     dlclose(library);
 }
 
-static SmallVector<std::string> getNames(ArrayRef<WeftTensor> tensors) {
-  return llvm::map_to_vector(tensors, [](const WeftTensor &tensor) {
-    return std::string(tensor.name);
-  });
+SmallVector<std::string> CompiledModel::getAllInputNames() const {
+  SmallVector<std::string> names = getInputNames();
+  names.append(optionalNames);
+  return names;
+}
+
+SmallVector<StringRef> CompiledModel::getProperty(StringRef key) const {
+  SmallVector<StringRef> values;
+  for (const WeftProperty &property : properties)
+    if (property.key == key)
+      values.push_back(property.value);
+  return values;
 }
 
 SmallVector<std::string> CompiledModel::getInputNames() const {
@@ -177,17 +210,35 @@ Error CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
   return Error::success();
 }
 
+static WeftTensor view(const Tensor &tensor) {
+  return {tensor.name.c_str(), tensor.element->code, llvm::size(tensor.shape),
+          tensor.shape.data(), const_cast<char *>(tensor.bytes.data())};
+}
+
+Error CompiledModel::setOptionalInputs(ArrayRef<Tensor> inputs) {
+  SmallVector<WeftTensor> views;
+  for (const Tensor &input : inputs)
+    if (input.element)
+      views.push_back(view(input));
+  if (!optionalNames.empty() &&
+      find<decltype(weftSetOptionalInputs)>("weftSetOptionalInputs")(
+          session, views.size(), views.data()) != WeftOk)
+    return makeError(find<decltype(weftGetMessage)>("weftGetMessage")(session));
+  return Error::success();
+}
+
 Error CompiledModel::run(MutableArrayRef<Tensor> inputs) {
-  if (llvm::size(inputs) != signature->inputCount)
+  if (llvm::size(inputs) < signature->inputCount)
     return makeError("the model takes " + Twine(signature->inputCount) +
                      " inputs");
   if (job)
     return runAllRanks(inputs);
   if (Error error = fillMissingState(inputs))
     return error;
+  if (Error error = setOptionalInputs(inputs.drop_front(signature->inputCount)))
+    return error;
   SmallVector<WeftTensor> views;
-  for (auto [input, expected] :
-       llvm::zip(inputs, ArrayRef(signature->inputs, inputs.size()))) {
+  for (auto [input, expected] : llvm::zip(inputs, getInputs())) {
     if (!input.element || input.element->code != expected.type) {
       std::string type =
           describeTensorType(*findElementType(expected.type),
@@ -198,8 +249,7 @@ Error CompiledModel::run(MutableArrayRef<Tensor> inputs) {
                                describeTensorType(*input.element, input.shape)
                          : "is missing; it has type " + type));
     }
-    views.push_back({expected.name, expected.type, llvm::size(input.shape),
-                     input.shape.data(), input.bytes.data()});
+    views.push_back(view(input));
   }
   if (const char *message = runSession(session, views.data(), outputs.data()))
     return makeError(message);
@@ -224,14 +274,12 @@ std::vector<Tensor> CompiledModel::getOutputs() const {
 }
 
 int64_t CompiledModel::getWeightBytes() const {
-  auto get = reinterpret_cast<decltype(&weftGetWeightBytes)>(
-      dlsym(library, "weftGetWeightBytes"));
+  auto *get = find<decltype(weftGetWeightBytes)>("weftGetWeightBytes");
   return get ? get(session) : 0;
 }
 
 int64_t CompiledModel::getArenaBytes() const {
-  auto get = reinterpret_cast<decltype(&weftGetArenaBytes)>(
-      dlsym(library, "weftGetArenaBytes"));
+  auto *get = find<decltype(weftGetArenaBytes)>("weftGetArenaBytes");
   return get ? get(session) : 0;
 }
 
@@ -242,8 +290,7 @@ bool CompiledModel::trains() const {
 }
 
 void CompiledModel::setMicroBatches(int64_t count) {
-  if (auto set = reinterpret_cast<decltype(&weftSetMicroBatches)>(
-          dlsym(library, "weftSetMicroBatches")))
+  if (auto *set = find<decltype(weftSetMicroBatches)>("weftSetMicroBatches"))
     set(session, count);
 }
 

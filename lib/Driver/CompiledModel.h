@@ -32,6 +32,12 @@ public:
   ~CompiledModel();
 
   SmallVector<std::string> getInputNames() const;
+  /// Returns the inputs that have a default, and those that were compiled as
+  /// weights, which it is an error to give.
+  ArrayRef<std::string> getOptionalNames() const { return optionalNames; }
+  /// Returns the required inputs, and then those.
+  SmallVector<std::string> getAllInputNames() const;
+  SmallVector<StringRef> getProperty(StringRef key) const;
   SmallVector<std::string> getOutputNames() const;
 
   int64_t getStages() const {
@@ -57,7 +63,8 @@ public:
   }
 
   /// Takes the inputs in the model's order, and updates those that are state.
-  /// State that is missing starts as zeros.
+  /// State that is missing starts as zeros. Optional inputs may follow, in any
+  /// order, and count as given if they have an element type.
   Error run(MutableArrayRef<Tensor> inputs);
   /// What the last run gave, which the next one overwrites.
   ArrayRef<WeftTensor> viewOutputs() const { return outputs; }
@@ -66,8 +73,13 @@ public:
 
 private:
   Error fillMissingState(MutableArrayRef<Tensor> inputs) const;
+  Error setOptionalInputs(ArrayRef<Tensor> inputs);
   Error startRanks(StringRef path);
   Error runAllRanks(MutableArrayRef<Tensor> inputs);
+
+  /// Returns null if the model lacks the function.
+  template <typename Function>
+  Function *find(const char *name) const;
 
   void *library = nullptr;
   const WeftSignature *signature = nullptr;
@@ -75,6 +87,8 @@ private:
   decltype(&weftRun) runSession = nullptr;
   decltype(&weftDestroySession) destroySession = nullptr;
   std::vector<WeftTensor> outputs;
+  ArrayRef<WeftProperty> properties;
+  SmallVector<std::string> optionalNames;
   Team *team = nullptr;
   /// Where threads stand in for the ranks: their models, and the whole outputs.
   std::unique_ptr<LocalJob> job;

@@ -69,6 +69,11 @@ LogicalResult Job::runOnOnnx() {
       !options.keepWide.empty() || !options.trainable.empty();
   import.isForTraining = options.train || !options.trainedWeights.empty();
   import.allowsDropout = options.train || options.trainedWeights.empty();
+  // Linalg has no optional arguments.
+  import.defaults =
+      options.emit == Emit::Linalg && options.defaults == Defaults::Auto
+          ? Defaults::Weights
+          : options.defaults;
   outputs.protect(options.trainedWeights);
   for (StringRef dim : options.dims) {
     auto [label, number] = dim.rsplit('=');
@@ -102,10 +107,15 @@ LogicalResult Job::runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
     verifier.emplace(session.getSources(), &session.getContext());
   }
   OwningOpRef<ModuleOp> module = session.parse(std::move(source));
-  if (module && module.get()->hasAttr(referencesAttrName))
+  // A file that is rewritten in place takes its side file along.
+  bool isInPlace = llvm::sys::fs::equivalent(options.input, options.output) &&
+                   getOutputKind(options.output) == OutputKind::MLIR;
+  if (module && (!isInPlace || module.get()->hasAttr(referencesAttrName)))
     for (DenseResourceElementsAttr weight : collectWeights(*module))
       if (std::optional<FilePlace> place = findInFile(getBytes(weight)))
         outputs.protect(place->path);
+  if (!isInPlace)
+    outputs.protect(options.input);
   LogicalResult result = compile(std::move(module));
   return verifier ? verifier->verify() : result;
 }
@@ -129,9 +139,19 @@ static Error writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
                         : writeSideFile(module, path, outputs,
                                         place == WeightPlace::Reference))
     return error;
-  return outputs.write(path, [&](raw_ostream &stream) {
+  auto print = [&](raw_ostream &stream) {
     printModule(module, stream);
     return Error::success();
+  };
+  if (Error error = outputs.write(path, print))
+    return error;
+  // It needs no alias, as it finds its weights by their fingerprint.
+  outputs.addPart(path, getSideFilePath(path));
+  return outputs.writeStandIn(path, [&](raw_ostream &stream) {
+    Expected<MappedFile> text = mapFile(outputs.getTemporaryPath(path));
+    if (text)
+      stream << (*text)->getBuffer();
+    return text.takeError();
   });
 }
 
@@ -153,12 +173,14 @@ LogicalResult Job::writeMlir(ModuleOp module) {
     if (failed(applyPassManagerCLOptions(lowering)) ||
         failed(lowering.run(module)))
       return failure();
-    if (isExternal && hasOwnFile(options))
-      return session.report(
-          outputs.write(options.output, [&](raw_ostream &stream) {
-            printModule(module, stream);
-            return Error::success();
-          }));
+    if (isExternal && hasOwnFile(options)) {
+      Error error = outputs.write(options.output, [&](raw_ostream &stream) {
+        printModule(module, stream);
+        return Error::success();
+      });
+      outputs.addPart(options.output, getSideFilePath(options.output));
+      return session.report(std::move(error));
+    }
   }
   if (hasOwnFile(options))
     return session.report(

@@ -7,7 +7,6 @@
 
 #include "Tensor.h"
 
-#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CheckedArithmetic.h"
 #include "llvm/Support/Endian.h"
@@ -22,19 +21,6 @@ static StringRef findValue(StringRef header, StringRef key) {
   return header.split(key).second.split(':').second.ltrim();
 }
 
-static std::string toRowMajor(const Tensor &tensor) {
-  std::string bytes;
-  SmallVector<int64_t> strides = computeSuffixProduct(tensor.shape);
-  for (int64_t i = 0; i < tensor.getCount(); ++i) {
-    int64_t source = 0;
-    for (auto [size, stride] : llvm::reverse(llvm::zip(tensor.shape, strides)))
-      source = source * size + i / stride % size;
-    bytes.append(tensor.bytes, source * tensor.element->bytes,
-                 tensor.element->bytes);
-  }
-  return bytes;
-}
-
 Expected<Tensor> weft::parseNpy(StringRef contents) {
   if (!contents.consume_front(magic) || contents.size() < 6)
     return makeError("is not a .npy file");
@@ -43,6 +29,11 @@ Expected<Tensor> weft::parseNpy(StringRef contents) {
                       ? llvm::support::endian::read16le(contents.data() + 2)
                       : llvm::support::endian::read32le(contents.data() + 2);
   contents = contents.drop_front(isFirstVersion ? 4 : 6);
+  // Too long a header would swallow data, and too short a one be read as some.
+  if (length > contents.size())
+    return makeError("is cut short");
+  if (!contents.take_front(length).rtrim(" \n").ends_with("}"))
+    return makeError("has a damaged header");
   StringRef header = contents.take_front(length),
             data = contents.substr(length);
 
@@ -74,14 +65,19 @@ Expected<Tensor> weft::parseNpy(StringRef contents) {
   if (static_cast<uint64_t>(*bytes) > data.size())
     return makeError("is cut short");
 
-  tensor.bytes = data.take_front(*bytes);
+  if (static_cast<uint64_t>(*bytes) < data.size())
+    return makeError("has " + Twine(data.size()) +
+                     " bytes of data, but its header describes " +
+                     Twine(*bytes));
+  tensor.bytes = data;
   if (type.starts_with(">"))
     for (auto next = tensor.bytes.begin(); next != tensor.bytes.end();
          next += tensor.element->bytes)
       std::reverse(next, next + tensor.element->bytes);
-  if (findValue(header, "fortran_order").starts_with("True"))
-    tensor.bytes = toRowMajor(tensor);
-  return tensor;
+  if (!findValue(header, "fortran_order").starts_with("True"))
+    return tensor;
+  std::reverse(tensor.shape.begin(), tensor.shape.end());
+  return tensor.transpose();
 }
 
 void weft::printNpy(const Tensor &tensor, raw_ostream &stream) {

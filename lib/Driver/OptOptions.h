@@ -9,6 +9,7 @@
 #define WEFT_LIB_DRIVER_OPTOPTIONS_H
 
 #include "mlir/Pass/PassRegistry.h"
+#include "weft/Import/Import.h"
 #include "weft/Transforms/Passes.h"
 #include "llvm/Support/CommandLine.h"
 
@@ -81,6 +82,15 @@ struct OptOptions {
   cl::list<std::string> dims{
       "dim", cl::value_desc("label=N"), cl::CommaSeparated, cl::cat(files),
       cl::desc("Fix the size of the inputs' axes that have this label")};
+  cl::opt<Defaults> defaults{
+      "defaults", cl::cat(files),
+      cl::desc("What becomes of inputs that have a default"),
+      cl::values(
+          clEnumValN(
+              Defaults::Auto, "auto",
+              "Optional inputs, unless all weights are listed so (default)"),
+          clEnumValN(Defaults::Inputs, "inputs", "Optional inputs"),
+          clEnumValN(Defaults::Weights, "weights", "Weights"))};
   cl::opt<bool> splitInputFile{
       "split-input-file", cl::cat(files),
       cl::desc("Treat each part of an MLIR input by itself")};
@@ -192,6 +202,10 @@ struct OptOptions {
   cl::opt<bool> recompute{
       "recompute", cl::cat(training),
       cl::desc("Keep only each layer's input, and compute the layer again")};
+  cl::opt<bool> tieWeights{
+      "tie-weights", cl::cat(training),
+      cl::desc("Train as one all weights that start equal, and not only a head "
+               "and its embedding")};
   cl::opt<std::string> trainedWeights{
       "trained-weights", cl::value_desc("checkpoint"), cl::cat(training),
       cl::desc("Take the weights that training has saved in this file")};

@@ -48,7 +48,7 @@ static Error checkTraining(const OptOptions &options) {
            std::addressof(options.trainable), &options.optimizer,
            &options.learningRate, &options.weightDecay, &options.momentum,
            std::addressof(options.betas), &options.epsilon,
-           &options.optimizerState, &options.recompute})
+           &options.optimizerState, &options.recompute, &options.tieWeights})
     if (flag->getNumOccurrences() && !options.train)
       return makeError("--" + flag->ArgStr + " needs --train");
   if (!options.trainedWeights.empty() && isMlirPath(options.input))
@@ -89,9 +89,10 @@ static Error checkTraining(const OptOptions &options) {
 static Error checkOptions(const OptOptions &options) {
   if (isMlirPath(options.input) &&
       (!options.dims.empty() || !options.skip.empty() ||
-       !options.stopAfter.empty() || !options.extract.empty()))
-    return makeError(
-        "--dim, --extract, --skip and --stop-after need an ONNX input");
+       !options.stopAfter.empty() || !options.extract.empty() ||
+       options.defaults.getNumOccurrences()))
+    return makeError("--defaults, --dim, --extract, --skip and --stop-after "
+                     "need an ONNX input");
   if (getOutputKind(options.output) != OutputKind::MLIR &&
       (options.emit == Emit::Linalg || options.splitInputFile))
     return makeError("--emit=linalg and --split-input-file need MLIR output");
@@ -190,7 +191,7 @@ static LogicalResult run(const OptOptions &options) {
 
 int weft::runOptTool(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
-  reportFileLimitsAsErrors();
+  handleFailures("opt-tool");
   registerToolPasses();
   registerAsmPrinterCLOptions();
   registerPassManagerCLOptions();

@@ -112,6 +112,7 @@ PipelineOptions weft::getPipelineOptions(const OptOptions &options) {
                      parseBytes(options.stageMemory).value_or(0),
                      options.stagePositions};
   pipeline.trainedWeights.path = options.trainedWeights;
+  pipeline.tiesEqualWeights = options.tieWeights;
   if (options.train) {
     pipeline.train = getTrainOptions(options);
     pipeline.head.head = Head::Logits;

@@ -36,6 +36,9 @@ struct RunOptions {
       "micro-batches", cl::value_desc("N"), cl::cat(category),
       cl::desc("Into how many parts a pipeline splits the batch; by default "
                "four for each stage")};
+  cl::opt<bool> partialSum{
+      "partial-sum", cl::cat(category),
+      cl::desc("Run a model that sums over ranks as its only rank")};
   cl::opt<bool> noCache{
       "no-cache", cl::cat(category),
       cl::desc(
@@ -80,6 +83,9 @@ struct RunOptions {
   cl::opt<unsigned> checkpointEvery{
       "checkpoint-every", cl::value_desc("N"), cl::cat(training),
       cl::desc("Save after every N steps, and not only after the last")};
+  cl::opt<bool> replaceCheckpoint{
+      "replace-checkpoint", cl::cat(training),
+      cl::desc("Let --checkpoint replace that of another run")};
   cl::opt<std::string> resume{"resume", cl::value_desc("file"),
                               cl::cat(training),
                               cl::desc("Go on from this checkpoint")};

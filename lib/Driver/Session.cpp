@@ -8,6 +8,7 @@
 #include "Session.h"
 
 #include "Progress.h"
+#include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Parser/Parser.h"
@@ -94,25 +95,43 @@ Expected<std::unique_ptr<llvm::MemoryBuffer>> weft::readText(StringRef path) {
   return std::move(*text);
 }
 
-OwningOpRef<ModuleOp> Session::parse(std::unique_ptr<llvm::MemoryBuffer> text) {
-  // The version is read first, as a newer file may not even parse.
-  std::string marker = (versionAttrName + " = ").str();
-  StringRef rest = text->getBuffer().split(marker).second;
-  if (int64_t version = 0;
-      !rest.consumeInteger(10, version) && version > formatVersion) {
-    (void)report(makeError("the file has format version " + Twine(version) +
-                           ", which is newer than this Weft's " +
-                           Twine(formatVersion)));
+/// Parses only the attributes of the module that `text` starts with.
+static DictionaryAttr parseModuleAttributes(StringRef text,
+                                            MLIRContext *context) {
+  while ((text = text.ltrim()).starts_with("//"))
+    text = text.split('\n').second;
+  if (!text.consume_front("module attributes"))
     return nullptr;
-  }
+  ScopedDiagnosticHandler silence(context, [](Diagnostic &) {});
+  size_t length = 0;
+  return dyn_cast_if_present<DictionaryAttr>(
+      parseAttribute(text.split('\n').first, context, Type(), &length));
+}
+
+static Error checkVersion(DictionaryAttr attributes) {
+  auto version =
+      attributes ? attributes.getAs<IntegerAttr>(versionAttrName) : nullptr;
+  if (!version || !version.getValue().sgt(formatVersion))
+    return Error::success();
+  return makeError("the file has format version " +
+                   Twine(version.getValue().getLimitedValue()) +
+                   ", which is newer than this Weft's " + Twine(formatVersion));
+}
+
+OwningOpRef<ModuleOp> Session::parse(std::unique_ptr<llvm::MemoryBuffer> text) {
   if (nestsTooDeeply(text->getBuffer())) {
     (void)report(makeError("the file's brackets nest more than 1000 deep"));
     return nullptr;
   }
+  // The version is read first, as a newer file may not even parse.
+  if (failed(report(
+          checkVersion(parseModuleAttributes(text->getBuffer(), &context)))))
+    return nullptr;
   if (sources.getNumBuffers() == 0)
     sources.AddNewSourceBuffer(std::move(text), SMLoc());
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
-  if (!module)
+  if (!module ||
+      failed(report(checkVersion(module.get()->getAttrDictionary()))))
     return nullptr;
   Error error = attachSideFile(*module, path);
   // In a pipe there is no folder to look in, and most passes need no weights.

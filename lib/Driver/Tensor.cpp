@@ -37,6 +37,18 @@ Tensor Tensor::resize(ArrayRef<int64_t> sizes) const {
   return result;
 }
 
+Tensor Tensor::transpose() const {
+  Tensor result{name, element, llvm::to_vector(llvm::reverse(shape)), ""};
+  SmallVector<int64_t> strides = computeSuffixProduct(result.shape);
+  for (int64_t i = 0; i < getCount(); ++i) {
+    int64_t source = 0;
+    for (auto [size, stride] : llvm::reverse(llvm::zip(result.shape, strides)))
+      source = source * size + i / stride % size;
+    result.bytes.append(bytes, source * element->bytes, element->bytes);
+  }
+  return result;
+}
+
 std::string weft::describeTensorType(const ElementTypeInfo &element,
                                      ArrayRef<int64_t> shape) {
   auto sizes = llvm::map_to_vector(shape, [](int64_t size) {

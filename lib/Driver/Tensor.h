@@ -9,7 +9,7 @@
 #define WEFT_LIB_DRIVER_TENSOR_H
 
 #include "weft/Support/ElementTypes.h"
-#include "weft/Support/Files.h"
+#include "weft/Support/OutputFiles.h"
 
 namespace mlir::weft {
 
@@ -26,6 +26,8 @@ struct Tensor {
                          ArrayRef<int64_t> shape);
   /// Cuts each axis off at its end, or fills it up with zeros.
   Tensor resize(ArrayRef<int64_t> sizes) const;
+  /// Reverses the order of the axes.
+  Tensor transpose() const;
 };
 
 /// Returns text such as "float32[2, ?]", where negative sizes are dynamic.

@@ -24,7 +24,7 @@ class Trainer {
 public:
   Trainer(CompiledModel &model, Team &team, const RunOptions &options)
       : model(model), team(team), options(options),
-        names(model.getInputNames()), inputs(names.size()),
+        names(model.getAllInputNames()), inputs(names.size()),
         replicas(team.getSize() / std::max<int64_t>(model.getShards(), 1)),
         replica(team.getRank() / std::max<int64_t>(model.getShards(), 1)) {}
 
@@ -34,6 +34,8 @@ private:
   void findBatches();
   Error readBatch(int64_t step);
   Error resume();
+  void copyToTwins();
+  Error checkReplaceable() const;
   Error save();
   Error runStep(int64_t step);
   size_t findInput(StringRef name) const {
@@ -48,6 +50,8 @@ private:
   std::vector<Tensor> inputs;
   int64_t replicas, replica;
   TensorFormat format = TensorFormat::NumPy;
+  /// The checkpoint that this run resumed or saved last.
+  fs::file_status own;
 };
 } // namespace
 
@@ -77,6 +81,7 @@ void Trainer::findBatches() {
 Error Trainer::readBatch(int64_t step) {
   SmallVector<std::string> data(
       ArrayRef(names).take_front(findInput(stepStateName)));
+  llvm::append_range(data, model.getOptionalNames());
   for (int64_t each = 0; each < replicas; ++each) {
     TensorFolder batch{std::vector<Tensor>(data.size())};
     if (team.getRank() == 0)
@@ -89,13 +94,37 @@ Error Trainer::readBatch(int64_t step) {
     for (Tensor &tensor : batch.tensors)
       team.broadcast(tensor);
     if (each == replica)
-      std::move(batch.tensors.begin(), batch.tensors.end(), inputs.begin());
+      for (auto [name, tensor] : llvm::zip_equal(data, batch.tensors)) {
+        tensor.name = name;
+        inputs[findInput(name)] = std::move(tensor);
+      }
   }
   return Error::success();
 }
 
+/// Weights that were trained as one go on from the same state.
+void Trainer::copyToTwins() {
+  for (StringRef text : model.getProperty(Twin::key)) {
+    std::optional<Twin> twin = Twin::decode(text);
+    for (auto [name, tensor] : llvm::zip_equal(names, inputs)) {
+      auto [role, rest] = StringRef(name).split(':');
+      if (!twin || tensor.element || !rest.consume_front(twin->name) ||
+          !(rest.empty() || rest.starts_with(" on ")))
+        continue;
+      size_t first = findInput((role + ":" + twin->first + rest).str());
+      // Blocks of codes cannot be transposed.
+      if (first == names.size() || !inputs[first].element ||
+          (twin->isTransposed && role.contains(' ')))
+        continue;
+      tensor = twin->isTransposed ? inputs[first].transpose() : inputs[first];
+      tensor.name = name;
+    }
+  }
+}
+
 Error Trainer::resume() {
   Checkpoint checkpoint;
+  (void)fs::status(options.resume, own);
   if (team.getRank() == 0)
     if (Error error = openCheckpoint(options.resume).moveInto(checkpoint))
       return error;
@@ -110,6 +139,8 @@ Error Trainer::resume() {
                                       stored.bytes.str()};
     releasePages(stored.bytes);
   }
+  if (!checkpoint.keepsTwinsApart)
+    copyToTwins();
   for (const WeftState &state : model.getStates()) {
     Tensor &tensor = inputs[state.input];
     const WeftTensor &declared = model.getInputs()[state.input];
@@ -147,6 +178,23 @@ static bool isFinite(const Tensor &state) {
   return state.element->name != "float64" || areFinite<double>(state.bytes);
 }
 
+/// A checkpoint replaces only another, and so never a file of the model.
+Error Trainer::checkReplaceable() const {
+  fs::file_status found;
+  if (fs::status(options.checkpoint, found) ||
+      (fs::exists(own) && fs::equivalent(found, own) &&
+       found.getLastModificationTime() == own.getLastModificationTime()))
+    return Error::success();
+  if (Error error = openCheckpoint(options.checkpoint).takeError())
+    return makeError(llvm::toString(std::move(error)) +
+                     ", and is not replaced");
+  if (options.replaceCheckpoint)
+    return Error::success();
+  return makeError("the checkpoint '" + options.checkpoint +
+                   "' is another run's; go on from it with --resume, choose "
+                   "another name, or give --replace-checkpoint");
+}
+
 Error Trainer::save() {
   std::vector<Tensor> whole;
   if (model.getShards() > 1)
@@ -163,7 +211,13 @@ Error Trainer::save() {
     tensors.push_back(
         {names[state.input], tensor.element, tensor.shape, tensor.bytes});
   }
-  return saveCheckpoint(options.checkpoint, tensors);
+  if (Error error = checkReplaceable())
+    return error;
+  if (Error error = saveCheckpoint(options.checkpoint, tensors,
+                                   !model.getProperty(Twin::key).empty()))
+    return error;
+  (void)fs::status(options.checkpoint, own);
+  return Error::success();
 }
 
 void Trainer::setNumber(StringRef name, int64_t number) {
@@ -192,6 +246,13 @@ Error Trainer::run() {
     findBatches();
   if (Error error = options.resume.empty() ? Error::success() : resume())
     return error;
+  // Better now than after hours of training.
+  if (!options.checkpoint.empty() && team.getRank() == 0) {
+    if (Error error = checkReplaceable())
+      return error;
+    if (Error error = OutputFiles().reserve(options.checkpoint).takeError())
+      return error;
+  }
   const Tensor &counter = inputs[findInput(stepStateName)];
   int64_t first =
       counter.element ? readScalar<int64_t>(counter.bytes.data()) : 0;
@@ -246,14 +307,5 @@ Error Trainer::run() {
 }
 
 Error weft::train(CompiledModel &model, Team &team, const RunOptions &options) {
-  // A checkpoint replaces only another, and so never a file of the model.
-  if (!options.checkpoint.empty() && team.getRank() == 0) {
-    if (fs::exists(options.checkpoint))
-      if (Error error = openCheckpoint(options.checkpoint).takeError())
-        return makeError(llvm::toString(std::move(error)) +
-                         ", and is not replaced");
-    if (Error error = OutputFiles().reserve(options.checkpoint).takeError())
-      return error;
-  }
   return Trainer(model, team, options).run();
 }

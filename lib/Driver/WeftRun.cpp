@@ -36,6 +36,8 @@ static Error checkOptions(const RunOptions &options) {
     return makeError("--steps needs a number above 0");
   if (options.checkpointEvery && options.checkpoint.empty())
     return makeError("--checkpoint-every needs --checkpoint");
+  if (options.replaceCheckpoint && options.checkpoint.empty())
+    return makeError("--replace-checkpoint needs --checkpoint");
   if (!(options.temperature >= 0))
     return makeError("--temperature needs a number that is not negative");
   return Error::success();
@@ -59,21 +61,42 @@ static void warnOfUnusedFlags(const RunOptions &options) {
 /// The first rank reads them for all, unless each has a model of its own.
 static Expected<TensorFolder> readInputs(CompiledModel &model, Team &team,
                                          StringRef folder) {
-  SmallVector<std::string> names = model.getInputNames();
+  SmallVector<std::string> names = model.getAllInputNames();
   TensorFolder inputs{std::vector<Tensor>(names.size())};
   if (team.getRank() == 0 || model.getShards() == 0)
     if (Error error = readTensors(folder, "input", names).moveInto(inputs))
       return error;
   if (model.getShards() > 0)
-    for (Tensor &tensor : inputs.tensors)
+    for (auto [name, tensor] : llvm::zip_equal(names, inputs.tensors)) {
+      tensor.name = name;
       team.broadcast(tensor);
+    }
   if (Error error = takeOwnState(model, team, inputs.tensors))
     return error;
   return inputs;
 }
 
-static Error run(CompiledModel &model, Team &team, const RunOptions &options) {
+static Error checkTeam(const CompiledModel &model, Team &team,
+                       const Launch &launch, const RunOptions &options) {
+  if (!launch.isolation.empty() && (model.trains() || model.getShards() == 0))
+    return makeError(launch.isolation);
+  if (model.getShards() == 0 && team.getSize() == 1 && !options.partialSum)
+    return makeError(
+        "the model sums over ranks, and this is the only one; start all its "
+        "shards with mpirun, or ask for --partial-sum");
+  // Ranks that come with models of their own still meet in the same sums.
+  std::string identity = std::to_string(model.getShards());
+  if (model.getShards() > 0)
+    identity += llvm::join(model.getProperty(WEFT_FINGERPRINT), "") +
+                llvm::join(model.getAllInputNames(), ",");
+  return team.checkAlike(identity, "models");
+}
+
+static Error run(CompiledModel &model, Team &team, const Launch &launch,
+                 const RunOptions &options) {
   releaseCompiler();
+  if (Error error = checkTeam(model, team, launch, options))
+    return error;
   if (model.trains())
     return options.isGenerating()
                ? makeError("a step of training cannot generate")
@@ -83,10 +106,7 @@ static Error run(CompiledModel &model, Team &team, const RunOptions &options) {
     return makeError("--steps, --checkpoint and --resume need a model that "
                      "opt-tool made with --train");
   model.setMicroBatches(options.microBatches);
-  if (model.getShards() == 0 && team.getSize() == 1)
-    llvm::WithColor::warning(llvm::errs(), makePrintable(options.model))
-        << "the model sums over ranks, and this is the only one; start all its "
-           "shards with mpirun\n";
+
   Expected<TensorFolder> inputs = readInputs(model, team, options.inputs);
   if (!inputs)
     return inputs.takeError();
@@ -116,7 +136,7 @@ static Error run(CompiledModel &model, Team &team, const RunOptions &options) {
 
 int weft::runWeftRun(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
-  reportFileLimitsAsErrors();
+  handleFailures("weft-run");
 
   hideLLVMFlags("threads");
   RunOptions options;
@@ -136,7 +156,11 @@ int weft::runWeftRun(int argc, char **argv) {
   std::unique_ptr<CompiledModel> model = loadModel(
       options, team, options.threads ? options.threads : launch->threads);
   bool hasFailed =
-      !model || failed(reportError(options.model, run(*model, team, options)));
+      !model ||
+      failed(reportError(options.model, run(*model, team, *launch, options)));
+  if (!model && !launch->isolation.empty())
+    llvm::WithColor::note(llvm::errs(), "weft-run")
+        << launch->isolation << "\n";
   launch->leave(hasFailed);
   return hasFailed;
 }

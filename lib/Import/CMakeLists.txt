@@ -2,6 +2,7 @@ weft_library(WeftImport
   Axes.cpp
   Broadcaster.cpp
   ControlFlow.cpp
+  Defaults.cpp
   GraphImporter.cpp
   Import.cpp
   Loops.cpp

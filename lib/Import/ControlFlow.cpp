@@ -9,6 +9,7 @@
 
 #include "Loops.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "weft/Import/Import.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -24,7 +25,9 @@ LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
     return importGraph(branches[side]->g(), inner);
   };
 
-  Shape condition = node.toSizes(node.toScalar(node.input(0)));
+  Shape condition = node.proto.doc_string() == emptinessGuardNote
+                        ? Shape{0}
+                        : node.toSizes(node.toScalar(node.input(0)));
   if (node.hasFailed())
     return failure();
   if (std::optional<int64_t> taken = condition[0].getConstant()) {

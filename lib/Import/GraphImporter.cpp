@@ -7,6 +7,7 @@
 
 #include "GraphImporter.h"
 
+#include "Defaults.h"
 #include "OnnxLibrary.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Remarks.h"
@@ -67,12 +68,24 @@ static const ImportRules &getRules() {
   return rules;
 }
 
+static bool isProductNode(const onnx::NodeProto &node) {
+  StringRef type = node.op_type();
+  return llvm::any_of(
+             std::array{"MatMul", "Gemm", "Einsum", "Conv", "Attention"},
+             [&](StringRef kind) { return type.contains(kind); }) ||
+         llvm::any_of(node.attribute(), [](const onnx::AttributeProto &each) {
+           return llvm::any_of(each.g().node(), isProductNode);
+         });
+}
+
 GraphImporter::GraphImporter(ModelFile &file, func::FuncOp function,
                              const ImportOptions &options)
     : file(file), function(function), options(options),
       builder(OpBuilder::atBlockEnd(&function.front())), sizes(function),
-      b(builder, sizes, function.getLoc()),
-      evaluator(std::in_place, b, longestSizeList), broadcaster(b) {
+      b(builder, sizes, function.getLoc()), broadcaster(b) {
+  forgetEvaluations();
+  multiplies = llvm::any_of(file.getModel().graph().node(), isProductNode) ||
+               !file.getModel().functions().empty();
   if (options.isForTraining)
     function->setAttr(learnsAttrName, builder.getUnitAttr());
 }
@@ -91,6 +104,30 @@ void GraphImporter::define(Scope &scope, StringRef name, Value value) {
   scope.values[name] = value;
   if (&scope == mainScope && options.onTensor)
     options.onTensor(name, value);
+}
+
+SizeExpr GraphImporter::name(const SizeExpr &size) {
+  for (const auto &[formula, symbol] : namedSizes)
+    if (formula == size)
+      return symbol;
+  SizeExpr symbol = b.toSize(b.fromSize(size));
+  return namedSizes.emplace_back(size, maxOf(symbol, 0)).second;
+}
+
+Value GraphImporter::shortenSizes(Value tensor) {
+  Shape shape = b.shape(tensor);
+  if (llvm::none_of(shape, std::mem_fn(&SizeExpr::isLong)))
+    return tensor;
+  // The builder would leave out a reshape to sizes that are known to be equal.
+  SmallVector<Value> dynamicSizes;
+  for (auto [axis, size] : llvm::enumerate(shape)) {
+    SizeExpr shorter = shorten(size);
+    b.assumeEqual(size, shorter);
+    if (typeOf(tensor).isDynamicDim(axis))
+      dynamicSizes.push_back(b.materialize(shorter));
+  }
+  return ReshapeOp::create(builder, b.getLoc(), tensor.getType(), tensor,
+                           dynamicSizes);
 }
 
 /// Returns the op of a float weight that training may change, or null.
@@ -119,12 +156,9 @@ Value GraphImporter::keepFixed(Value tensor) {
 
 Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
                                   StringRef name, bool isInitializer) {
-  int64_t mostInlineFloats = largestInlineFloats;
-  if (options.isForTraining) {
-    // Only its name tells a parameter of one number from a constant.
-    bool isParameter = name.ends_with("bias") || name.ends_with("weight");
-    mostInlineFloats = !isInitializer ? INT64_MAX : isParameter ? 0 : 1;
-  }
+  int64_t mostInlineFloats = options.isForTraining && !isInitializer
+                                 ? INT64_MAX
+                                 : getMostInlineFloats(name, options);
   Expected<ElementsAttr> data =
       file.readTensor(tensor, name, builder.getContext(), mostInlineFloats);
   if (!data) {
@@ -226,6 +260,10 @@ GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
   if (!graph.sparse_initializer().empty())
     return emitError(loc, "sparse initializers are not supported");
   for (const onnx::TensorProto &tensor : graph.initializer()) {
+    // It is the default of an input.
+    if (&scope == mainScope &&
+        isa_and_present<BlockArgument>(scope.values.lookup(tensor.name())))
+      continue;
     b.setLoc(locate(tensor.name()));
     Value value = importTensor(tensor, tensor.name(), /*isInitializer=*/true);
     if (!value)
@@ -373,7 +411,7 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
                        " are not supported");
     if (scope.values.contains(name))
       return node.fail("its output '" + name + "' is computed twice");
-    define(scope, name, value);
+    define(scope, name, isUntyped(value) ? value : shortenSizes(value));
   }
   return success();
 }
@@ -444,13 +482,37 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
   }
   Node plain(*this, resolved, node.opset, llvm::to_vector(node.getInputs()),
              llvm::to_vector(node.getAttributes()));
-  std::optional<onnx::FunctionProto> body;
-  if (hasTypes)
-    body = getStandardFunction(resolved, node.opset, describeInputs(node));
-  if (failed(body ? importCall(plain, *body, scope.frame, /*isLocal=*/false)
-                  : importOpaque(plain, scope)))
+  bool hasBody = hasTypes && getStandardFunction(resolved, node.opset,
+                                                 describeInputs(node));
+  if (failed(hasBody ? importStandardFunction(plain, scope)
+                     : importOpaque(plain, scope)))
     return failure();
   return node.give(plain.getOutputs());
+}
+
+/// ONNX's definitions compute in their inputs' type, where runtimes use f32.
+LogicalResult GraphImporter::importStandardFunction(Node &node, Scope &scope) {
+  auto declared =
+      inferOutputTypes(node.proto, node.opset, describeInputs(node));
+  auto getDeclared = [&](const std::string &name) {
+    return findElementType(declared[name].tensor_type().elem_type());
+  };
+  if (llvm::all_of(node.proto.output(), [&](const std::string &name) {
+        return name.empty() || getDeclared(name);
+      }))
+    node.widenInputs();
+  std::optional<onnx::FunctionProto> body =
+      getStandardFunction(node.proto, node.opset, describeInputs(node));
+  if (!body)
+    return node.fail("its definition does not fit its inputs");
+  if (failed(importCall(node, *body, scope.frame, /*isLocal=*/false)))
+    return failure();
+  SmallVector<Value> outputs(node.getOutputs());
+  for (auto [name, value] : llvm::zip(node.proto.output(), outputs))
+    if (value && !isUntyped(value) && getDeclared(name) &&
+        isa<FloatType>(elementOf(value)))
+      value = b.cast(value, getDeclared(name)->getType(builder.getContext()));
+  return node.give(outputs);
 }
 
 LogicalResult GraphImporter::importCall(Node &node,
@@ -483,6 +545,34 @@ LogicalResult GraphImporter::importCall(Node &node,
   }));
 }
 
+/// Shapes that a file declares are often those of the one run that it was
+/// traced or simplified with. Returns the sizes to count on.
+static RankedTensorType dropStaleSizes(RankedTensorType declared,
+                                       const onnx::TypeProto &inferred,
+                                       const Node &node) {
+  const auto &known = inferred.tensor_type().shape().dim();
+  auto inputs = llvm::make_filter_range(
+      node.getInputs(), [](Value input) { return input && !isUntyped(input); });
+  bool mayVary =
+      declared.hasStaticShape() && llvm::any_of(inputs, [](Value input) {
+        return !typeOf(input).hasStaticShape();
+      });
+  SmallVector<int64_t> dims(declared.getShape());
+  for (auto [axis, size] : llvm::enumerate(dims)) {
+    auto isStaticThere = [axis = axis, size = size](Value input) {
+      return static_cast<int64_t>(axis) < rankOf(input) &&
+             typeOf(input).getDimSize(axis) == size;
+    };
+    if (known.size() == declared.getRank())
+      size = known[axis].has_dim_value() ? known[axis].dim_value()
+                                         : ShapedType::kDynamic;
+    else if (mayVary && (axis == 0 || axis + 1 < dims.size()) &&
+             !isStaticThere(*inputs.begin()))
+      size = ShapedType::kDynamic;
+  }
+  return declared.clone(dims);
+}
+
 LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
   const onnx::NodeProto &proto = node.proto;
   for (const onnx::AttributeProto &attribute : proto.attribute())
@@ -492,6 +582,11 @@ LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
 
   auto inferred = inferOutputTypes(proto, node.opset, describeInputs(node));
   SmallVector<Type> types;
+  // Sizes that only the declaration gives are checked when the model runs.
+  SmallVector<Type> trusted;
+  bool hasDynamicInput = llvm::any_of(node.getInputs(), [](Value input) {
+    return input && (isUntyped(input) || !typeOf(input).hasStaticShape());
+  });
   for (const std::string &name : proto.output()) {
     if (name.empty())
       continue;
@@ -500,7 +595,13 @@ LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
       declared = &inferred[name];
     Expected<RankedTensorType> type =
         convertType(*declared, builder.getContext());
-    types.push_back(type ? Type(*type) : builder.getNoneType());
+    trusted.push_back(type ? Type(dropStaleSizes(*type, inferred[name], node))
+                           : builder.getNoneType());
+    bool isChecked =
+        type && hasDynamicInput && !inferred[name].tensor_type().has_shape();
+    types.push_back(isChecked ? type->clone(SmallVector<int64_t>(
+                                    type->getRank(), ShapedType::kDynamic))
+                              : trusted.back());
     llvm::consumeError(type.takeError());
   }
 
@@ -525,7 +626,20 @@ LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
       llvm::filter_to_vector(node.getInputs(),
                              [](Value input) { return input != nullptr; }),
       llvm::encodeBase64(payload.SerializeAsString()));
-  auto next = op.getOutputs().begin();
+  SmallVector<Value> outputs(op.getOutputs());
+  for (auto [output, type] : llvm::zip_equal(outputs, trusted)) {
+    if (output.getType() == type)
+      continue;
+    Shape shape = b.shape(output);
+    for (auto [size, declared] :
+         llvm::zip_equal(shape, cast<ShapedType>(type).getShape()))
+      if (ShapedType::isStatic(declared))
+        b.assumeEqual(
+            size, declared,
+            "its result must have the sizes that value_info declares");
+    output = b.conform(output, type);
+  }
+  auto *next = outputs.begin();
   return node.give(llvm::map_to_vector(proto.output(), [&](StringRef name) {
     return name.empty() ? Value() : *next++;
   }));

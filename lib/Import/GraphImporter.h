@@ -11,6 +11,7 @@
 #include "Broadcaster.h"
 #include "ModelFile.h"
 #include "Node.h"
+#include <map>
 
 namespace mlir::weft {
 
@@ -46,7 +47,26 @@ public:
   }
 
   /// What was evaluated in a region may rest on its assumptions.
-  void forgetEvaluations() { evaluator.emplace(b, longestSizeList); }
+  void forgetEvaluations() {
+    evaluator.emplace(b, longestSizeList, /*wantsSizes=*/true);
+    namedSizes.clear();
+  }
+
+  /// Returns a fresh symbol for a size whose formula is long, as formulas can
+  /// double with each node.
+  SizeExpr shorten(const SizeExpr &size) {
+    return size.isLong() ? name(size) : size;
+  }
+  SizeExpr name(const SizeExpr &size);
+
+  /// Returns false for a model in which no fusion could gain from sizes.
+  bool hasProducts() const { return multiplies; }
+
+  /// Returns the types of the state that a loop turned out to need when it was
+  /// last imported, which it is again for each attempt at a loop around it.
+  SmallVector<Type> &getLoopState(const Node &node) {
+    return loopStates[{&node.proto, b.getLoc().getAsOpaquePointer()}];
+  }
   /// Erases an op once the import is done, and no analysis refers to it.
   void discard(Operation *op) { drafts.push_back(op); }
 
@@ -91,6 +111,8 @@ private:
   LogicalResult importCall(Node &node, const onnx::FunctionProto &function,
                            const Frame &caller, bool isLocal);
   LogicalResult importOpaque(Node &node, Scope &scope);
+  LogicalResult importStandardFunction(Node &node, Scope &scope);
+  Value shortenSizes(Value tensor);
   void define(Scope &scope, StringRef name, Value value);
   Location locate(const Twine &name);
 
@@ -106,6 +128,9 @@ private:
   int depth = 0;
   int64_t importedNodes = 0, randomStreams = 0;
   DenseMap<Value, Value> packedBytes;
+  bool multiplies;
+  SmallVector<std::pair<SizeExpr, SizeExpr>> namedSizes;
+  std::map<std::pair<const void *, const void *>, SmallVector<Type>> loopStates;
   SmallVector<Operation *> drafts;
   SmallVector<const onnx::FunctionProto *> callees;
 };

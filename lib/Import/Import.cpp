@@ -7,10 +7,14 @@
 
 #include "weft/Import/Import.h"
 
+#include "Defaults.h"
 #include "GraphImporter.h"
+#include "mlir/IR/Remarks.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/IR/Verifier.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
+#include "weft/Runtime/Model.h"
 #include "weft/Support/ElementTypes.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/ADT/StringSet.h"
@@ -119,20 +123,55 @@ static PinnedSizes findPinnedSizes(func::FuncOp function) {
   return pinned;
 }
 
-static LogicalResult addArguments(func::FuncOp function,
-                                  const onnx::GraphProto &graph,
+/// Gives the last argument its default, unless its sizes have been fixed at
+/// others.
+static LogicalResult setDefault(func::FuncOp function, ModelFile &file,
+                                const onnx::TensorProto &tensor,
+                                DictionaryAttr &description) {
+  Expected<ElementsAttr> value = file.readTensor(
+      tensor, tensor.name(), function.getContext(), largestInlineFloats);
+  if (!value)
+    return emitError(function.getLoc(), "cannot read the tensor '")
+           << tensor.name() << "': " << llvm::toString(value.takeError());
+  if (failed(verifyCompatibleShape(
+          value->getType(), function.front().getArguments().back().getType())))
+    return success();
+  NamedAttrList attributes(description);
+  attributes.set(defaultAttrName, *value);
+  description = attributes.getDictionary(function.getContext());
+  return success();
+}
+
+/// Makes the declared type of an input one that its default has.
+static void declareLike(const onnx::TensorProto &tensor,
+                        onnx::TypeProto::Tensor &type) {
+  type.set_elem_type(tensor.data_type());
+  auto &dims = *type.mutable_shape()->mutable_dim();
+  if (dims.size() != tensor.dims_size())
+    dims.Clear();
+  while (dims.size() < tensor.dims_size())
+    dims.Add();
+  for (auto [dim, size] : llvm::zip_equal(dims, tensor.dims()))
+    if (dim.has_dim_value() && dim.dim_value() != size)
+      dim.clear_dim_value();
+}
+
+static LogicalResult addArguments(func::FuncOp function, ModelFile &file,
                                   const ImportOptions &options,
                                   const PinnedSizes &pinned) {
+  const onnx::GraphProto &graph = file.getModel().graph();
   Builder builder(function);
-  llvm::StringSet<> taken, fixedLabels;
-  // Old files list every weight as an input.
-  for (const onnx::TensorProto &tensor : graph.initializer())
-    taken.insert(tensor.name());
+  ListedInitializers listed = sortListedInitializers(file.getModel(), options);
+  addProperties(function, WEFT_FIXED_INPUT, listed.fixed);
+  llvm::StringSet<> taken(llvm::from_range, listed.fixed), fixedLabels;
   SmallVector<DictionaryAttr> descriptions;
   for (const onnx::ValueInfoProto &input : graph.input()) {
     if (!taken.insert(input.name()).second)
       continue;
     onnx::ValueInfoProto info = input;
+    const onnx::TensorProto *fallback = listed.defaults.lookup(input.name());
+    if (fallback)
+      declareLike(*fallback, *info.mutable_type()->mutable_tensor_type());
     if (info.type().tensor_type().has_shape()) {
       for (auto &dim : *info.mutable_type()
                             ->mutable_tensor_type()
@@ -156,6 +195,9 @@ static LogicalResult addArguments(func::FuncOp function,
     *type = type->clone(dims);
     function.front().addArgument(*type, builder.getUnknownLoc());
     descriptions.push_back(describeValue(builder, info, *type));
+    if (fallback &&
+        failed(setDefault(function, file, *fallback, descriptions.back())))
+      return failure();
   }
   function.setType(
       builder.getFunctionType(function.front().getArgumentTypes(), {}));
@@ -196,7 +238,7 @@ static OwningOpRef<func::FuncOp> importFunction(ModelFile &file,
   OwningOpRef<func::FuncOp> function = func::FuncOp::create(
       UnknownLoc::get(&context), "main", FunctionType::get(&context, {}, {}));
   function->addEntryBlock();
-  if (failed(addArguments(*function, graph, options, pinned)))
+  if (failed(addArguments(*function, file, options, pinned)))
     return nullptr;
   FailureOr<SmallVector<Value>> outputs =
       GraphImporter(file, *function, options).importMainGraph();
@@ -224,6 +266,13 @@ OwningOpRef<ModuleOp> weft::importOnnx(StringRef path, MLIRContext &context,
     function = importFunction(*file, context, options, pinned);
   if (!function || (options.onGraph && failed(options.onGraph(*function))))
     return nullptr;
+  if (size_t count = getProperties(*function).size())
+    remark::analysis(function->getLoc(),
+                     remark::RemarkOpts::name("inputs").category("weft"))
+        << StringRef((Twine(count) + " with a default " +
+                      (count == 1 ? "is a weight" : "are weights") +
+                      ", and cannot be given; --defaults=inputs frees them")
+                         .str());
   if (options.onDataFile)
     llvm::for_each(file->getDataFiles(), options.onDataFile);
   foldShapeArithmetic(*function);

@@ -26,6 +26,8 @@ private:
   FailureOr<Turn> importTurn(const SizeExpr &turn, ValueRange carried);
   scf::WhileOp startWhile(ArrayRef<Value> state);
   Value getFlag(Value goesOn, Value turn);
+  SmallVector<Value> addCollected(scf::ForOp loop, ArrayRef<Value> parts);
+  SmallVector<Value> getFirstState(ArrayRef<Type> types);
 
   Node &node;
   TensorBuilder &b;
@@ -54,51 +56,69 @@ FailureOr<Turn> LoopBuilder::importTurn(const SizeExpr &turn,
   return result;
 }
 
-FailureOr<SmallVector<Value>> LoopBuilder::buildCounted() {
-  SmallVector<Value> state = source.initial;
-  size_t carried = state.size();
-  // The first attempt shows what the body collects.
-  while (true) {
-    Operation *loop = nullptr;
-    bool hasFailed = false, fits = true;
-    SmallVector<std::pair<Type, Shape>> missing;
-    auto body = [&](const SizeExpr &index, const SizeExpr &, ValueRange now) {
-      loop = builder.getInsertionBlock()->getParentOp();
-      FailureOr<Turn> turn = importTurn(index, now.take_front(carried));
-      if ((hasFailed = failed(turn)))
-        return SmallVector<Value>(now);
-      fits = !turn->goesOn;
-      for (auto [next, before] : llvm::zip(turn->carried, now))
-        fits &= b.areSameShape(b.shape(next), b.shape(before));
-      auto isLocal = [&](const SizeExpr::Atom &atom) {
-        return atom.value &&
-               loop->isAncestor(
-                   Value(atom.value).getParentBlock()->getParentOp());
-      };
-      for (auto [i, part] : llvm::enumerate(turn->collected)) {
-        Shape shape = b.shape(part);
-        for (const SizeExpr &size : shape)
-          fits &= !size.anyAtom(isLocal);
-        if (now.size() == carried)
-          missing.emplace_back(elementOf(part), shape);
-        else
-          turn->carried.push_back(
-              b.insert(now[carried + i], b.unsqueeze(part, 0), 0, index));
-      }
-      return fits ? turn->carried : SmallVector<Value>(now);
-    };
-    SmallVector<Value> results = b.forEachSlice(*source.turns, 1, state, body);
-    if (hasFailed)
-      return failure();
-    if (fits && missing.empty())
-      return results;
-    node.importer.discard(loop);
-    if (!fits)
-      return SmallVector<Value>();
-    for (const auto &[element, shape] : missing)
-      state.push_back(b.broadcast(b.scalar(element, 0),
-                                  joinShapes(maxOf(*source.turns, 0), shape)));
+/// Makes `loop` stack the `parts` that its body gives, and returns its results.
+SmallVector<Value> LoopBuilder::addCollected(scf::ForOp loop,
+                                             ArrayRef<Value> parts) {
+  Block *body = loop.getBody();
+  builder.setInsertionPoint(body->getTerminator());
+  auto shapes =
+      llvm::map_to_vector(parts, [&](Value part) { return b.shape(part); });
+  builder.setInsertionPointAfter(loop);
+  SmallVector<Value> state(loop.getInits());
+  for (auto [part, shape] : llvm::zip_equal(parts, shapes))
+    state.push_back(b.broadcast(b.scalar(elementOf(part), 0),
+                                joinShapes(maxOf(*source.turns, 0), shape)));
+  auto grown = scf::ForOp::create(builder, loop.getLoc(), loop.getLowerBound(),
+                                  loop.getUpperBound(), loop.getStep(), state);
+  grown->setDiscardableAttrs(loop->getDiscardableAttrDictionary());
+  grown.getRegion().takeBody(loop.getRegion());
+  node.importer.discard(loop);
+
+  OpBuilder::InsertionGuard guard(builder);
+  Operation *yield = body->getTerminator();
+  builder.setInsertionPoint(yield);
+  for (auto [part, blank] :
+       llvm::zip_equal(parts, ArrayRef(state).take_back(parts.size()))) {
+    Value stack = body->addArgument(blank.getType(), loop.getLoc());
+    yield->insertOperands(yield->getNumOperands(),
+                          b.insert(stack, b.unsqueeze(part, 0), 0,
+                                   b.size(grown.getInductionVar())));
   }
+  return grown.getResults();
+}
+
+FailureOr<SmallVector<Value>> LoopBuilder::buildCounted() {
+  Operation *loop = nullptr;
+  FailureOr<Turn> turn = failure();
+  bool fits = true;
+  auto body = [&](const SizeExpr &index, const SizeExpr &, ValueRange now) {
+    loop = builder.getInsertionBlock()->getParentOp();
+    if (failed(turn = importTurn(index, now)))
+      return SmallVector<Value>(now);
+    fits = !turn->goesOn;
+    for (auto [next, before] : llvm::zip(turn->carried, now))
+      fits &= b.areSameShape(b.shape(next), b.shape(before));
+    auto isLocal = [&](const SizeExpr::Atom &atom) {
+      return atom.value &&
+             loop->isAncestor(
+                 Value(atom.value).getParentBlock()->getParentOp());
+    };
+    for (Value part : turn->collected)
+      for (const SizeExpr &size : b.shape(part))
+        fits &= !size.anyAtom(isLocal);
+    return fits ? turn->carried : SmallVector<Value>(now);
+  };
+  SmallVector<Value> results =
+      b.forEachSlice(*source.turns, 1, source.initial, body);
+  if (failed(turn))
+    return failure();
+  if (!fits) {
+    node.importer.discard(loop);
+    return SmallVector<Value>();
+  }
+  return turn->collected.empty()
+             ? results
+             : addCollected(cast<scf::ForOp>(loop), turn->collected);
 }
 
 Value LoopBuilder::getFlag(Value goesOn, Value turn) {
@@ -123,15 +143,33 @@ scf::WhileOp LoopBuilder::startWhile(ArrayRef<Value> state) {
 }
 
 /// The state is a flag, the turn, what is carried, and for each collected
-/// tensor all its elements so far and its sizes.
-FailureOr<SmallVector<Value>> LoopBuilder::buildGeneral() {
-  constexpr size_t firstCarried = 2;
+/// tensor all its elements so far and its sizes. `types` are what an earlier
+/// attempt found it to need, if there was one.
+SmallVector<Value> LoopBuilder::getFirstState(ArrayRef<Type> types) {
   SmallVector<Value> state = {getFlag(source.starts, b.fromSize(0)),
                               b.fromSize(0)};
   state.append(source.initial);
-  size_t firstCollected = state.size();
+  for (auto [value, type] : llvm::zip(state, types))
+    if (auto needed = cast<RankedTensorType>(type);
+        needed.getRank() == rankOf(value))
+      value = b.conform(value, relax(typeOf(value), needed));
+  while (state.size() < types.size()) {
+    Type elements = types[state.size()], sizes = types[state.size() + 1];
+    state.push_back(
+        b.conform(b.broadcast(b.scalar(getElementTypeOrSelf(elements), 0), {0}),
+                  elements));
+    state.push_back(b.indices(
+        SmallVector<int64_t>(cast<ShapedType>(sizes).getDimSize(0), 0)));
+  }
+  return state;
+}
+
+FailureOr<SmallVector<Value>> LoopBuilder::buildGeneral() {
+  constexpr size_t firstCarried = 2;
+  size_t firstCollected = firstCarried + source.initial.size();
+  SmallVector<Type> &types = node.importer.getLoopState(node);
   while (true) {
-    scf::WhileOp loop = startWhile(state);
+    scf::WhileOp loop = startWhile(getFirstState(types));
     ValueRange now = loop.getAfterArguments();
     FailureOr<Turn> turn =
         importTurn(maxOf(b.toSize(now[1]), 0),
@@ -141,21 +179,23 @@ FailureOr<SmallVector<Value>> LoopBuilder::buildGeneral() {
     Value count = b.shift(now[1], 1);
     SmallVector<Value> next = {getFlag(turn->goesOn, count), count};
     next.append(turn->carried);
-    bool isSettled = now.size() > firstCollected || turn->collected.empty();
+    types.clear();
+    for (auto [value, before] : llvm::zip(next, now))
+      types.push_back(relax(typeOf(before), typeOf(value)));
+    for (Value part : turn->collected)
+      types.append({typeOf(part).clone({ShapedType::kDynamic}),
+                    typeOf(count).clone({rankOf(part)})});
+
+    bool isSettled = llvm::equal(types, now.getTypes());
     for (size_t i = 0; isSettled && i < turn->collected.size(); ++i) {
       Value part = turn->collected[i];
       next.push_back(b.concat({now[next.size()], b.flatten(part)}, 0));
       next.push_back(listSizes(b, b.shape(part)));
     }
-    SmallVector<Type> types;
-    for (auto [value, before] : llvm::zip_equal(next, now)) {
-      types.push_back(relax(typeOf(before), typeOf(value)));
-      isSettled &= types.back() == before.getType();
-      value = b.conform(value, types.back());
-    }
+    for (auto [value, type] : llvm::zip(next, types))
+      value = b.conform(value, type);
     scf::YieldOp::create(builder, b.getLoc(), next);
     builder.setInsertionPointAfter(loop);
-
     if (isSettled) {
       SmallVector<Value> results(
           loop.getResults().slice(firstCarried, source.initial.size()));
@@ -170,22 +210,14 @@ FailureOr<SmallVector<Value>> LoopBuilder::buildGeneral() {
       return results;
     }
     node.importer.discard(loop);
-    for (auto [value, type] : llvm::zip_equal(state, types))
-      value = b.conform(value, type);
-    for (size_t i = 0;
-         now.size() == firstCollected && i < turn->collected.size(); ++i) {
-      RankedTensorType part = typeOf(turn->collected[i]);
-      Value nothing = b.broadcast(b.scalar(part.getElementType(), 0), {0});
-      state.push_back(b.conform(nothing, part.clone({ShapedType::kDynamic})));
-      state.push_back(b.indices(SmallVector<int64_t>(part.getRank(), 0)));
-    }
   }
 }
 
 FailureOr<SmallVector<Value>> weft::buildLoop(Node &node,
                                               const LoopSource &source) {
   LoopBuilder builder(node, source);
-  if (source.turns && !source.starts)
+  if (source.turns && !source.starts &&
+      node.importer.getLoopState(node).empty())
     if (FailureOr<SmallVector<Value>> results = builder.buildCounted();
         failed(results) || !results->empty())
       return results;

@@ -24,6 +24,23 @@ LogicalResult Node::give(ArrayRef<Value> values) {
   return failure(hasFailed());
 }
 
+void Node::widenInputs() {
+  for (Value &input : inputs) {
+    if (!input || !isa<Float16Type, BFloat16Type>(elementOf(input)))
+      continue;
+    // An operator's result has the type of its first float input.
+    if (input == *llvm::find_if(inputs, [](Value each) {
+          return each && isa<FloatType>(elementOf(each));
+        }))
+      narrowType = elementOf(input);
+    input = b.widen(input);
+  }
+}
+
+Value Node::narrow(Value result) {
+  return narrowType && result ? b.cast(result, narrowType) : result;
+}
+
 LogicalResult Node::fail(const Twine &cause) {
   if (!hasFailed())
     emitError(b.getLoc()) << proto.op_type() << ": " << cause;
@@ -164,7 +181,9 @@ Shape Node::toSizes(Value tensor) {
   }
   Shape sizes;
   for (Value part : parts)
-    sizes.append(toSizes(part));
+    if (require(part.getType() != type || concat,
+                "its sizes contradict each other"))
+      sizes.append(toSizes(part));
   return sizes;
 }
 

@@ -43,6 +43,12 @@ public:
   bool wantsOutput(int index) const {
     return index < proto.output_size() && !proto.output(index).empty();
   }
+  /// Turns the inputs of 16-bit floats into f32, so that no step of the
+  /// operator overflows or rounds.
+  void widenInputs();
+  /// Gives an f32 result the type that those inputs had.
+  Value narrow(Value result);
+
   /// Sets the outputs. One that is not wanted may be null.
   LogicalResult give(ArrayRef<Value> values);
   ArrayRef<Value> getOutputs() const { return outputs; }
@@ -92,10 +98,14 @@ private:
   findAttribute(StringRef name, onnx::AttributeProto::AttributeType type);
 
   SmallVector<Value> inputs, outputs;
+  Type narrowType;
   SmallVector<std::pair<StringRef, const onnx::AttributeProto *>> attributes;
   SmallVector<StringRef> readAttributes;
   bool failed = false;
 };
+
+/// No axis is this long, and no position wraps when this is added to it.
+inline constexpr int64_t farthestOffset = int64_t(1) << 50;
 
 struct ImportRule {
   /// How many inputs must be present.
@@ -140,6 +150,9 @@ Value multiply(Node &node, Value lhs, Value rhs);
 Value convolve(Node &node, Value x, Value filter, Value bias);
 /// Returns the flat positions of the elements of `flags` that are 1, in order.
 Value findTrue(Node &node, Value flags);
+/// Returns log(1 + x) for a finite x above -1, with all its digits near 0.
+Value buildLog1p(TensorBuilder &b, Value x);
+
 /// Keys' kernel, for a distance of up to 1 or from 1 to 2.
 Value weighCubic(TensorBuilder &b, Value distance, double a, bool isNear);
 /// Returns the mean that a norm over the axes from `axis` on subtracts, and

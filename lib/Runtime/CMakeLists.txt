@@ -20,8 +20,8 @@ function(weft_kernels family lanes registers)
 endfunction()
 
 weft_runtime_library(WeftRuntime 
-  Cores.cpp DLPack.cpp Host.cpp Memory.cpp Pipeline.cpp Ranks.cpp Session.cpp
-  ThreadPool.cpp)
+  Cores.cpp DLPack.cpp Host.cpp Inputs.cpp Memory.cpp Pipeline.cpp Ranks.cpp
+  Session.cpp ThreadPool.cpp)
 
 # Keep these in step with lib/Target/CPU/Linker.cpp.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -7,7 +7,9 @@
 
 #include "Session.h"
 
+#include <algorithm>
 #include <dlpack/dlpack.h>
+#include <iterator>
 
 namespace {
 struct ElementType {
@@ -17,16 +19,38 @@ struct ElementType {
 };
 } // namespace
 
-/// DLPack names this from version 0.8 on.
-static constexpr uint8_t boolCode = 6;
+/// DLPack names the first from version 0.8 on, and the others from 1.1 on.
+enum Code : uint8_t {
+  Bool = 6,
+  E4M3FN = 10,
+  E4M3FNUZ,
+  E5M2,
+  E5M2FNUZ,
+  E8M0FNU
+};
 
 static constexpr ElementType elementTypes[] = {
     {1, kDLFloat, 32},   {2, kDLUInt, 8},   {3, kDLInt, 8},
     {4, kDLUInt, 16},    {5, kDLInt, 16},   {6, kDLInt, 32},
-    {7, kDLInt, 64},     {9, boolCode, 8},  {10, kDLFloat, 16},
+    {7, kDLInt, 64},     {9, Bool, 8},      {10, kDLFloat, 16},
     {11, kDLFloat, 64},  {12, kDLUInt, 32}, {13, kDLUInt, 64},
-    {16, kDLBfloat, 16},
+    {16, kDLBfloat, 16}, {17, E4M3FN, 8},   {18, E4M3FNUZ, 8},
+    {19, E5M2, 8},       {20, E5M2FNUZ, 8}, {24, E8M0FNU, 8},
 };
+
+/// DLPack packs elements of under a byte, where Weft gives each a byte.
+static bool checkTypes(WeftSession &session, const WeftTensor *tensors,
+                       int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    if (std::none_of(std::begin(elementTypes), std::end(elementTypes),
+                     [&](const ElementType &element) {
+                       return element.number == tensors[i].type;
+                     }))
+      return session.fail(
+          WeftBadInput, "'%s' has elements of under 8 bits, which need weftRun",
+          tensors[i].name);
+  return true;
+}
 
 static bool isRowMajor(const DLTensor &tensor) {
   bool isDense = true;
@@ -74,6 +98,9 @@ static int64_t *convert(const WeftTensor &tensor, DLTensor &result,
 
 WeftStatus weftRunDLPack(WeftSession *session, const DLTensor *inputs,
                          DLTensor *outputs) {
+  if (!checkTypes(*session, weftSignature.inputs, weftSignature.inputCount) ||
+      !checkTypes(*session, weftSignature.outputs, weftSignature.outputCount))
+    return session->status;
   int64_t bytes = (weftSignature.inputCount + weftSignature.outputCount) *
                   sizeof(WeftTensor);
   for (int64_t i = 0; i < weftSignature.outputCount; ++i)

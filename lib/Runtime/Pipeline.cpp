@@ -58,7 +58,7 @@ int64_t Pipeline::countBytes(int64_t link, const Held &tensor) const {
 
 int64_t Pipeline::countBatches(const WeftTensor *inputs) const {
   int64_t rows = 0;
-  for (int64_t i = 0; i < weftSignature.inputCount; ++i) {
+  for (int64_t i = 0; i < Inputs::count(); ++i) {
     if (!weftPlan.links[i].isBatched)
       continue;
     if (rows != 0 && rows != inputs[i].shape[0])
@@ -75,7 +75,7 @@ bool Pipeline::bindInputs(const WeftTensor *inputs, int64_t batch,
                           int64_t batches) {
   if (!prepare(batch))
     return false;
-  for (int64_t i = 0; i < weftSignature.inputCount; ++i) {
+  for (int64_t i = 0; i < Inputs::count(); ++i) {
     Held &tensor = held[batch][i];
     tensor.data = static_cast<char *>(inputs[i].data);
     tensor.isPresent = true;
@@ -196,7 +196,7 @@ bool Pipeline::runAll(const WeftTensor *inputs, WeftTensor *outputs) {
 
 bool Pipeline::run(const WeftTensor *inputs, WeftTensor *outputs) {
   bool readsOutputs = false;
-  for (int64_t i = 0; held[whole] && i < weftSignature.inputCount; ++i)
+  for (int64_t i = 0; held[whole] && i < Inputs::count(); ++i)
     for (int64_t j = 0; j < weftSignature.outputCount; ++j)
       readsOutputs |= held[whole][weftPlan.results[j]].regions[side].contains(
           inputs[i].data);

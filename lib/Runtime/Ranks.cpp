@@ -10,6 +10,7 @@
 #include "Session.h"
 
 #include <algorithm>
+#include <cinttypes>
 #include <cstring>
 
 using namespace mlir::weft::runtime;
@@ -62,6 +63,44 @@ Ranks::Ranks(WeftSession &session, const WeftCommunicator *given)
   if (given)
     communicator = *given;
   shards = weftSignature.shards > 0 ? weftSignature.shards : getSize();
+  hasCommunicator = given != nullptr;
+}
+
+bool Ranks::checkTeam() {
+  int64_t needed = weftSignature.stages * weftSignature.shards;
+  if (needed == 0 && !hasCommunicator)
+    return session.fail(WeftRankFailure,
+                        "the model sums over ranks, and alone would give a "
+                        "partial sum; it needs a communicator");
+  if (needed != 0 &&
+      (weftPlan.hasReplicas ? getSize() % needed != 0 : needed != getSize()))
+    return session.fail(WeftRankFailure,
+                        "the model needs %" PRId64 " ranks, and has %" PRId64,
+                        needed, getSize());
+  if (areAlike || getSize() == 1)
+    return true;
+
+  // All ask all, so that every rank fails and none waits for another.
+  auto *theirs = reinterpret_cast<int64_t *>(
+      session.reserve(inbox, getSize() * sizeof(int64_t)));
+  if (!theirs)
+    return false;
+  theirs[getRank()] = weftPlan.fingerprint;
+  for (int64_t peer = 0; peer < getSize(); ++peer) {
+    if (peer == getRank())
+      continue;
+    exchanged.receive(peer, collectiveTag, theirs + peer, sizeof(int64_t));
+    exchanged.send(peer, collectiveTag, &weftPlan.fingerprint, sizeof(int64_t));
+  }
+  if (!wait(exchanged))
+    return false;
+  for (int64_t peer = 0; peer < getSize(); ++peer)
+    if (theirs[peer] != weftPlan.fingerprint)
+      return session.fail(WeftRankFailure,
+                          "ranks %" PRId64 " and %" PRId64
+                          " hold different models",
+                          getRank(), peer);
+  return areAlike = true;
 }
 
 bool Ranks::wait(Requests &requests) {

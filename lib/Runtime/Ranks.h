@@ -51,6 +51,10 @@ public:
   int64_t getSize() const { return communicator.size; }
   int64_t getStage() const { return getRank() / shards % weftSignature.stages; }
 
+  /// Checks that there are as many ranks as the model needs, and the first
+  /// time, that they all hold this model.
+  bool checkTeam();
+
   /// These go between the same shard of two stages. What is sent must stay as
   /// it is until `finishSending`.
   void send(int64_t stage, int64_t link, const void *data, int64_t bytes);
@@ -89,6 +93,7 @@ private:
   WeftCommunicator communicator = {nullptr, 0,       1,      nullptr,
                                    nullptr, nullptr, nullptr};
   int64_t shards;
+  bool hasCommunicator, areAlike = false;
   Requests outgoing{communicator}, exchanged{communicator};
   Region inbox = {};
   struct {

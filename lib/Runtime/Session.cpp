@@ -49,6 +49,16 @@ char *WeftSession::reserve(Region &region, int64_t bytes) {
 
 const WeftSignature *weftGetSignature() { return &weftSignature; }
 
+const WeftTensor *weftGetOptionalInputs(int64_t *count) {
+  *count = weftPlan.optionalCount;
+  return weftPlan.optionalInputs;
+}
+
+const WeftProperty *weftGetProperties(int64_t *count) {
+  *count = weftPlan.propertyCount;
+  return weftPlan.properties;
+}
+
 WeftSession *weftCreateSession(int64_t threads) {
   return weftCreateRankSession(threads, nullptr);
 }
@@ -69,7 +79,7 @@ WeftSession *weftCreateRankSession(int64_t threads,
                            : session->ranks.getRank() %
                                  (weftSignature.stages * weftSignature.shards));
   session->slots = allocateZeros<Region>(weftPlan.slotCount);
-  if (session->slots && session->pool.start(threads))
+  if (session->slots && session->inputs.start() && session->pool.start(threads))
     return session;
   weftDestroySession(session);
   return nullptr;
@@ -104,52 +114,24 @@ void weftDestroySession(WeftSession *session) {
   free(session);
 }
 
-static bool checkInput(WeftSession &session, const WeftTensor &given,
-                       const WeftTensor &expected) {
-  if (given.type != expected.type)
-    return session.fail(WeftBadInput,
-                        "the input '%s' must have element type %" PRId64
-                        ", not %" PRId64 ", as ONNX numbers them",
-                        expected.name, expected.type, given.type);
-  if (given.rank != expected.rank)
-    return session.fail(
-        WeftBadInput, "the input '%s' must have rank %" PRId64 ", not %" PRId64,
-        expected.name, expected.rank, given.rank);
-  for (int64_t axis = 0; axis < given.rank; ++axis) {
-    if (given.shape[axis] < 0)
-      return session.fail(WeftBadInput, "the input '%s' has a negative size",
-                          expected.name);
-    if (expected.shape[axis] >= 0 && given.shape[axis] != expected.shape[axis])
-      return session.fail(WeftBadInput,
-                          "the input '%s' must have size %" PRId64
-                          " on axis %" PRId64 ", not %" PRId64,
-                          expected.name, expected.shape[axis], axis,
-                          given.shape[axis]);
-  }
-  return true;
+WeftStatus weftSetOptionalInputs(WeftSession *session, int64_t count,
+                                 const WeftTensor *inputs) {
+  session->status = WeftOk;
+  session->message[0] = 0;
+  session->inputs.setOptional(count, inputs);
+  return session->status;
 }
 
 const char *weftRun(WeftSession *session, const WeftTensor *inputs,
                     WeftTensor *outputs) {
   session->status = WeftOk;
   session->message[0] = 0;
-  int64_t needed = weftSignature.stages * weftSignature.shards;
-  if (needed != 0 &&
-      (weftPlan.hasReplicas ? session->ranks.getSize() % needed != 0
-                            : needed != session->ranks.getSize())) {
-    session->fail(WeftRankFailure,
-                  "the model needs %" PRId64 " ranks, and has %" PRId64, needed,
-                  session->ranks.getSize());
-    return session->message;
-  }
-  if (!session->weights.data) {
-    session->fail(WeftDamagedFile, "%s", missingWeights);
-    return session->message;
-  }
-  for (int64_t i = 0; i < weftSignature.inputCount; ++i)
-    if (!checkInput(*session, inputs[i], weftSignature.inputs[i]))
-      return session->message;
-  return session->pipeline.run(inputs, outputs) ? nullptr : session->message;
+  bool succeeds = session->ranks.checkTeam() &&
+                  (session->weights.data ||
+                   session->fail(WeftDamagedFile, "%s", missingWeights)) &&
+                  session->inputs.setRequired(inputs) &&
+                  session->pipeline.run(session->inputs.get(), outputs);
+  return succeeds ? nullptr : session->message;
 }
 
 //===----------------------------------------------------------------------===//

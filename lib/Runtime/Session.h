@@ -8,13 +8,14 @@
 #ifndef WEFT_LIB_RUNTIME_SESSION_H
 #define WEFT_LIB_RUNTIME_SESSION_H
 
+#include "Inputs.h"
 #include "Pipeline.h"
 #include "Ranks.h"
 #include "ThreadPool.h"
 
 struct WeftSession {
   explicit WeftSession(const WeftCommunicator *communicator)
-      : ranks(*this, communicator), pipeline(*this) {}
+      : ranks(*this, communicator), inputs(*this), pipeline(*this) {}
 
   /// Notes the message, and returns false.
   __attribute__((format(printf, 3, 4))) bool fail(WeftStatus cause,
@@ -25,6 +26,7 @@ struct WeftSession {
   mlir::weft::runtime::ThreadPool pool;
   mlir::weft::runtime::WeightMapping weights;
   mlir::weft::runtime::Ranks ranks;
+  mlir::weft::runtime::Inputs inputs;
   mlir::weft::runtime::Pipeline pipeline;
   mlir::weft::runtime::Region *slots = nullptr;
   /// Room for the inputs and outputs of a run on DLPack tensors, and their

@@ -2,4 +2,5 @@ weft_library(WeftSupport
   ElementTypes.cpp
   Files.cpp
   Mappings.cpp
+  OutputFiles.cpp
 )

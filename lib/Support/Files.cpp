@@ -9,7 +9,11 @@
 
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
-#include "llvm/Support/Signals.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -32,24 +36,34 @@ Error weft::rejectImpostor(StringRef contents) {
 }
 
 bool weft::nestsTooDeeply(StringRef text) {
-  constexpr int deepest = 1000;
-  int depth = 0;
+  constexpr size_t deepest = 1000;
+  SmallString<64> open;
   bool isQuoted = false;
-  for (size_t i = 0; i < text.size() && depth <= deepest; ++i) {
+  for (size_t i = 0; i < text.size() && open.size() <= deepest; ++i) {
     char next = text[i];
-    if (isQuoted && next == '\\')
+    if (isQuoted && next == '\\') {
       ++i;
-    else if (next == '"' || next == '\n')
+    } else if (next == '"' || next == '\n') {
       isQuoted = !isQuoted && next == '"';
-    else if (!isQuoted && llvm::is_contained({'(', '[', '{'}, next))
-      ++depth;
-    else if (!isQuoted && llvm::is_contained({')', ']', '}'}, next))
-      depth = std::max(depth - 1, 0);
+    } else if (isQuoted) {
+      continue;
+    } else if (next == '/' && text.substr(i).starts_with("//")) {
+      i = std::min(text.find('\n', i), text.size());
+    } else if (StringRef("([{<").contains(next)) {
+      open.push_back(next);
+    } else if (next == '>') {
+      // It may also end an arrow, or be a comparison.
+      if (open.ends_with("<") && text[i - 1] != '-')
+        open.pop_back();
+    } else if (StringRef(")]}").contains(next)) {
+      while (!open.empty() && open.pop_back_val() == '<')
+        ;
+    }
   }
-  return depth > deepest;
+  return open.size() > deepest;
 }
 
-static Error makeWriteError(StringRef path, std::error_code code) {
+Error weft::makeWriteError(StringRef path, std::error_code code) {
   return makeError("cannot write '" + path + "': " + code.message());
 }
 
@@ -74,79 +88,77 @@ bool weft::isDevice(StringRef path) {
   return !fs::status(path, status) && fs::is_other(status);
 }
 
-OutputFiles::~OutputFiles() {
-  for (const std::string &folder : stagingFolders)
-    (void)fs::remove_directories(folder);
+static constexpr size_t randomDigits = 6;
+
+static int openFolder(const Twine &folder) {
+  return ::open(folder.str().c_str(),
+                O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-Expected<std::string> OutputFiles::reserve(StringRef target) {
-  if (fs::is_directory(target))
-    return makeError("cannot write '" + target + "': it is a folder");
-  for (const std::string &input : inputs)
-    if (fs::equivalent(input, target))
-      return makeError("cannot write '" + target + "': it is an input");
-  // Renaming would replace the device itself.
-  if (isDevice(target))
-    return target.str();
-
-  StringRef folder = path::parent_path(target);
-  auto sibling = llvm::find_if(entries, [&](const Entry &entry) {
-    return path::parent_path(entry.path) == folder;
-  });
-  SmallString<256> temporary;
-  if (sibling != entries.end()) {
-    temporary = path::parent_path(sibling->temporary);
-  } else {
-    SmallString<256> prefix(folder);
-    path::append(prefix, ".weft");
-    (void)fs::make_absolute(prefix);
-    if (std::error_code code = fs::createUniqueDirectory(prefix, temporary))
-      return makeWriteError(target, code);
-    stagingFolders.emplace_back(temporary);
+/// Removes the user's scratch folders in `parent` that no process has locked.
+static void removeAbandoned(StringRef parent, StringRef prefix) {
+  std::error_code code;
+  for (fs::directory_iterator entry(parent, code), end; entry != end && !code;
+       entry.increment(code)) {
+    StringRef name = path::filename(entry->path());
+    if (!name.consume_front(prefix) || name.size() != randomDigits ||
+        !llvm::all_of(name, llvm::isHexDigit))
+      continue;
+    int folder = openFolder(entry->path());
+    if (folder < 0)
+      continue;
+    fs::file_status status;
+    if (!fs::status(folder, status) && status.getUser() == geteuid() &&
+        flock(folder, LOCK_EX | LOCK_NB) == 0)
+      (void)fs::remove_directories(entry->path());
+    close(folder);
   }
-  path::append(temporary, path::filename(target));
-  llvm::sys::RemoveFileOnSignal(temporary);
-  entries.push_back({target.str(), std::string(temporary)});
-  return std::string(temporary);
 }
 
-Error OutputFiles::write(StringRef path,
-                         function_ref<Error(raw_ostream &)> contents) {
-  Expected<std::string> temporary = reserve(path);
-  if (!temporary)
-    return temporary.takeError();
-  return writeFile(*temporary, contents);
-}
-
-Error OutputFiles::commit() {
-  for (const Entry &entry : entries)
-    if (std::error_code code = fs::rename(entry.temporary, entry.path))
-      return makeWriteError(entry.path, code);
-  return Error::success();
-}
-
-SmallVector<std::string> OutputFiles::getPaths() const {
-  return llvm::map_to_vector(entries,
-                             [](const Entry &entry) { return entry.path; });
-}
-
-std::string OutputFiles::getTemporaryPath(StringRef path) const {
-  for (const Entry &entry : entries)
-    if (entry.path == path)
-      return entry.temporary;
-  return "";
+llvm::ErrorOr<ScratchFolder> ScratchFolder::create(StringRef parent,
+                                                   StringRef prefix) {
+  SmallString<256> stem(parent.empty() ? "." : parent);
+  (void)fs::make_absolute(stem);
+  removeAbandoned(stem, prefix);
+  path::append(stem, prefix);
+  while (true) {
+    SmallString<16> digits;
+    fs::createUniquePath(std::string(randomDigits, '%'), digits,
+                         /*MakeAbsolute=*/false);
+    std::string folder = (stem + digits).str();
+    std::error_code code =
+        fs::create_directory(folder, /*IgnoreExisting=*/false, fs::owner_all);
+    if (code == std::errc::file_exists)
+      continue;
+    if (code)
+      return code;
+    int lock = openFolder(folder);
+    if (lock < 0 && errno != ENOENT)
+      return llvm::errnoAsErrorCode();
+    // Where a file system has no locks, nothing is pruned either.
+    flock(lock, LOCK_EX);
+    // Until it was locked, another run could take it for abandoned.
+    if (fs::exists(folder))
+      return ScratchFolder(folder, lock);
+    close(lock);
+  }
 }
 
 Expected<ScratchFolder> ScratchFolder::create() {
-  SmallString<256> folder;
-  if (std::error_code code = fs::createUniqueDirectory("weft", folder))
-    return makeError("cannot make a temporary folder: " + code.message());
-  return ScratchFolder(folder);
+  SmallString<256> parent;
+  path::system_temp_directory(/*erasedOnReboot=*/true, parent);
+  llvm::ErrorOr<ScratchFolder> folder = create(parent, "weft-scratch-");
+  if (!folder)
+    return makeError("cannot make a temporary folder: " +
+                     folder.getError().message());
+  return std::move(*folder);
 }
 
 ScratchFolder::~ScratchFolder() {
-  if (!path.empty())
-    (void)fs::remove_directories(path);
+  if (path.empty())
+    return;
+  (void)fs::remove_directories(path);
+  close(lock);
 }
 
 std::string ScratchFolder::getFile(StringRef name) const {

@@ -14,8 +14,10 @@ weft_library(WeftTransforms
   GraphRewriter.cpp
   IdentityGathers.cpp
   Interface/AppendingBranches.cpp
+  Interface/CacheChecks.cpp
   Interface/CrossCache.cpp
   Interface/KVCache.cpp
+  Interface/LeftPadding.cpp
   Interface/Loss.cpp
   Interface/PadToCapacity.cpp
   Interface/SetHead.cpp
@@ -46,6 +48,7 @@ weft_library(WeftTransforms
   Precision/Quantizer.cpp
   Precision/Ranges.cpp
   Precision/RepairMasks.cpp
+  Precision/Sensitive.cpp
   Stages/AssignStages.cpp
   Stages/Balance.cpp
   Stages/FindBatch.cpp
@@ -62,6 +65,7 @@ weft_library(WeftTransforms
   Train/Parameters.cpp
   Train/State.cpp
   Train/Train.cpp
+  Train/Twin.cpp
   LINK WeftDialect WeftWeights
 )
 

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Entry.h"
 #include "weft/Transforms/Axes.h"
 #include "weft/Transforms/GraphRewriter.h"
 
@@ -14,8 +15,14 @@ using namespace mlir::weft;
 
 /// Returns the step between the elements of a tensor that counts up from 0.
 static std::optional<SizeExpr> matchStep(TensorBuilder &b, Value index) {
-  while (isa_and_present<ReshapeOp, BroadcastOp>(index.getDefiningOp()))
-    index = index.getDefiningOp()->getOperand(0);
+  while (isa_and_present<ReshapeOp, BroadcastOp>(index.getDefiningOp())) {
+    Value input = index.getDefiningOp()->getOperand(0);
+    // What is repeated starts again, or stands still.
+    if (isa<BroadcastOp>(index.getDefiningOp()) &&
+        !b.areEqual(product(b.shape(input)), product(b.shape(index))))
+      return std::nullopt;
+    index = input;
+  }
   if (index.getDefiningOp<IotaOp>())
     return 1;
   Evaluator evaluator(b, /*limit=*/1 << 16);
@@ -44,7 +51,7 @@ std::optional<Ramp> weft::matchRamp(TensorBuilder &b, Value index) {
   for (auto [axis, size] : llvm::enumerate(getCompactShape(b, index)))
     if (size != 1 && std::exchange(ramp.axis, axis) != noAxis)
       return std::nullopt;
-  std::optional<SizeExpr> step = matchStep(b, index);
+  std::optional<SizeExpr> step = matchStep(b, skipBroadcast(index));
   if (!step)
     return std::nullopt;
   ramp.step = ramp.axis == noAxis ? 0 : b.simplify(*step);
@@ -100,7 +107,16 @@ static std::optional<IdentityGather> matchFlattened(TensorBuilder &b,
   return gather;
 }
 
-static void dropIfIdentity(GraphRewriter &rewriter, GatherOp op) {
+static bool seemsReadWhole(const SizeExpr &size, const SizeExpr &count,
+                           bool coversCache) {
+  if (!count.isSymbol())
+    return coversCache && !count.getConstant();
+  StringRef label = getLabel(*size.getAtom());
+  return !label.empty() && label == getLabel(*count.getAtom());
+}
+
+static void dropIfIdentity(GraphRewriter &rewriter, GatherOp op,
+                           bool coversCache) {
   TensorBuilder &b = rewriter.b;
   std::optional<IdentityGather> gather = matchByAxes(b, op);
   if (!gather)
@@ -119,16 +135,29 @@ static void dropIfIdentity(GraphRewriter &rewriter, GatherOp op) {
         (axis != noAxis && axis <= std::exchange(previous, axis)))
       return;
   }
-  for (auto [size, count] : llvm::zip_equal(source, read))
-    b.assumeEqual(size, count);
-  rewriter.replace(op, b.broadcast(b.reshape(gather->source, spread), result));
+  // In a flattened matrix, a column beyond the end is one of the next row.
+  bool isFlat = gather->source != op.getInput();
+  if (isFlat && !b.areEqual(source[1], read[1]) &&
+      !seemsReadWhole(source[1], read[1], coversCache))
+    return;
+  Value part = gather->source;
+  for (auto [axis, size, count] : llvm::enumerate(source, read)) {
+    if (b.areEqual(size, count) || seemsReadWhole(size, count, coversCache)) {
+      b.assumeEqual(size, count);
+      continue;
+    }
+    b.assumeNonNegative(size - count,
+                        size.str() + " must be at least " + count.str());
+    part = b.slice(part, axis, 0, count);
+  }
+  rewriter.replace(op, b.broadcast(b.reshape(part, spread), result));
 }
 
-void weft::dropIdentityGathers(func::FuncOp function) {
+void weft::dropIdentityGathers(func::FuncOp function, bool coversCache) {
   {
     GraphRewriter rewriter(function);
     rewriter.forEach<GatherOp>(
-        [&](GatherOp op) { dropIfIdentity(rewriter, op); });
+        [&](GatherOp op) { dropIfIdentity(rewriter, op, coversCache); });
   }
   normalize(function);
 }

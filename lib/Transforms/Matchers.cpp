@@ -8,6 +8,7 @@
 #include "weft/Transforms/Matchers.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
@@ -88,6 +89,17 @@ Value weft::skipWidening(Value value) {
     value = input;
   }
   return value;
+}
+
+Value weft::skipFiniteBound(Value value) {
+  auto min = value.getDefiningOp<MinOp>();
+  auto type = dyn_cast<FloatType>(elementOf(value));
+  return min && type &&
+                 getSplat(min.getRhs()) ==
+                     APFloat::getLargest(type.getFloatSemantics())
+                         .convertToDouble()
+             ? min.getLhs()
+             : value;
 }
 
 std::optional<Scaled> weft::matchScaled(Value value) {
@@ -175,6 +187,19 @@ bool weft::feedsLayers(Value value) {
   return false;
 }
 
+DenseSet<Operation *> weft::findInnerOps(func::FuncOp function) {
+  DenseSet<Operation *> inner;
+  function.walk<WalkOrder::PreOrder, ReverseIterator>([&](Operation *op) {
+    if (isa<LinearOp, LMHeadOp, MatmulOp, AttentionOp, ConvOp>(op) ||
+        inner.contains(op) ||
+        (isa<scf::YieldOp>(op) && inner.contains(op->getParentOp())))
+      for (Value operand : op->getOperands())
+        if (Operation *producer = operand.getDefiningOp())
+          inner.insert(producer);
+  });
+  return inner;
+}
+
 bool weft::isClose(double actual, double expected, Type element) {
   // A constant may be the product of a few rounded ones.
   int precision = cast<FloatType>(element).getFPMantissaWidth();
@@ -234,6 +259,9 @@ Shape weft::getCompactShape(TensorBuilder &b, Value value) {
 std::optional<Shape> weft::getCompactShape(TensorBuilder &b, Value value,
                                            ArrayRef<SizeExpr> shape) {
   Shape source = getCompactShape(b, value), result(shape);
+  // The axes of an empty tensor cannot be grouped by their sizes.
+  if (b.shape(value) == result)
+    return source;
   for (const AxisGroup &group : groupAxes(b.shape(value), shape)) {
     auto repeats = [&](int64_t axis) { return source[axis] == 1; };
     if (llvm::none_of(group.from, repeats))
@@ -322,7 +350,18 @@ static std::optional<AffineIndex> matchAffine(TensorBuilder &b, Value value,
            AddOp, SubOp, LtOp, LeOp>(op))
     return std::nullopt;
 
-  std::optional<AffineIndex> lhs = matchAffine(b, op->getOperand(0), depth - 1);
+  // The index is exact, where the model's integers wrap around.
+  auto matchOperand = [&](unsigned index) {
+    std::optional<AffineIndex> operand =
+        matchAffine(b, op->getOperand(index), depth - 1);
+    Type narrower =
+        element.isInteger(32) ? element : elementOf(op->getOperand(index));
+    return operand && (narrower.isInteger(1) ||
+                       fitsType(operand->offset * 2, narrower, 0x1p20))
+               ? operand
+               : std::nullopt;
+  };
+  std::optional<AffineIndex> lhs = matchOperand(0);
   if (!lhs)
     return std::nullopt;
   if (!isa<ElementwiseOp>(op))
@@ -333,7 +372,8 @@ static std::optional<AffineIndex> matchAffine(TensorBuilder &b, Value value,
                : lhs;
   if (isa<NegOp, NotOp>(op))
     return combine({zero.slopes, isa<NotOp>(op) ? -1 : 0}, *lhs, -1);
-  std::optional<AffineIndex> rhs = matchAffine(b, op->getOperand(1), depth - 1);
+  std::optional<AffineIndex> rhs =
+      op->getOperand(1) == op->getOperand(0) ? lhs : matchOperand(1);
   if (!rhs)
     return std::nullopt;
   if (isa<AddOp, SubOp>(op))

@@ -34,8 +34,11 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
          [] { return createWeftHoistMask({/*onlyInfinite=*/true}); });
   bool trains = options.train.has_value(),
        loads = !options.trainedWeights.path.empty();
-  always("share-weights",
-         [=] { return createWeftShareWeights({trains || loads}); });
+  always("share-weights", [=] {
+    return createWeftShareWeights(
+        {/*keepsUniform=*/trains || loads,
+         /*onlyHeads=*/(trains || loads) && !options.tiesEqualWeights});
+  });
   onlyIf(loads, "load-weights",
          [=] { return createWeftLoadWeights(options.trainedWeights); });
   always("normalize", createWeftNormalize);

@@ -7,13 +7,12 @@
 
 #include "weft/Weights/Checkpoint.h"
 #include "Safetensors.h"
-#include <fcntl.h>
-#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::weft;
 
 static constexpr llvm::StringLiteral versionKey = "weft.checkpoint";
+static constexpr llvm::StringLiteral apartKey = "weft.apart";
 
 static Expected<Checkpoint> read(StringRef path) {
   Expected<Safetensors> stored = Safetensors::open(path);
@@ -24,7 +23,8 @@ static Expected<Checkpoint> read(StringRef path) {
     return makeError("is no checkpoint of Weft's");
   if (version > checkpointVersion)
     return makeError("has a newer format version than this Weft reads");
-  Checkpoint checkpoint{stored->file, {}};
+  Checkpoint checkpoint{
+      stored->file, {}, stored->getMetadata(apartKey).has_value()};
   for (StringRef name : stored->getNames())
     if (Error error =
             stored->find(name).moveInto(checkpoint.tensors.emplace_back()))
@@ -40,21 +40,17 @@ Expected<Checkpoint> weft::openCheckpoint(StringRef path) {
   return checkpoint;
 }
 
-Error weft::saveCheckpoint(StringRef path, ArrayRef<StoredTensor> tensors) {
+Error weft::saveCheckpoint(StringRef path, ArrayRef<StoredTensor> tensors,
+                           bool keepsTwinsApart) {
+  llvm::json::Object metadata{{versionKey, std::to_string(checkpointVersion)}};
+  if (keepsTwinsApart)
+    metadata[apartKey] = "1";
   OutputFiles outputs;
   if (Error error = outputs.write(path, [&](raw_ostream &stream) {
-        printSafetensors(
-            llvm::to_vector<0>(tensors),
-            llvm::json::Object{{versionKey, std::to_string(checkpointVersion)}},
-            stream);
+        printSafetensors(llvm::to_vector<0>(tensors), std::move(metadata),
+                         stream);
         return Error::success();
       }))
     return error;
-  // The old one must not be gone before the new one is on the disk.
-  if (int file = ::open(outputs.getTemporaryPath(path).c_str(), O_RDONLY);
-      file >= 0) {
-    fsync(file);
-    close(file);
-  }
   return outputs.commit();
 }

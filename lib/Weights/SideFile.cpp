@@ -24,7 +24,9 @@ namespace path = llvm::sys::path;
 static constexpr llvm::StringLiteral suffix = ".weights.safetensors";
 
 std::string weft::getSideFilePath(StringRef mlirPath) {
-  return (mlirPath.drop_back(path::extension(mlirPath).size()) + suffix).str();
+  // Other extensions stay, so that `m.int8` and `m.mlir` share no file.
+  mlirPath.consume_back_insensitive(".mlir");
+  return (mlirPath + suffix).str();
 }
 
 static StringRef getKey(DenseResourceElementsAttr weight) {
@@ -136,22 +138,32 @@ Error weft::attachSideFile(ModuleOp module, StringRef mlirPath) {
       return weight.getRawHandle().getBlob();
     });
   std::string expected = getSideFilePath(mlirPath);
+  auto attachFromAnother = [&](function_ref<bool(StringRef)> isCandidate) {
+    StringRef folder = path::parent_path(mlirPath);
+    std::error_code code;
+    for (llvm::sys::fs::directory_iterator
+             file(folder.empty() ? "." : folder, code),
+         end;
+         file != end && !code; file.increment(code))
+      if (StringRef(file->path()).ends_with(suffix) &&
+          isCandidate(file->path()) &&
+          !llvm::errorToBool(attachFrom(weights, file->path(), fingerprint,
+                                        /*mayLackFingerprint=*/false)))
+        return true;
+    return false;
+  };
+  if (!llvm::errorToBool(attachFrom(weights, expected, fingerprint,
+                                    /*mayLackFingerprint=*/false)) ||
+      attachFromAnother(OutputFiles::isAlias))
+    return Error::success();
+
   // Other tools drop the metadata when they save an edited file.
   Error error =
       attachFrom(weights, expected, fingerprint, /*mayLackFingerprint=*/true);
   if (!error)
     return Error::success();
   std::string cause = llvm::toString(std::move(error));
-
-  StringRef folder = path::parent_path(mlirPath);
-  std::error_code code;
-  for (llvm::sys::fs::directory_iterator
-           file(folder.empty() ? "." : folder, code),
-       end;
-       file != end && !code; file.increment(code))
-    if (StringRef(file->path()).ends_with(suffix) &&
-        !llvm::errorToBool(attachFrom(weights, file->path(), fingerprint,
-                                      /*mayLackFingerprint=*/false)))
-      return Error::success();
+  if (attachFromAnother([](StringRef) { return true; }))
+    return Error::success();
   return makeError("its side file '" + expected + "' " + cause);
 }

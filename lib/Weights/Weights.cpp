@@ -8,6 +8,7 @@
 #include "weft/Weights/Weights.h"
 
 #include "mlir/IR/AsmState.h"
+#include "weft/Dialect/Entry.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/JSON.h"
 
@@ -88,6 +89,11 @@ SmallVector<DenseResourceElementsAttr> weft::collectWeights(Operation *root) {
   root->walk([&](Operation *op) {
     if (auto weight = op->getAttrOfType<DenseResourceElementsAttr>("value"))
       weights.insert(weight);
+    if (auto function = dyn_cast<func::FuncOp>(op))
+      for (BlockArgument input : function.getArguments())
+        if (auto weight = dyn_cast_if_present<DenseResourceElementsAttr>(
+                getDefault(input)))
+          weights.insert(weight);
   });
   return llvm::to_vector(weights);
 }
@@ -111,14 +117,21 @@ Error weft::checkWeightsPresent(Operation *root) {
 Error weft::inlineWeights(ModuleOp module) {
   if (Error error = checkWeightsPresent(module))
     return error;
+  auto toDense = [](DenseResourceElementsAttr weight) {
+    return makeDenseAttr(cast<RankedTensorType>(weight.getType()),
+                         getBytes(weight));
+  };
+  for (auto function : module.getOps<func::FuncOp>())
+    for (BlockArgument input : function.getArguments())
+      if (auto weight =
+              dyn_cast_if_present<DenseResourceElementsAttr>(getDefault(input)))
+        function.setArgAttr(input.getArgNumber(), defaultAttrName,
+                            toDense(weight));
   module.walk([&](Operation *op) {
     auto weight = op->getAttrOfType<DenseResourceElementsAttr>("value");
     if (!weight)
       return;
-    ArrayRef<char> bytes = weight.getData();
-    DenseElementsAttr dense =
-        makeDenseAttr(cast<RankedTensorType>(weight.getType()),
-                      StringRef(bytes.data(), bytes.size()));
+    DenseElementsAttr dense = toDense(weight);
     if (!isa<WeightOp>(op))
       return op->setAttr("value", dense);
     OpBuilder builder(op);

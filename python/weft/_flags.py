@@ -16,6 +16,7 @@ class Flags(TypedDict, total=False):
     """
 
     cpu: str | None
+    defaults: Literal["auto", "inputs", "weights"] | None
     dim: Mapping[str, int] | None
     emit: Literal["weft", "linalg"] | None
     extract: str | None
@@ -61,6 +62,7 @@ class Flags(TypedDict, total=False):
     optimizer: Literal["sgd", "adagrad", "adam", "adamw", "prodigy"] | None
     optimizer_state: Literal["f32", "int8"] | None
     recompute: bool
+    tie_weights: bool
     train: bool
     trainable: Sequence[str] | None
     trained_weights: StrPath | None

@@ -5,11 +5,13 @@ import os
 import tempfile
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
+from typing import TypeVar
 
 from weft._tools import Error
 
 _VERSION = 2
 _LAST_BYTES = b"WEFTWGTS"
+_Entry = TypeVar("_Entry", bound=ctypes.Structure)
 
 
 class Tensor(ctypes.Structure):
@@ -20,6 +22,10 @@ class Tensor(ctypes.Structure):
         ("shape", POINTER(c_int64)),
         ("data", c_void_p),
     )
+
+
+class Property(ctypes.Structure):
+    _fields_ = (("key", c_char_p), ("value", c_char_p))
 
 
 class Axis(ctypes.Structure):
@@ -98,6 +104,8 @@ class Library:
         if self._code.weftCheckHost(ctypes.byref(message)) != 0:
             raise Error((message.value or b"").decode(errors="replace"))
         ranks = self.signature.stages * self.signature.shards
+        if ranks == 0:
+            raise Error("the model sums over ranks, and a Session is one; use weft-run")
         if ranks > 1:
             raise Error(
                 f"the model needs {ranks} ranks, and a Session is one; use weft-run"
@@ -115,6 +123,34 @@ class Library:
     def is_inherited(self) -> bool:
         """A forked process has the session's memory, but not its threads."""
         return os.getpid() != self._process
+
+    def _list(self, name: str, entry: type[_Entry]) -> list[_Entry]:
+        function = getattr(self._code, name, None)
+        if function is None:
+            return []
+        function.restype = POINTER(entry)
+        count = c_int64()
+        entries: list[_Entry] = function(ctypes.byref(count))[: count.value]
+        return entries
+
+    def get_optional_inputs(self) -> list[Tensor]:
+        return self._list("weftGetOptionalInputs", Tensor)
+
+    def get_fixed_inputs(self) -> list[str]:
+        """The source's inputs that were compiled as weights."""
+        return [
+            entry.value.decode(errors="surrogateescape")
+            for entry in self._list("weftGetProperties", Property)
+            if entry.key == b"fixed input"
+        ]
+
+    def set_optional_inputs(self, inputs: list[Tensor]) -> None:
+        """Those that `inputs` do not name take their defaults."""
+        given = (Tensor * len(inputs))(*inputs)
+        self._code.weftGetMessage.restype = c_char_p
+        if self._code.weftSetOptionalInputs(self._session, c_int64(len(inputs)), given):
+            message = self._code.weftGetMessage(self._session)
+            raise Error(message.decode(errors="replace"))
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         """The outputs point to memory that the next run reuses."""

@@ -131,7 +131,8 @@ class _Port:
 
     def view(self, array: Array) -> Tensor:
         shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-        return Tensor(None, self.code, array.ndim, shape, array.ctypes.data)
+        name = self.name.encode(errors="surrogateescape")
+        return Tensor(name, self.code, array.ndim, shape, array.ctypes.data)
 
     def copy(self, tensor: Tensor) -> Array:
         array = np.empty(tensor.shape[: tensor.rank], self.dtype)
@@ -184,13 +185,19 @@ class Session:
         self._states = {state.input: state for state in states}
         updated = {state.output for state in states}
         self._results = [i for i in range(len(self._outputs)) if i not in updated]
-        self._input_names = {port.name for port in self._inputs}
+        self._optional = list(map(_Port, self._library.get_optional_inputs()))
+        self._fixed_names = set(self._library.get_fixed_inputs())
+        self._input_names = {port.name for port in self._inputs + self._optional}
         self._output_places = {port.name: i for i, port in enumerate(self._outputs)}
 
     def get_inputs(self) -> list[TensorInfo]:
         """The inputs that each run must be fed."""
         ports = enumerate(self._inputs)
         return [port.describe() for i, port in ports if i not in self._states]
+
+    def get_overridable_initializers(self) -> list[TensorInfo]:
+        """The inputs that have a default, which a run takes unless they are fed."""
+        return [port.describe() for port in self._optional]
 
     def get_outputs(self) -> list[TensorInfo]:
         """The outputs that `run(None, feeds)` returns."""
@@ -210,6 +217,11 @@ class Session:
         """
         places = self._find_outputs(output_names)
         arrays = self._read_feed(input_feed)
+        optional = [
+            (port, port.convert(input_feed[port.name]))
+            for port in self._optional
+            if port.name in input_feed
+        ]
         with self._get_lock():
             if not self._release.alive:
                 raise Error("the session is closed")
@@ -217,6 +229,9 @@ class Session:
             own = {i: self._get_own_state(i, arrays) for i in unfed}
             arrays |= own
             views = [port.view(arrays[i]) for i, port in enumerate(self._inputs)]
+            if self._optional:
+                given = [port.view(array) for port, array in optional]
+                self._library.set_optional_inputs(given)
             outputs = self._library.run(views)
             self._kept |= own
             return [self._outputs[i].copy(outputs[i]) for i in places]
@@ -256,6 +271,11 @@ class Session:
 
     def _read_feed(self, feed: Mapping[str, ArrayLike]) -> dict[int, Array]:
         for name in feed:
+            if name in self._fixed_names:
+                raise Error(
+                    f"'{name}' was compiled as a weight; "
+                    "to feed it, compile with defaults='inputs'"
+                )
             if name not in self._input_names:
                 known = ", ".join(port.name for port in self._inputs)
                 raise Error(f"the model has no input '{name}'; it has {known}")

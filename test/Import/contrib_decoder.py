@@ -149,7 +149,7 @@ def test_generate(folder):
 def test_prompts_of_unequal_length_are_refused(folder):
     """The operator takes padding to be on the right, and the cache on the left."""
     command = generate(folder, [5, 9, 33, 2], [8, 1])
-    assert_refused(command, folder, "GroupQueryAttention")
+    assert_refused(command, folder, "padding to be on the right")
 
 
 def test_autocast(folder):

@@ -14,6 +14,7 @@ import weft
 from support.check_model import save_model
 from support.compare import assert_same
 from support.decoder import Decoder
+from support.onnx_output import all_nodes
 from support.reference import Reference
 from support.runner import run_tests
 from support.tools import count_ops, run_tool
@@ -36,7 +37,7 @@ def test_returns_a_model(folder):
     expected = Reference(MODEL).run(inputs)
     for source, weights in [(MODEL, None), (save_model(MODEL, folder), "file")]:
         fused = weft.optimize(source, weights=weights)
-        assert "Attention" in {node.op_type for node in fused.graph.node}
+        assert "Attention" in {node.op_type for node in all_nodes(fused.graph)}
         assert_same(Reference(fused).run(inputs), expected, 1e-4)
     assert MODEL.SerializeToString() == before
 

@@ -214,4 +214,26 @@ def test_several_ranks(folder):
     assert_refused("needs 2 ranks", weft.Session, MODEL, tensor_parallel=2)
 
 
+def test_one_array_for_several_states(folder):
+    feed = step(np.array([[3, 4]]), 0)
+    states = CACHED.get_states()
+    shared = np.zeros([size or 1 for size in states[0].shape], np.float32)
+    feed |= {state.name: shared for state in states}
+    assert_refused("cannot share its memory", CACHED.run, None, feed)
+
+
+def test_inputs_with_defaults(folder):
+    model = parse("""
+        g (float[n] x, float[1] gain) => (float[n] y) <float[1] gain = {3}> {
+          y = Mul(x, gain)
+        }""")
+    session, x = weft.Session(model), np.array([1, 2], np.float32)
+    assert [each.name for each in session.get_inputs()] == ["x"]
+    assert [each.name for each in session.get_overridable_initializers()] == ["gain"]
+    for feed, gain in ({"gain": [5]}, 5), ({}, 3):
+        assert (session.run(None, {"x": x} | feed)[0] == gain * x).all()
+    fixed = weft.Session(model, defaults="weights")
+    assert_refused("defaults='inputs'", fixed.run, None, {"x": x, "gain": [5]})
+
+
 run_tests(globals())

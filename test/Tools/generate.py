@@ -152,4 +152,18 @@ def test_refusals(folder):
         assert_refused(words, folder, phrase)
 
 
+def test_lists_and_line_ends(folder):
+    model, rows = build(folder), ([5, 9, 33], [4, 7, 1])
+    wanted = [greedy(row, 2) for row in rows]
+    base = ["weft-run", model, "--generate=2"]
+    assert parse(run_tool(*base, f"--prompt={list(rows)}").stdout) == wanted
+    for end in "\r", "\r\n":
+        text = "".join(spell(row) + end for row in rows).encode()
+        done = subprocess.run(
+            [*base, "--prompt=-"], input=text, capture_output=True, check=True
+        )
+        lines = done.stdout.decode().splitlines()
+        assert [parse(line)[0] for line in lines] == wanted
+
+
 run_tests(globals())

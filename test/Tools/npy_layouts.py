@@ -53,7 +53,15 @@ def test_damaged_files(folder):
     whole = file.read_bytes()
     huge = f"({2**62 + 2}, 3, 4), }}".encode()
     overflowing = whole.replace(b"(2, 3, 4), }".ljust(len(huge)), huge)
-    for content in (b"", whole[:20], whole[:-1], overflowing, LFS_POINTER.encode()):
+    longer = whole + whole[-4:]
+    for content in (
+        b"",
+        whole[:20],
+        whole[:-1],
+        longer,
+        overflowing,
+        LFS_POINTER.encode(),
+    ):
         file.write_bytes(content)
         assert_refused(run_command(model, folder), folder, file.name)
 

@@ -2,7 +2,8 @@
 
 This is lit's %check-values. Giving --dim several sizes, or repeating --input or
 --shape for one name, makes several data sets: the k-th takes the k-th choice, or
-the last where there are fewer. All of them run on one compiled model.
+the last where there are fewer. All of them run on one compiled model. ONNX output
+runs twice: with ONNX Runtime's optimisations off, and with its default options.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import numpy as np
 import onnx
 
 from support.compare import differences
-from support.reference import Reference
+from support.reference import Reference, both_ways
 from support.tensors import Array, Tensors
 from support.tools import ToolError, compile_model, run_model
 
@@ -141,19 +142,24 @@ def check(args: argparse.Namespace) -> list[str]:
     via = args.via or ("mlir" if plan.data_set_count() == 1 else "so")
     flags = shlex.split(args.flags)
     compiled = compile_model(args.model, args.scratch / f"out.{via}", *flags)
+    sessions = {}
     if via == "onnx":
         onnx.checker.check_model(compiled, full_check=True)
+        sessions = both_ways(compiled)
 
     reference = Reference(model)
     problems = []
     for data_set in range(plan.data_set_count()):
         inputs = plan.make(data_set)
         if via == "onnx":
-            actual = Reference(compiled).run(inputs)
+            results = {way: session.run(inputs) for way, session in sessions.items()}
         else:
-            actual = run_model(compiled, inputs, args.scratch / f"data{data_set}")
-        found = differences(actual, reference.run(inputs), args.tolerance)
-        problems += [f"data set {data_set}, {line}" for line in found]
+            folder = args.scratch / f"data{data_set}"
+            results = {"native": run_model(compiled, inputs, folder)}
+        expected = reference.run(inputs)
+        for way, actual in results.items():
+            found = differences(actual, expected, args.tolerance)
+            problems += [f"data set {data_set}, {way}, {line}" for line in found]
     return problems
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from support.compare import differences
-from support.reference import Reference
+from support.reference import Reference, both_ways
 from support.tensors import Tensors
 from support.tools import run_tool
 
@@ -41,11 +41,13 @@ class OnnxOutput:
         data_sets: Mapping[str, Tensors],
         tolerance: float | None = None,
     ) -> None:
-        actual, expected = Reference(self.path), Reference(source)
+        reference = Reference(source)
+        expected = {name: reference.run(inputs) for name, inputs in data_sets.items()}
         problems = [
-            f"{self.path.name}, {name}, {line}"
+            f"{self.path.name}, {way}, {name}, {line}"
+            for way, session in both_ways(self.path).items()
             for name, inputs in data_sets.items()
-            for line in differences(actual.run(inputs), expected.run(inputs), tolerance)
+            for line in differences(session.run(inputs), expected[name], tolerance)
         ]
         if problems:
             raise AssertionError("\n".join(problems))

@@ -36,8 +36,8 @@ def check_autocast(
     flags = (f"--autocast={narrow}", *flags)
     assert_same(run_native(source, inputs, *flags), expected, TOLERANCES[narrow])
     if narrow == "f16":
-        actual = Reference(write_onnx(source, *flags).path).run(inputs)
-        assert_same(actual, expected, TOLERANCES[narrow])
+        output = write_onnx(source, *flags)
+        output.check_values(model, {"inputs": inputs}, TOLERANCES[narrow])
 
 
 def load_bf16_targets(source: Path, *flags: str) -> Iterator[Library]:

@@ -58,6 +58,7 @@ class Rank(Library):
     def __init__(self, path: Path, network: _Network, rank: int, size: int) -> None:
         super().__init__(path)
         self.sent: list[int] = []
+        self._greeted: set[int] = set()
         self._network, self._rank = network, rank
         self._numbers = itertools.count(1)
         self._receives: dict[int, tuple[SimpleQueue[bytes], int, int]] = {}
@@ -70,7 +71,10 @@ class Rank(Library):
         self._session = c_void_p(create(c_int64(1), ctypes.byref(self._communicator)))
 
     def _send(self, _: int, peer: int, tag: int, data: int, size: int) -> int:
-        self.sent.append(size)
+        # The first message to each peer says which model this rank holds.
+        if peer in self._greeted:
+            self.sent.append(size)
+        self._greeted.add(peer)
         slot = self._network.next_slot("send", self._rank, peer, tag)
         slot.put(ctypes.string_at(data, size) if size else b"")
         return next(self._numbers)

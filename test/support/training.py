@@ -54,7 +54,7 @@ def train(
     write_batches(folder, batches)
     checkpoint = folder / "checkpoint.safetensors"
     command: list[Word] = run_command(
-        step, folder, f"--checkpoint={checkpoint}", *flags
+        step, folder, f"--checkpoint={checkpoint}", "--replace-checkpoint", *flags
     )
     command = mpirun((ranks, command)) if ranks > 1 else [*command, "--threads=2"]
     losses = re.findall(r"^step .*: loss (\S+),", run_tool(*command).stderr, re.M)

@@ -62,7 +62,7 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
     3. A score becomes `fill` (by default -inf) unless it is visible. With query
        i of S at position `p = i + T - S` among T keys, key j is visible if
        `mask` holds, `j <= p` under `causal`, and `j > p - window`.
-    4. `bias` is added.
+    4. `bias` is added, except to the scores that step 3 has made -inf.
     5. A softmax over the keys, in which each head's entry of `sinks` competes
        as one more score. Under `nan_guard`, a NaN probability becomes 0.
     6. The probabilities weigh the values.
@@ -70,6 +70,9 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
     `mask` and `bias` have rank 4 and broadcast against the scores. With
     `length`, T is that number, and whatever lies past it in the keys, the
     values, the mask and the bias has no effect.
+
+    With `selects`, a key may hold NaN or infinity where it is not visible.
+    Without it, a target is free to add the mask to the scores.
   }];
   let arguments = (ins Weft_FloatTensor:$query, Weft_FloatTensor:$key,
                        Weft_FloatTensor:$value, Optional<Weft_BoolTensor>:$mask,
@@ -78,7 +81,8 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
                        OptionalAttr<F32Attr>:$softcap,
                        OptionalAttr<F32Attr>:$fill, UnitAttr:$causal,
                        OptionalAttr<Weft_PositiveAttr>:$window,
-                       UnitAttr:$nan_guard, Optional<Index>:$length);
+                       UnitAttr:$nan_guard, Optional<Index>:$length,
+                       UnitAttr:$selects);
   let builders = [
     OpBuilder<(ins "Type":$type, "Value":$query, "Value":$key, "Value":$value,
                    "Value":$mask, "Value":$bias, "Value":$sinks,
@@ -86,7 +90,8 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
                    "UnitAttr":$causal, "IntegerAttr":$window,
                    "UnitAttr":$nanGuard), [{
       build($_builder, $_state, type, query, key, value, mask, bias, sinks,
-            scale, softcap, fill, causal, window, nanGuard, Value());
+            scale, softcap, fill, causal, window, nanGuard, Value(),
+            UnitAttr());
     }]>
   ];
   let assemblyFormat = [{

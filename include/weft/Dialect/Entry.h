@@ -30,6 +30,23 @@ std::optional<unsigned> getTiedResult(BlockArgument argument);
 /// Makes `input` state, which the result numbered `result` replaces.
 void tie(BlockArgument input, unsigned result);
 
+/// The attribute that makes an input optional: it holds the value to use where
+/// none is given.
+inline constexpr llvm::StringLiteral defaultAttrName = "weft.default";
+
+/// Returns null for an input that must be given.
+ElementsAttr getDefault(BlockArgument input);
+void removeDefault(BlockArgument input);
+
+/// The attribute of a function that lists, as pairs of strings, what whoever
+/// runs it must know. Compiled models keep them; see `weftGetProperties`.
+inline constexpr llvm::StringLiteral propertiesAttrName = "weft.properties";
+
+using Property = std::pair<StringRef, StringRef>;
+SmallVector<Property> getProperties(func::FuncOp function);
+void addProperties(func::FuncOp function, StringRef key,
+                   ArrayRef<std::string> values);
+
 /// Returns the attributes of an argument or a result with this name, whose axes
 /// are labelled as the inputs' axes of the same sizes are.
 DictionaryAttr describeTensor(MLIRContext *context, StringRef name,

@@ -38,8 +38,11 @@ struct KnownTensor {
 /// Results are remembered, so the IR must not be rewritten meanwhile.
 class Evaluator {
 public:
-  /// Gives up on tensors of more than `limit` elements.
-  Evaluator(TensorBuilder &b, int64_t limit) : b(b), limit(limit) {}
+  /// Gives up on tensors of more than `limit` elements, and on formulas that
+  /// could wrap around. A caller that `wantsSizes` accepts more formulas, as a
+  /// model computes its sizes in a type that holds them.
+  Evaluator(TensorBuilder &b, int64_t limit, bool wantsSizes = false)
+      : b(b), limit(limit), wantsSizes(wantsSizes) {}
 
   /// Returns null if `tensor` depends on data or is too large.
   const KnownTensor *evaluate(Value tensor);
@@ -49,8 +52,13 @@ private:
 
   TensorBuilder &b;
   int64_t limit;
+  bool wantsSizes;
   DenseMap<Value, std::unique_ptr<KnownTensor>> known;
 };
+
+/// Returns true if `size` fits the integer type `element` while no symbol is
+/// above `largest`.
+bool fitsType(const SizeExpr &size, Type element, double largest);
 
 /// Applies the scalar function of `op` to numbers such as `getSplat` gives,
 /// rounding as its result type does.

@@ -12,6 +12,10 @@
 
 namespace mlir::weft {
 
+/// The attribute of a `weft.dequantize` that keeps the `accuracy_level` of its
+/// MatMulNBits, for ONNX output.
+inline constexpr llvm::StringLiteral accuracyAttrName = "weft.accuracy_level";
+
 /// Takes apart the bytes along the last axis of an `i8` or `ui8` tensor, lowest
 /// bits first, and returns the first `count` fields of each row in that type.
 Value unpackBits(TensorBuilder &b, Value bytes, int64_t bits,

@@ -29,6 +29,10 @@ public:
   /// These apply no assumption, as is needed to check one.
   Shape getRawShape(Value tensor) { return lookUp(tensor); }
   SizeExpr getRawSize(Value index);
+  /// Returns what an `arith` op computes, if a formula can say it. Where that
+  /// is too long, the op's result is a symbol instead.
+  std::optional<SizeExpr> getFormula(Operation *op);
+
   /// Returns a new unknown, for a counter that the IR does not show.
   SizeExpr createSymbol(Value origin) {
     return getSymbol(origin, std::nullopt);

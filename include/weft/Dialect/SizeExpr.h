@@ -47,6 +47,12 @@ public:
   AtomRef getAtom() const;
   bool isSymbol() const;
 
+  /// Returns how many atoms it takes to write the expression out.
+  int64_t getLength() const;
+  /// No model's structure rests on a formula that is longer than this.
+  static constexpr int64_t longLength = 64;
+  bool isLong() const { return getLength() > longLength; }
+
   /// Returns true if this can be proved; false means unknown.
   bool isNonNegative() const;
 
@@ -88,6 +94,7 @@ struct SizeExpr::Atom {
   unsigned id = 0;
   Value value = nullptr;
   std::optional<int64_t> axis = std::nullopt;
+  int64_t length = 1;
 
   /// Returns true for a symbol that is not known when the function starts.
   bool isDataDependent() const;
@@ -129,6 +136,7 @@ bool isDataDependent(const SizeExpr &size);
 
 using Shape = SmallVector<SizeExpr, 4>;
 
+SizeExpr sum(ArrayRef<SizeExpr> sizes);
 SizeExpr product(ArrayRef<SizeExpr> sizes);
 /// Returns the sizes as a tensor type spells them.
 SmallVector<int64_t> getStaticShape(ArrayRef<SizeExpr> shape);

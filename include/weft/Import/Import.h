@@ -22,7 +22,20 @@ namespace mlir::weft {
 /// The module attribute that keeps what the source said about itself.
 inline constexpr llvm::StringLiteral sourceAttrName = "weft.source";
 
+/// The doc string of an If that ONNX output puts around an operator for the
+/// sake of runtimes. The import takes its else branch.
+inline constexpr llvm::StringLiteral emptinessGuardNote =
+    "The else branch holds for all sizes, but runtimes refuse empty ones.";
+
 inline constexpr int64_t oldestOnnxOpset = 7, newestOnnxOpset = 29;
+
+/// What becomes of an initializer that is also an input.
+enum class Defaults {
+  /// An optional input, unless the file lists all its weights so.
+  Auto,
+  Inputs,
+  Weights,
+};
 
 struct ImportOptions {
   /// Sizes for the axes of inputs that carry these labels.
@@ -34,6 +47,7 @@ struct ImportOptions {
   bool isForTraining = false;
   /// Without this a Dropout does nothing, even in training mode.
   bool allowsDropout = true;
+  Defaults defaults = Defaults::Auto;
   /// Called for each tensor of the main graph, with its ONNX name.
   std::function<void(StringRef, Value)> onTensor;
   /// Called on the finished function, before dead tensors are removed.

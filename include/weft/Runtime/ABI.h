@@ -84,7 +84,7 @@ struct Gathering {
 };
 
 /// A tensor that goes into or out of some stretch. The model's inputs are
-/// first.
+/// first, and of those the optional ones last.
 struct LinkInfo {
   int64_t rank, elementBytes;
   /// The stage that computes it, and the input whose memory it has, or -1.
@@ -120,6 +120,14 @@ struct Plan {
   int64_t slotCount;
   /// Whether further ranks may run copies of the model.
   int64_t hasReplicas;
+  int64_t optionalCount;
+  const WeftTensor *optionalInputs;
+  /// Their values. The data is given as an offset into the weights.
+  const WeftTensor *defaults;
+  int64_t propertyCount;
+  const WeftProperty *properties;
+  /// What all ranks must agree on.
+  int64_t fingerprint;
 };
 
 } // namespace mlir::weft::runtime

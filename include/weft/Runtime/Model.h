@@ -91,9 +91,22 @@ typedef struct WeftSignature {
   int64_t stateCount;
   const WeftState *states;
   /// The model needs `stages * shards` ranks, of which each stage has
-  /// consecutive ones. With 0 shards it sums over any number.
+  /// consecutive ones. With 0 shards it sums over any number, and needs a
+  /// communicator even for one.
   int64_t stages, shards;
 } WeftSignature;
+
+/// A fact about a model. A key may occur several times.
+typedef struct WeftProperty {
+  const char *key, *value;
+} WeftProperty;
+
+/// The name of an input of the source that was compiled as a weight.
+#define WEFT_FIXED_INPUT "fixed input"
+/// A hash of the graph and the weights of a model that has several ranks.
+#define WEFT_FINGERPRINT "fingerprint"
+/// Why the prompts of a decoder must not be padded on the left.
+#define WEFT_NO_LEFT_PADDING "no left padding"
 
 /// How the ranks of a model reach each other. Messages with the same ranks and
 /// tag arrive in order. It is called only from the thread that calls `weftRun`.
@@ -116,6 +129,12 @@ typedef struct WeftSession WeftSession;
 
 WEFT_MODEL_API const WeftSignature *weftGetSignature(void);
 
+/// These list the inputs that have a default, which the signature leaves out,
+/// and the model's properties. Some models of version 2 lack them, and
+/// `weftSetOptionalInputs`.
+WEFT_MODEL_API const WeftTensor *weftGetOptionalInputs(int64_t *count);
+WEFT_MODEL_API const WeftProperty *weftGetProperties(int64_t *count);
+
 /// Says whether this host can run the model. If not, and `message` is not null,
 /// that gets the reason. This exists from version 2 on.
 WEFT_MODEL_API WeftStatus weftCheckHost(const char **message);
@@ -137,6 +156,14 @@ WEFT_MODEL_API int64_t weftGetWeightBytes(const WeftSession *session);
 /// Returns how many it has reserved for its outputs and all that leads to them.
 /// Some models of version 2 lack this.
 WEFT_MODEL_API int64_t weftGetArenaBytes(const WeftSession *session);
+
+/// Makes later runs use these tensors for the optional inputs of their names,
+/// and the defaults for all others. Their shapes and data stay the caller's,
+/// and must be valid during those runs. After a failure all have their
+/// defaults.
+WEFT_MODEL_API WeftStatus weftSetOptionalInputs(WeftSession *session,
+                                                int64_t count,
+                                                const WeftTensor *inputs);
 
 /// Takes the inputs in the signature's order and fills `outputs`. Returns null,
 /// or a message if the run failed. The session owns the message and the outputs

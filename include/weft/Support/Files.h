@@ -23,62 +23,41 @@ std::string toUTF8(StringRef text);
 /// The error's message completes a sentence about the file.
 Error rejectImpostor(StringRef contents);
 
-/// Returns true if the brackets of `text`, outside its strings, nest so deeply
-/// that a parser of JSON or MLIR could run out of stack.
+/// Returns true if the brackets of `text`, outside its strings and comments,
+/// nest so deeply that a parser of JSON or MLIR could run out of stack.
 bool nestsTooDeeply(StringRef text);
 
 /// Returns true for a pipe or a device, such as /dev/null.
 bool isDevice(StringRef path);
-
-/// Files that appear together or not at all. Each is written under a temporary
-/// name, which is removed unless `commit` is reached.
-class OutputFiles {
-public:
-  OutputFiles() = default;
-  OutputFiles(const OutputFiles &) = delete;
-  ~OutputFiles();
-
-  /// Makes writing to the file at `path` an error.
-  void protect(StringRef path) {
-    if (!llvm::is_contained(inputs, path))
-      inputs.emplace_back(path);
-  }
-
-  /// Returns the temporary path at which `path` is to be written. It keeps the
-  /// file's name, so files that refer to each other can be read back there.
-  Expected<std::string> reserve(StringRef path);
-  Error write(StringRef path, function_ref<Error(raw_ostream &)> contents);
-  Error commit();
-
-  SmallVector<std::string> getPaths() const;
-  /// Returns where `path` lies until `commit`, or nothing.
-  std::string getTemporaryPath(StringRef path) const;
-
-private:
-  struct Entry {
-    std::string path, temporary;
-  };
-  SmallVector<Entry> entries;
-  SmallVector<std::string> inputs, stagingFolders;
-};
 
 /// Writes to `path`, or appends to it, and reports failures such as a full
 /// disk.
 Error writeFile(StringRef path, function_ref<Error(raw_ostream &)> contents,
                 llvm::sys::fs::OpenFlags flags = llvm::sys::fs::OF_None);
 
-/// A folder for temporary files, which goes with its contents.
+Error makeWriteError(StringRef path, std::error_code code);
+
+/// A private folder for temporary files, which goes with its contents. It is
+/// locked while in use, so a later run can remove one that a killed run left.
 class ScratchFolder {
 public:
+  /// Makes one in the system's temporary folder.
   static Expected<ScratchFolder> create();
-  ScratchFolder(ScratchFolder &&other) : path(std::exchange(other.path, "")) {}
+  /// Makes one in `parent`, named `prefix` and six hexadecimal digits.
+  static llvm::ErrorOr<ScratchFolder> create(StringRef parent,
+                                             StringRef prefix);
+  ScratchFolder(ScratchFolder &&other)
+      : path(std::exchange(other.path, "")), lock(other.lock) {}
   ~ScratchFolder();
 
+  StringRef getPath() const { return path; }
   std::string getFile(StringRef name) const;
 
 private:
-  explicit ScratchFolder(StringRef path) : path(path) {}
+  ScratchFolder(StringRef path, int lock) : path(path), lock(lock) {}
+
   std::string path;
+  int lock;
 };
 
 } // namespace mlir::weft

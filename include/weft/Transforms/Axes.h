@@ -44,9 +44,10 @@ struct Ramp {
 std::optional<Ramp> matchRamp(TensorBuilder &b, Value index);
 
 /// Exporters fetch each entry of a padding mask by its own position. Replaces
-/// such gathers by the tensor itself, which is assumed to have the sizes that
-/// are read.
-void dropIdentityGathers(func::FuncOp function);
+/// such gathers by the part of the tensor that is read. An input is assumed to
+/// be read whole where its labels say so, and with `coversCache` where it is
+/// read as far as a cache and the new positions go.
+void dropIdentityGathers(func::FuncOp function, bool coversCache = false);
 
 } // namespace mlir::weft
 

@@ -32,6 +32,10 @@ bool isLossless(Type from, Type to);
 Value skipWidening(Value value);
 bool isFloatCast(Operation *op);
 
+/// Returns x for `min(x, largest finite number)`, as a Clip without an upper
+/// bound has it, and else `value`.
+Value skipFiniteBound(Value value);
+
 /// Matches `input * factor` for a constant factor, spelt as a product, a
 /// quotient or a negation.
 struct Scaled {
@@ -63,6 +67,9 @@ bool isProduct(Operation *op);
 /// elementwise ops, layout and sums over ranks, as the embedding of tokens
 /// does.
 bool feedsLayers(Value value);
+
+/// Returns the ops whose results flow into some product.
+DenseSet<Operation *> findInnerOps(func::FuncOp function);
 
 /// Returns the ops of the first of the layers that repeat, without the masks
 /// and tables that it reads.

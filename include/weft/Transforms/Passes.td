@@ -51,7 +51,9 @@ def WeftShareWeights : Weft_FunctionPass<"weft-share-weights"> {
   }];
   let options = [
     Option<"keepsUniform", "keeps-uniform", "bool", "false",
-           "Keep apart weights that hold one number, as untrained ones do">
+           "Keep apart weights that hold one number, as untrained ones do">,
+    Option<"onlyHeads", "only-heads", "bool", "false",
+           "Of float weights, share only a head and its embedding">
   ];
 }
 
@@ -150,6 +152,9 @@ def WeftKVCache : Weft_FunctionPass<"weft-kv-cache"> {
     gets a fixed length and is tied to that output. So do the masks that cover
     it, and the new input `past_length` says how much is in use. Keys and values
     that no step changes are computed only when that is 0.
+
+    It refuses a model that trims or otherwise changes a cache, and one of which
+    only some caches are appended to.
   }];
   let options = [
     Option<"positions", "positions", "int64_t", "0", "The length of a cache">
@@ -352,7 +357,8 @@ def WeftLoadWeights : Weft_FunctionPass<"weft-load-weights"> {
   let summary = "Replace weights by those of a checkpoint";
   let description = [{
     Each weight of the checkpoint must have a namesake of the same shape. Other
-    weights stay as they are.
+    weights stay as they are, unless the checkpoint trained them as one with a
+    weight that it holds.
   }];
   let options = [Option<"path", "path", "std::string", "", "The checkpoint">];
 }

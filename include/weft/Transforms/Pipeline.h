@@ -25,6 +25,8 @@ struct PipelineOptions {
   WeftAssignStagesOptions stages;
   std::optional<WeftTrainOptions> train;
   WeftLoadWeightsOptions trainedWeights;
+  /// Otherwise training ties only a head and its embedding.
+  bool tiesEqualWeights = false;
 };
 
 struct PipelineStep {

@@ -9,6 +9,8 @@
 #define WEFT_TRANSFORMS_TRAINING_H
 
 #include "llvm/ADT/StringRef.h"
+#include <optional>
+#include <string>
 
 namespace mlir::weft {
 
@@ -19,6 +21,19 @@ inline constexpr llvm::StringLiteral stepStateName = "training.step";
 inline constexpr llvm::StringLiteral seedStateName = "training.seed";
 /// The state of a weight is named by this and the weight's own name.
 inline constexpr llvm::StringLiteral weightStatePrefix = "weight:";
+
+/// A weight that starts as an earlier one, or as its transpose, and is trained
+/// apart from it. Checkpoints may have been saved with the two tied.
+struct Twin {
+  /// The property of a function that lists them.
+  static constexpr llvm::StringLiteral key = "twin";
+
+  std::string encode() const;
+  static std::optional<Twin> decode(llvm::StringRef text);
+
+  std::string name, first;
+  bool isTransposed = false;
+};
 
 } // namespace mlir::weft
 

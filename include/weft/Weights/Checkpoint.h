@@ -29,12 +29,16 @@ struct StoredTensor {
 struct Checkpoint {
   MappedFile file;
   std::vector<StoredTensor> tensors;
+  /// Without this, weights that started equal were trained as one, under the
+  /// name of the first.
+  bool keepsTwinsApart = false;
 };
 
 Expected<Checkpoint> openCheckpoint(StringRef path);
 
 /// Whatever happens, `path` holds either its old contents or all the new ones.
-Error saveCheckpoint(StringRef path, ArrayRef<StoredTensor> tensors);
+Error saveCheckpoint(StringRef path, ArrayRef<StoredTensor> tensors,
+                     bool keepsTwinsApart);
 
 } // namespace mlir::weft
 

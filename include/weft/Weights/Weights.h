@@ -10,7 +10,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "weft/Dialect/Ops.h"
-#include "weft/Support/Files.h"
+#include "weft/Support/OutputFiles.h"
 
 namespace mlir::weft {
 

@@ -20,6 +20,26 @@ static std::optional<size_t> findNamed(ArrayRef<std::string> names,
   return std::nullopt;
 }
 
+/// Returns an input such as `past.0.conv` that is no state, though an output
+/// such as `present.0.conv` is its next value.
+static std::optional<std::string> findUnfedState(const CompiledModel &model) {
+  SmallVector<std::string> inputs = model.getInputNames(),
+                           outputs = model.getOutputNames();
+  for (const WeftState &state : model.getStates())
+    inputs[state.input] = outputs[state.output] = "";
+  inputs.append(model.getOptionalNames().begin(),
+                model.getOptionalNames().end());
+  for (StringRef input : inputs) {
+    StringRef rest = input;
+    if ((rest.consume_front("past_key_values") || rest.consume_front("past")) &&
+        !rest.contains("encoder") && !rest.contains("cross") &&
+        findNamed(outputs, {("present" + rest).str(),
+                            ("present_key_values" + rest).str()}))
+      return input.str();
+  }
+  return std::nullopt;
+}
+
 Expected<Generator> Generator::create(CompiledModel &model, Team &team,
                                       std::vector<Tensor> inputs,
                                       int64_t piece) {
@@ -33,6 +53,10 @@ Expected<Generator> Generator::create(CompiledModel &model, Team &team,
   if (!result.pastLength || result.capacity <= 0)
     return makeError("to generate, a model must be compiled with --kv-cache");
 
+  if (std::optional<std::string> name = findUnfedState(model))
+    return makeError(
+        "cannot generate: the input '" + *name +
+        "' changes with each step, and is no cache that --kv-cache keeps");
   result.ids =
       findNamed(names, {"decoder_input_ids", "input_ids", "ids", "tokens"});
   if (!result.ids || declared[*result.ids].rank != 2)
@@ -70,6 +94,10 @@ Error Generator::start(TokenRows prompt) {
       return makeError(
           "the model has no attention mask, so each row of the prompt needs " +
           Twine(length) + " tokens");
+    for (StringRef reason : model.getProperty(WEFT_NO_LEFT_PADDING))
+      if (row.size() < length)
+        return makeError(reason + ", so each row of the prompt needs " +
+                         Twine(length) + " tokens");
     row.insert(row.begin(), length - row.size(), padding);
   }
 

@@ -12,27 +12,67 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
 
+#include "llvm/Support/JSON.h"
 #include <chrono>
 #include <iostream>
 
 using namespace mlir;
 using namespace mlir::weft;
 
-static Expected<TokenRows> parsePrompt(StringRef text) {
+/// Reads a list of rows, as JSON and Python print it.
+static std::optional<TokenRows> parseList(StringRef text) {
+  llvm::json::Value list = nullptr;
+  if (nestsTooDeeply(text) ||
+      llvm::errorToBool(llvm::json::parse(text).moveInto(list)))
+    return std::nullopt;
+  llvm::json::Path::Root root;
   TokenRows rows;
-  for (StringRef row : llvm::split(text, ';')) {
-    SmallVector<StringRef> words;
-    llvm::SplitString(row, words, ", \t\r[]");
-    if (words.empty())
-      return makeError("each row of a prompt needs a token");
-    rows.emplace_back();
-    for (StringRef word : words)
-      if (int64_t &id = rows.back().emplace_back();
-          word.getAsInteger(10, id) || id < 0)
-        return makeError("the prompt holds '" + word +
-                         "', which is no token id");
+  return llvm::json::fromJSON(list, rows, root) && !rows.empty()
+             ? std::optional(rows)
+             : std::nullopt;
+}
+
+static Expected<std::vector<int64_t>> parseRow(StringRef text) {
+  text = text.trim();
+  if (text.starts_with("[") && text.ends_with("]"))
+    text = text.drop_front().drop_back();
+  SmallVector<StringRef> words;
+  llvm::SplitString(text, words, ", \t");
+  std::vector<int64_t> row;
+  for (StringRef word : words)
+    if (word.getAsInteger(10, row.emplace_back()))
+      return makeError("the prompt holds '" + word + "', which is no token id");
+  return row;
+}
+
+static Expected<TokenRows> parsePrompt(StringRef text) {
+  std::optional<TokenRows> rows = parseList(text);
+  if (!rows) {
+    rows.emplace();
+    for (StringRef row : llvm::split(text, ';'))
+      if (Error error = parseRow(row).moveInto(rows->emplace_back()))
+        return error;
   }
-  return rows;
+  for (ArrayRef<int64_t> row : *rows) {
+    if (row.empty())
+      return makeError("each row of a prompt needs a token");
+    if (int64_t lowest = *llvm::min_element(row); lowest < 0)
+      return makeError("the prompt holds '" + Twine(lowest) +
+                       "', which is no token id");
+  }
+  return *rows;
+}
+
+/// Returns the next line that is not blank, however it ends, or nothing.
+static std::string readPrompt() {
+  std::string line;
+  for (char next; std::cin.get(next);) {
+    if (next != '\n' && next != '\r')
+      line += next;
+    else if (!StringRef(line).trim().empty())
+      break;
+  }
+  return line;
 }
 
 static Error answer(Generator &generator, TokenSampler &sampler,
@@ -94,10 +134,7 @@ Error weft::answerPrompts(CompiledModel &model, Team &team,
   if (options.prompt != "-")
     return answer(*generator, sampler, options.prompt, options, isFirst);
   while (true) {
-    std::string line;
-    while (isFirst && std::getline(std::cin, line) &&
-           StringRef(line).trim().empty())
-      line.clear();
+    std::string line = isFirst ? readPrompt() : "";
     team.broadcast(line);
     if (StringRef(line).trim().empty())
       return Error::success();

@@ -8,6 +8,7 @@
 #ifndef WEFT_LIB_DRIVER_RANKS_LAUNCHER_H
 #define WEFT_LIB_DRIVER_RANKS_LAUNCHER_H
 
+#include "Team.h"
 #include "weft/Runtime/Model.h"
 #include "weft/Support/Files.h"
 
@@ -15,8 +16,9 @@ namespace mlir::weft {
 
 /// By default, one process by itself.
 struct Launch {
-  WeftCommunicator communicator = {nullptr, 0,       1,      nullptr,
-                                   nullptr, nullptr, nullptr};
+  WeftCommunicator communicator = soleRank;
+  /// Why this process is alone, if a launcher has started several.
+  std::string isolation;
   /// This rank's share of the CPUs, or 0 for all.
   int64_t threads = 0;
   /// After a failure this ends all ranks.

@@ -58,6 +58,21 @@ Error Team::checkSize(int64_t stages, int64_t shards, bool hasReplicas) const {
                     needed, stages, shards, getSize()));
 }
 
+Error Team::checkAlike(std::string text, StringRef what) {
+  if (getRank() > 0)
+    send(0, text);
+  for (int64_t peer = 1; getRank() == 0 && peer < getSize(); ++peer) {
+    std::string theirs;
+    receive(peer, theirs);
+    if (theirs != text)
+      return makeError("ranks 0 and " + Twine(peer) + " have different " +
+                       what);
+  }
+  // The others wait for the verdict.
+  broadcast(text);
+  return Error::success();
+}
+
 void Team::sendBytes(int64_t peer, const void *data, int64_t bytes) {
   if (bytes > 0)
     timed.wait(this, timed.send(this, peer, hostTag, data, bytes));

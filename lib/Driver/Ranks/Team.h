@@ -13,6 +13,9 @@
 
 namespace mlir::weft {
 
+inline constexpr WeftCommunicator soleRank = {nullptr, 0,       1,      nullptr,
+                                              nullptr, nullptr, nullptr};
+
 /// Wraps a communicator, times its waits, and carries the driver's own
 /// messages.
 class Team {
@@ -51,6 +54,10 @@ public:
       send(peer, items);
   }
   void broadcast(Tensor &tensor);
+
+  /// Fails on the first rank, and so ends the job, unless all give the same
+  /// `text`.
+  Error checkAlike(std::string text, StringRef what);
 
 private:
   void sendBytes(int64_t peer, const void *data, int64_t bytes);

@@ -36,7 +36,7 @@ static Tensor convertFloats(const Tensor &tensor,
 }
 
 static Error runPadded(CompiledModel &model, ArrayRef<Tensor> given,
-                       std::vector<Tensor> &inputs) {
+                       ArrayRef<Tensor> optional, std::vector<Tensor> &inputs) {
   ArrayRef<WeftTensor> declared = model.getInputs();
   int64_t past = 0;
   DenseMap<int64_t, int64_t> shardAxes;
@@ -50,7 +50,8 @@ static Error runPadded(CompiledModel &model, ArrayRef<Tensor> given,
         past = size;
   }
 
-  inputs.resize(declared.size());
+  inputs.assign(declared.size(), {});
+  llvm::append_range(inputs, optional);
   // Only a run that starts a sequence computes the caches of cross attention.
   for (int64_t length : {int64_t(0), past}) {
     for (auto [index, source] : llvm::enumerate(given)) {
@@ -76,14 +77,19 @@ Expected<std::vector<Tensor>> weft::runAsSource(CompiledModel &model,
                                                 const Trial &trial,
                                                 MLIRContext &context) {
   ArrayRef<WeftTensor> declared = model.getInputs();
-  std::vector<Tensor> given = trial.inputs;
+  std::vector<Tensor> given, optional;
+  for (const Tensor &input : trial.inputs)
+    (llvm::is_contained(model.getOptionalNames(), input.name) ? optional
+                                                              : given)
+        .push_back(input);
   for (auto [input, wanted] : llvm::zip(given, declared))
     input = convertFloats(input, *findElementType(wanted.type), context);
+  bool hasNewCaches = declared.size() > given.size() &&
+                      declared[given.size()].name == pastLengthName;
   std::vector<Tensor> inputs = given;
-  bool hasNewCaches = declared.size() > inputs.size() &&
-                      declared[inputs.size()].name == pastLengthName;
-  if (Error error =
-          hasNewCaches ? runPadded(model, given, inputs) : model.run(inputs))
+  llvm::append_range(inputs, optional);
+  if (Error error = hasNewCaches ? runPadded(model, given, optional, inputs)
+                                 : model.run(inputs))
     return error;
 
   std::vector<Tensor> outputs = model.getOutputs();

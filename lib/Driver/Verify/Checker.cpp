@@ -50,8 +50,8 @@ LogicalResult Checker::prepare(ModuleOp reference, StringRef folder,
 
   if (!folder.empty()) {
     TensorFolder inputs, outputs;
-    Error error =
-        readTensors(folder, "input", model->getInputNames()).moveInto(inputs);
+    Error error = readTensors(folder, "input", model->getAllInputNames())
+                      .moveInto(inputs);
     if (!error)
       error = readTensors(folder, "output", model->getOutputNames())
                   .moveInto(outputs);
@@ -70,8 +70,13 @@ LogicalResult Checker::prepare(ModuleOp reference, StringRef folder,
   for (SampleSizes sizes : usual) {
     sizes.length = std::min(sizes.length, longest);
     sizes.cached = std::min(sizes.cached, longest - sizes.length);
-    if (Error error = tryInputs(makeSampleInputs(function, sizes)))
-      cause = llvm::toString(std::move(error));
+    // Optional inputs are tried with made-up values, and with their defaults.
+    std::vector<Tensor> inputs = makeSampleInputs(function, sizes);
+    for (size_t count : SetVector<size_t>(
+             llvm::from_range,
+             std::array{inputs.size(), model->getInputs().size()}))
+      if (Error error = tryInputs({inputs.begin(), inputs.begin() + count}))
+        cause = llvm::toString(std::move(error));
   }
   if (trials.empty())
     return emitError(reference.getLoc(),

@@ -124,10 +124,12 @@ bool Reducer::stillFails(const Case &candidate) {
 /// Returns the inputs that `module` takes, out of `pool`.
 static std::vector<Tensor> pickInputs(ModuleOp module, ArrayRef<Tensor> pool) {
   std::vector<Tensor> inputs;
-  for (BlockArgument argument : findEntry(module)->getArguments())
-    for (const Tensor &tensor : pool)
-      if (tensor.name == getInputName(argument))
-        inputs.push_back(tensor);
+  for (bool isOptional : {false, true})
+    for (BlockArgument argument : findEntry(module)->getArguments())
+      for (const Tensor &tensor : pool)
+        if (tensor.element && tensor.name == getInputName(argument) &&
+            isOptional == (getDefault(argument) != nullptr))
+          inputs.push_back(tensor);
   return inputs;
 }
 

@@ -267,7 +267,9 @@ std::vector<Tensor> weft::makeSampleInputs(func::FuncOp function,
   Sampler sampler(function, sizes);
   sampler.solveAssumptions();
   std::vector<Tensor> inputs;
-  for (BlockArgument input : function.getArguments())
-    inputs.push_back(sampler.make(input));
+  for (bool isOptional : {false, true})
+    for (BlockArgument input : function.getArguments())
+      if (isOptional == (getDefault(input) != nullptr))
+        inputs.push_back(sampler.make(input));
   return inputs;
 }

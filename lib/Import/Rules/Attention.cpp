@@ -99,9 +99,12 @@ static Value buildVisibleKeys(Node &node, const SizeExpr &queries,
   }
   if (node.getInt("is_causal", 0))
     visible = b.both(visible, b.le(key, position));
-  if (int64_t left = node.getInt("left_window_size", -1); left >= 0)
+  auto getWindow = [&](StringRef name) {
+    return std::min(node.getInt(name, -1), farthestOffset);
+  };
+  if (int64_t left = getWindow("left_window_size"); left >= 0)
     visible = b.both(visible, b.le(b.sub(position, b.fromSize(left)), key));
-  if (int64_t right = node.getInt("right_window_size", -1); right >= 0)
+  if (int64_t right = getWindow("right_window_size"); right >= 0)
     visible = b.both(visible, b.le(key, b.add(position, b.fromSize(right))));
   return visible;
 }
@@ -141,7 +144,12 @@ static LogicalResult importAttention(Node &node) {
   SizeExpr keys = b.size(key, 2);
   Type type = elementOf(query);
   Value steps[4];
-  Value scores = b.matmul(query, b.swapAxes(repeatHeads(b, key, q[1]), 2, 3));
+  // Fused, it computes in f32 anyway.
+  if (node.wantsOutput(3))
+    query = b.widen(query);
+  Type wide = elementOf(query);
+  Value scores = b.matmul(
+      query, b.swapAxes(repeatHeads(b, b.cast(key, wide), q[1]), 2, 3));
   scores = scaleScores(node, scores, q[3], node.findAttribute("scale"));
   steps[0] = scores;
   if (double limit = node.getFloat("softcap", 0); limit > 0)
@@ -166,18 +174,23 @@ static LogicalResult importAttention(Node &node) {
     if (isBoolean)
       visible = b.both(visible, mask);
     else
-      bias = b.cast(mask, type);
+      bias = b.cast(mask, wide);
   }
-  if (visible)
-    scores = b.select(visible, scores, b.scalar(type, -HUGE_VAL));
+  if (visible) {
+    Value zero = b.scalar(wide, 0);
+    scores = b.add(scores, b.select(visible, zero, b.scalar(wide, -HUGE_VAL)));
+  }
   if (bias)
     scores = b.add(scores, bias);
   steps[2] = scores;
 
-  scores = b.cast(scores, node.getElementType("softmax_precision", type));
+  scores = b.cast(scores, node.getElementType("softmax_precision", wide));
   Value weights = b.cast(b.softmax(scores, 3), type);
   // A query that sees no key gives zeros.
-  if (mask || node.input(6))
+  bool hasWindow = node.getInt("left_window_size", -1) >= 0;
+  if (mask || node.input(6) ||
+      (hasWindow &&
+       !(keys - q[2] - (pastKey ? b.size(pastKey, 2) : 0)).isNonNegative()))
     weights = b.select(b.eq(weights, weights), weights, b.scalar(type, 0));
   steps[3] = weights;
   Value result =
@@ -194,7 +207,8 @@ static LogicalResult importAttention(Node &node) {
       (step == 1 ? isCapped || isMasked : step == 2 && isCapped && isMasked))
     return node.fail("releases of ONNX disagree on what qk_matmul_output holds "
                      "in this mode before opset 25");
-  return node.give({b.cast(result, type), key, value, steps[step]});
+  return node.give(
+      {b.cast(result, type), key, value, b.cast(steps[step], type)});
 }
 
 void weft::addAttentionRules(ImportRules &rules) {

@@ -21,11 +21,13 @@ static Value isNegative(TensorBuilder &b, Value x) {
 }
 
 static LogicalResult importVariadic(Node &node, Kind kind) {
+  if (kind == Kind::Add && node.getInputs().size() > 2)
+    node.widenInputs();
   Value result = node.input(0);
   for (Value input : node.getInputs().drop_front())
     if (node.require(input != nullptr, "an input is absent"))
       result = node.map(kind, {result, input});
-  return node.give(result);
+  return node.give(node.narrow(result));
 }
 
 static LogicalResult importPow(Node &node) {
@@ -41,7 +43,19 @@ static LogicalResult importPow(Node &node) {
       power = b.mul(power, base);
     return node.give(power);
   }
-  Type type = holdsFloats(base) ? elementOf(base) : b.getBuilder().getF64Type();
+  // The exponent must keep its digits, and above all its parity.
+  Type type = elementOf(base), given = elementOf(node.input(1));
+  auto holdsExponent = [&] {
+    return isa<FloatType>(type) &&
+           (given == type ||
+            (exponent && cast<FloatAttr>(getNumberAttr(type, *exponent))
+                                 .getValueAsDouble() == *exponent) ||
+            given.getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth());
+  };
+  if (!holdsExponent())
+    type = getAccumulatorType(type);
+  if (!holdsExponent())
+    type = b.getBuilder().getF64Type();
   Value power =
       node.map(Kind::Pow, {b.cast(base, type), b.cast(node.input(1), type)});
   return node.give(b.cast(power, elementOf(base)));
@@ -118,13 +132,26 @@ static LogicalResult importDropout(Node &node) {
                     ? b.cast(node.toScalar(node.input(1)), elementOf(draws))
                     : b.scalarLike(draws, 0.5);
   Value isKept = b.le(ratio, draws);
-  Value scaled = b.div(x, b.cast(b.shift(b.neg(ratio), 1), elementOf(x)));
+  Value wide = b.widen(x);
+  Value scaled =
+      b.cast(b.div(wide, b.cast(b.shift(b.neg(ratio), 1), elementOf(wide))),
+             elementOf(x));
   return node.give({b.select(isKept, scaled, b.scalarLike(x, 0)), isKept});
 }
 
 static LogicalResult importClip(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
+  // An absent bound is the largest finite number. It comes first, so that it
+  // never overrules the other.
+  if (auto type = dyn_cast<FloatType>(elementOf(x))) {
+    double largest =
+        APFloat::getLargest(type.getFloatSemantics()).convertToDouble();
+    if (!node.input(1) && !node.findAttribute("min"))
+      x = b.max(x, b.scalar(type, -largest));
+    if (!node.input(2) && !node.findAttribute("max"))
+      x = b.min(x, b.scalar(type, largest));
+  }
   for (auto [index, name, kind] :
        {std::tuple(1, "min", Kind::Max), std::tuple(2, "max", Kind::Min)}) {
     if (Value bound = node.input(index))
@@ -229,10 +256,13 @@ void weft::addElementwiseRules(ImportRules &rules) {
     return b.negate(b.eq(x, x));
   });
   addFormula("Mean", [](Node &node, TensorBuilder &b, Value x) {
-    if (failed(importVariadic(node, Kind::Add)))
-      return x;
-    return b.div(node.getOutputs()[0],
-                 b.scalarLike(x, node.getInputs().size()));
+    Value total;
+    for (Value input : node.getInputs())
+      if (node.require(input != nullptr, "an input is absent"))
+        total = total ? node.map(Kind::Add, {total, b.widen(input)})
+                      : b.widen(input);
+    return b.cast(b.div(total, b.scalarLike(total, node.getInputs().size())),
+                  elementOf(x));
   });
   addFormula("Reciprocal", [](Node &, TensorBuilder &b, Value x) {
     return b.div(b.scalarLike(x, 1), x);
@@ -247,10 +277,13 @@ void weft::addElementwiseRules(ImportRules &rules) {
     return b.select(isBelow, b.scalarLike(x, -1), rest);
   });
   addFormula("Softplus", [](Node &, TensorBuilder &b, Value x) {
-    // ONNX's own definition overflows for a large x.
-    Value small = b.map(Kind::Exp, b.neg(b.map(Kind::Abs, x)));
-    Value tail = b.map(Kind::Log, b.add(small, b.scalarLike(x, 1)));
-    return b.add(b.max(x, b.scalarLike(x, 0)), tail);
+    // ONNX's own definition overflows for a large x. Unlike a magnitude and a
+    // maximum, these choices have the right slope at 0.
+    Value wide = b.widen(x), zero = b.scalarLike(wide, 0),
+          isPositive = b.lt(zero, wide);
+    Value tail = buildLog1p(
+        b, b.map(Kind::Exp, b.select(isPositive, b.neg(wide), wide)));
+    return b.cast(b.add(b.select(isPositive, wide, zero), tail), elementOf(x));
   });
 
   rules["BitShift"] = {2, 0, importBitShift};

@@ -89,7 +89,12 @@ static LogicalResult importRange(Node &node) {
     return node.fail("its step is 0");
 
   Type type = elementOf(start);
-  if (first && end && step) {
+  // Within this, the limit less the start does not wrap.
+  auto isModest = [](const SizeExpr &size) {
+    return llvm::isInt<62>(size.getConstantTerm());
+  };
+  if (first && end && step && isModest(*first) && isModest(*end) &&
+      isModest(*step)) {
     SizeExpr distance = *step > 0 ? *end - *first : *first - *end;
     Value values =
         b.iota(maxOf(floorDiv(distance - 1, std::abs(*step)) + 1, 0));
@@ -100,12 +105,24 @@ static LogicalResult importRange(Node &node) {
     return node.give(b.cast(values, type));
   }
   Type f64 = b.getBuilder().getF64Type();
-  Value back = b.cast(b.sub(start, limit), f64);
+  Value back = b.cast(start, f64);
+  back = b.sub(back, b.cast(limit, f64));
+  // Integers of one sign have an exact difference, however large they are.
+  if (type.isInteger(64)) {
+    Value zero = b.scalar(type, 0), isBelow = b.lt(start, zero);
+    Value signsDiffer = b.map(ScalarKind::Xor, {isBelow, b.lt(limit, zero)});
+    back = b.select(signsDiffer, back, b.cast(b.sub(start, limit), f64));
+  }
+  Value isStill = node.toIndices(b.eq(delta, b.scalarLike(delta, 0)));
+  b.assumeEqual(node.toSizes(isStill).front(), 0,
+                "the step of a range must not be 0");
   Value steps = b.map(ScalarKind::Floor, b.div(back, b.cast(delta, f64)));
   SizeExpr count = maxOf(-node.toSizes(node.toIndices(steps)).front(), 0);
-  Value offsets = b.cast(b.iota(count), getAccumulatorType(type));
-  offsets = b.mul(offsets, b.widen(delta));
-  return node.give(b.cast(b.add(offsets, b.widen(start)), type));
+  // The product may exceed the type, though no element does.
+  Type wide = type.isInteger() ? Type(b.getBuilder().getI64Type()) : f64;
+  Value offsets = b.cast(b.iota(count), wide);
+  offsets = b.mul(offsets, b.cast(delta, wide));
+  return node.give(b.cast(b.add(offsets, b.cast(start, wide)), type));
 }
 
 static LogicalResult importEyeLike(Node &node) {

@@ -90,6 +90,8 @@ static LogicalResult importGridSample(Node &node) {
   int64_t rank = rankOf(x), spatial = rank - 2;
   if (rankOf(grid) != rank || spatial > 3 || !isa<FloatType>(elementOf(grid)))
     return node.fail("it needs a grid of floats, of the input's rank, up to 5");
+  if (!elementOf(x).isF32() && getByteWidth(elementOf(x)) >= 4)
+    grid = b.cast(grid, b.getBuilder().getF64Type());
   b.assumeEqual(b.size(grid, rank - 1), spatial,
                 "its grid needs a coordinate for each spatial axis");
   SmallVector<SmallVector<Tap>> taps;

@@ -72,6 +72,8 @@ static LogicalResult importGatherND(Node &node) {
 
 static LogicalResult giveScatter(Node &node, ArrayRef<Value> indices) {
   StringRef reduction = node.getString("reduction", "none");
+  if (elementOf(node.input(0)).isInteger(1) && reduction == "add")
+    reduction = "max";
   CombinerAttr combiner;
   if (std::optional<Combiner> known =
           symbolizeCombiner(reduction == "mean" ? "add" : reduction))
@@ -85,8 +87,10 @@ static LogicalResult giveScatter(Node &node, ArrayRef<Value> indices) {
     return b.create<ScatterOp>(elementOf(input), input, indices, updates,
                                combiner);
   };
+  if (reduction == "mul")
+    node.widenInputs();
   if (reduction != "mean")
-    return node.give(scatter(node.input(0), node.input(2)));
+    return node.give(node.narrow(scatter(node.input(0), node.input(2))));
   Type f64 = b.getBuilder().getF64Type(), element = elementOf(node.input(0));
   Value x = b.cast(node.input(0), f64), one = b.scalarLike(x, 1);
   Value sums = scatter(x, b.cast(node.input(2), f64));
@@ -173,7 +177,7 @@ static LogicalResult importNonZero(Node &node) {
   Value rest = b.unsqueeze(findTrue(node, flags), 0);
   SmallVector<Value> coordinates(shape.size());
   for (size_t axis = shape.size() - 1; axis > 0; --axis) {
-    Value size = b.fromSize(shape[axis]);
+    Value size = b.fromSize(maxOf(shape[axis], 1));
     coordinates[axis] = b.map(ScalarKind::Rem, {rest, size});
     rest = b.div(rest, size);
   }

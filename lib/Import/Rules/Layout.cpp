@@ -11,19 +11,74 @@
 using namespace mlir;
 using namespace mlir::weft;
 
+/// Tests the factors one by one, so that knowing one of them simplifies it.
+static SizeExpr isEmpty(const SizeExpr &size) {
+  if (size.getTerms().size() != 1 || size.getConstantTerm() != 0)
+    return isLess(size, 1);
+  SizeExpr any = 0;
+  for (const SizeExpr::AtomRef &factor : size.getTerms()[0].factors)
+    any = maxOf(any, isEqual(SizeExpr(factor), 0));
+  return any;
+}
+
+/// Returns 1 where the `size` that a Reshape is given is 0, and so copies a
+/// `source` that is not.
+static SizeExpr copiesAnother(const SizeExpr &size, const SizeExpr &source) {
+  if (divideExactly(source, size) ||
+      (source.getTerms().size() > 0 &&
+       divideExactly(size, source).value_or(size).getConstant()))
+    return 0;
+  return isEmpty(size) * (1 - isEmpty(source));
+}
+
+/// A computed size of 0 copies the input's size like a constant one. Saying so
+/// in each size would hide from fusion which axes are which. The copy counts
+/// only if the tensor is empty, so a model with products checks for that
+/// instead.
+static void copyComputedZeros(Node &node, ArrayRef<SizeExpr> source,
+                              MutableArrayRef<SizeExpr> target) {
+  SizeExpr copies = 0, staysEmpty = llvm::is_contained(target, -1);
+  for (auto [size, old] : llvm::zip(target, source))
+    if (size.isNonNegative() && staysEmpty != 1)
+      staysEmpty = maxOf(staysEmpty, minOf(isEmpty(size), isEmpty(old)));
+  for (auto [size, old] : llvm::zip(target, source)) {
+    if (size.getConstant() || !size.isNonNegative())
+      continue;
+    SizeExpr differs = copiesAnother(size, old);
+    if (node.importer.hasProducts())
+      copies = maxOf(copies, differs);
+    else if (differs != 0)
+      size = node.importer.name(size + differs * old);
+  }
+  node.b.assumeEqual(minOf(copies, staysEmpty), 0,
+                     "a computed size is 0, and so stands for another size of "
+                     "an empty tensor; allowzero=1 would keep it");
+}
+
 static LogicalResult importReshape(Node &node) {
   TensorBuilder &b = node.b;
   Value input = node.input(0);
   Shape source = b.shape(input), target = node.toSizes(node.input(1));
   bool zeroCopies = !node.getInt("allowzero", 0);
 
-  // A size that depends on data may turn out to be 0 or -1 too.
-  SmallVector<std::pair<size_t, SizeExpr>> inferred;
-  for (auto [axis, size] : llvm::enumerate(target)) {
+  // A vector of a fixed length, as in the check of sizes that ONNX output has.
+  if (target.size() == 1 && !target[0].getConstant() &&
+      (target[0] - 1).isNonNegative() && product(source).getConstant()) {
+    b.assumeEqual(target[0], product(source));
+    return node.give(b.flatten(input));
+  }
+  for (SizeExpr &size : target) {
     if (!size.getConstant() && !isDataDependent(size)) {
       b.assumeNonNegative(size, size.str() + " must not be negative");
       size = maxOf(size, 0);
     }
+  }
+  if (zeroCopies)
+    copyComputedZeros(node, source, target);
+
+  // A size that depends on data may turn out to be 0 or -1 too.
+  SmallVector<std::pair<size_t, SizeExpr>> inferred;
+  for (auto [axis, size] : llvm::enumerate(target)) {
     if (zeroCopies && size == 0 &&
         !node.require(axis < source.size(), "a size of 0 has nothing to copy"))
       return failure();
@@ -35,7 +90,8 @@ static LogicalResult importReshape(Node &node) {
       continue;
     node.require(size.getConstant().value_or(-1) == -1, "a size is negative");
     inferred.emplace_back(axis, isInferred);
-    size = size == -1 ? 1 : maxOf(size, -size);
+    // Their product would have a term for each combination of the cases.
+    size = size == -1 ? 1 : node.importer.name(maxOf(size, -size));
   }
   node.require(llvm::count(llvm::make_second_range(inferred), 1) <= 1,
                "more than one size is -1");
@@ -55,7 +111,10 @@ static LogicalResult importReshape(Node &node) {
     SizeExpr rest =
         divideExactly(total, given).value_or(floorDiv(total, given));
     for (const auto &[axis, isInferred] : inferred)
-      target[axis] = choose(isInferred, rest, target[axis]);
+      target[axis] =
+          isInferred == 1
+              ? rest
+              : node.importer.name(choose(isInferred, rest, target[axis]));
   }
   return node.give(b.reshape(input, target));
 }
@@ -164,6 +223,8 @@ static LogicalResult importComputedSlice(Node &node) {
   Value lengths = listSizes(b, b.shape(result));
   Value steps = node.input(4) ? axes.spread(node.input(4), one)
                               : b.broadcast(one, {rank});
+  b.assumeEqual(b.toSize(b.sumAll(node.toIndices(b.eq(steps, zero)))), 0,
+                "the step of a slice must not be 0");
   Value isBackward = node.toIndices(b.lt(steps, zero));
   auto resolve = [&](Value bound, Value lowest) {
     bound = b.select(b.lt(bound, zero), b.add(bound, lengths), bound);
@@ -251,17 +312,15 @@ static LogicalResult importSplit(Node &node) {
   }
   node.require(sizes.size() == static_cast<size_t>(parts),
                "it needs a size for each output");
-  SizeExpr total = 0;
-  for (const SizeExpr &size : sizes) {
+  for (const SizeExpr &size : sizes)
     b.assumeNonNegative(size, "the size of a part must not be negative");
-    total = total + size;
-  }
-  b.assumeEqual(total, length);
+  b.assumeEqual(sum(sizes), length);
   if (node.hasFailed())
     return failure();
   SizeExpr start = 0;
   return node.give(llvm::map_to_vector(sizes, [&](const SizeExpr &size) {
-    return b.slice(node.input(0), axis, std::exchange(start, start + size),
+    return b.slice(node.input(0), axis,
+                   std::exchange(start, node.importer.shorten(start + size)),
                    size);
   }));
 }
@@ -343,10 +402,10 @@ static Value padFromItself(TensorBuilder &b, Value input, int64_t axis,
     place = b.min(b.max(place, b.fromSize(0)), last);
   } else if (mode == "wrap") {
     // A negative remainder counts from the end, as it should.
-    place = b.map(ScalarKind::Rem, {place, b.fromSize(length)});
+    place = b.map(ScalarKind::Rem, {place, b.fromSize(maxOf(length, 1))});
   } else {
-    place = b.map(ScalarKind::Rem,
-                  {b.map(ScalarKind::Abs, place), b.fromSize(2 * length - 2)});
+    place = b.map(ScalarKind::Rem, {b.map(ScalarKind::Abs, place),
+                                    b.fromSize(maxOf(2 * length - 2, 1))});
     place = b.sub(last, b.map(ScalarKind::Abs, b.sub(place, last)));
   }
   return b.gather(input, place, axis);
@@ -394,8 +453,14 @@ static LogicalResult importTrilu(Node &node) {
   Shape shape = b.shape(input);
   Value diagonal = b.iotaAlong(shape.end()[-2], 0, 2);
   Value column = b.iota(shape.back());
-  if (node.input(1))
-    diagonal = b.add(diagonal, node.toScalar(node.toIndices(node.input(1))));
+  if (node.input(1)) {
+    Value offset = node.toScalar(node.toIndices(node.input(1)));
+    // An offset that is made of sizes is near enough, and may describe a mask.
+    if (!node.evaluate(offset) || getSplat(offset))
+      offset = b.clamp(offset, b.fromSize(-farthestOffset),
+                       b.fromSize(farthestOffset));
+    diagonal = b.add(diagonal, offset);
+  }
   Value kept =
       node.getInt("upper", 1) ? b.le(diagonal, column) : b.le(column, diagonal);
   return node.give(b.select(kept, input, b.scalarLike(input, 0)));

@@ -13,6 +13,12 @@ using namespace mlir::weft;
 
 static constexpr double defaultEpsilon = 1e-5;
 
+static Type getWiderType(Value first, Value second) {
+  return elementOf(
+      getByteWidth(elementOf(first)) < getByteWidth(elementOf(second)) ? second
+                                                                       : first);
+}
+
 /// Normalises over all axes from `axis` on.
 static Value normalize(Node &node, NormKind kind, Value x, int64_t axis,
                        Value scale = nullptr, Value bias = nullptr) {
@@ -74,13 +80,17 @@ static LogicalResult importTrailingNorm(Node &node, NormKind kind) {
   Value result;
   if (fitsRow(scale) && fitsRow(bias)) {
     scale = flatten(scale);
-    result = normalize(node, kind, x, axis, scale, flatten(bias));
+    result = normalize(node, kind, b.cast(x, getWiderType(x, scale)), axis,
+                       scale, flatten(bias));
     result = b.cast(result, elementOf(scale));
   } else {
-    result = b.cast(normalize(node, kind, x, axis), elementOf(scale));
-    result = node.map(ScalarKind::Mul, {result, scale});
+    result = normalize(node, kind, b.widen(x), axis);
+    result = node.map(
+        ScalarKind::Mul,
+        {b.cast(result, getAccumulatorType(elementOf(scale))), b.widen(scale)});
     if (bias)
-      result = node.map(ScalarKind::Add, {result, bias});
+      result = node.map(ScalarKind::Add, {result, b.widen(bias)});
+    result = b.cast(result, elementOf(scale));
   }
   if (!node.wantsOutput(1) && !node.wantsOutput(2))
     return node.give(result);
@@ -110,6 +120,8 @@ static LogicalResult importBatchNorm(Node &node) {
   node.require(!node.getInt("training_mode", 0) && node.getInt("spatial", 1),
                "only spatial inference is supported");
   Value x = b.widen(node.input(0));
+  for (Value parameter : node.getInputs().slice(1, 4))
+    x = b.cast(x, getWiderType(x, parameter));
   auto getStatistic = [&](unsigned index) {
     return perChannel(b, node.importer.keepFixed(node.input(index)), x);
   };
@@ -124,6 +136,7 @@ static LogicalResult importBatchNorm(Node &node) {
 static LogicalResult importGroupNorm(Node &node) {
   TensorBuilder &b = node.b;
   Shape shape = b.shape(node.input(0));
+  node.widenInputs();
   int64_t groups = node.getInt("num_groups", 0);
   if (groups <= 0)
     return node.fail("it needs a positive number of groups");
@@ -133,8 +146,8 @@ static LogicalResult importGroupNorm(Node &node) {
   x = normalize(node, NormKind::Layer, x, 2);
   // Before opset 21 each group, not each channel, has a scale and a bias.
   if (node.opset < 21)
-    return node.give(b.reshape(scaleChannels(node, x), shape));
-  return node.give(scaleChannels(node, b.reshape(x, shape)));
+    return node.give(node.narrow(b.reshape(scaleChannels(node, x), shape)));
+  return node.give(node.narrow(scaleChannels(node, b.reshape(x, shape))));
 }
 
 static LogicalResult importLpNorm(Node &node) {
@@ -152,19 +165,36 @@ static LogicalResult importLpNorm(Node &node) {
   return node.give(b.cast(b.div(x, length), elementOf(node.input(0))));
 }
 
+/// ONNX's own definition subtracts two mean squares, which may cancel.
+static LogicalResult importMeanVarianceNorm(Node &node) {
+  TensorBuilder &b = node.b;
+  Value x = b.widen(node.input(0));
+  SmallVector<int64_t> axes =
+      node.wrapAxes(node.getInts("axes", {0, 2, 3}), rankOf(x));
+  if (node.hasFailed())
+    return failure();
+  llvm::sort(axes);
+  x = b.sub(x, b.mean(x, axes));
+  Value deviation = b.map(ScalarKind::Sqrt, b.mean(b.mul(x, x), axes));
+  return node.give(
+      b.cast(b.div(x, b.shift(deviation, 1e-9)), elementOf(node.input(0))));
+}
+
 void weft::addNormRules(ImportRules &rules) {
   rules["BatchNormalization"] = {5, 1, importBatchNorm};
   rules["GroupNormalization"] = {3, 2, importGroupNorm};
   rules["InstanceNormalization"] = {
       3, 3, [](Node &node) {
-        return node.give(scaleChannels(
-            node, normalize(node, NormKind::Layer, node.input(0), 2)));
+        node.widenInputs();
+        return node.give(node.narrow(scaleChannels(
+            node, normalize(node, NormKind::Layer, node.input(0), 2))));
       }};
   rules["LRN"] = {1, 2, importLocalResponseNorm};
   rules["LayerNormalization"] = {
       2, 1,
       [](Node &node) { return importTrailingNorm(node, NormKind::Layer); }};
   rules["LpNormalization"] = {1, 1, importLpNorm};
+  rules["MeanVarianceNormalization"] = {1, 1, importMeanVarianceNorm};
   rules["RMSNormalization"] = {
       2, 1, [](Node &node) { return importTrailingNorm(node, NormKind::RMS); }};
   // ONNX Runtime put this one into ONNX's own domain.

@@ -27,6 +27,14 @@ Value weft::multiply(Node &node, Value lhs, Value rhs) {
 
 static LogicalResult importGemm(Node &node) {
   TensorBuilder &b = node.b;
+  double alpha = node.getFloat("alpha", 1), beta = node.getFloat("beta", 1);
+  // A linear adds its bias in f32 by itself.
+  Value term = beta == 0 ? Value() : node.input(2);
+  bool isLinear =
+      term && beta == 1 && !isa<BlockArgument>(node.input(1)) &&
+      (rankOf(term) == 1 || (rankOf(term) == 2 && b.size(term, 0) == 1));
+  if (alpha != 1 || (term && !isLinear))
+    node.widenInputs();
   Value lhs = node.input(0), rhs = node.input(1);
   int64_t rank = rankOf(lhs);
   if ((rank != 2 && node.opset < 29) || rankOf(rhs) != 2)
@@ -35,14 +43,13 @@ static LogicalResult importGemm(Node &node) {
             ? b.swapAxes(lhs, rank - 2, rank - 1)
             : lhs;
   rhs = node.getInt("transB", 0) ? b.swapAxes(rhs, 0, 1) : rhs;
-  double alpha = node.getFloat("alpha", 1), beta = node.getFloat("beta", 1);
   node.require(isa<FloatType>(elementOf(lhs)) ||
                    (alpha == std::floor(alpha) && beta == std::floor(beta)),
                "integers need a whole alpha and beta");
   Value result = b.scale(multiply(node, lhs, rhs), alpha);
-  if (node.input(2) && beta != 0)
+  if (term)
     result = node.map(ScalarKind::Add, {result, b.scale(node.input(2), beta)});
-  return node.give(result);
+  return node.give(node.narrow(result));
 }
 
 namespace {
@@ -114,6 +121,20 @@ static Lettered contract(Node &node, Lettered lhs, Lettered rhs,
   for (char letter : rhs.letters)
     if (!lhs.has(letter))
       columns += letter;
+  // The summed axes become one, which would hide that their sizes differ.
+  for (char letter : summed) {
+    Shape left = b.shape(lhs.tensor), right = b.shape(rhs.tensor);
+    SizeExpr &first = left[lhs.letters.find(letter)],
+             &second = right[rhs.letters.find(letter)];
+    if (first == 1)
+      first = second;
+    else if (second == 1)
+      second = first;
+    b.assumeEqual(first, second);
+    lhs.tensor = b.broadcast(lhs.tensor, left);
+    rhs.tensor = b.broadcast(rhs.tensor, right);
+  }
+
   auto sizesOf = [&](const Lettered &operand, StringRef letters) {
     return llvm::map_to_vector<4>(letters, [&](char letter) {
       return b.size(operand.tensor, operand.letters.find(letter));
@@ -180,6 +201,18 @@ static LogicalResult importEinsum(Node &node) {
     output = (front + (outputText.contains("...") ? output : "") + back).str();
   }
 
+  // One product sums in f32 by itself.
+  bool sumsTwice = operands.size() > 2;
+  for (char letter : mentioned)
+    sumsTwice |= !llvm::is_contained(output, letter) &&
+                 llvm::count_if(operands, [&](const Lettered &operand) {
+                   return operand.has(letter);
+                 }) == 1;
+  if (sumsTwice)
+    node.widenInputs();
+  for (auto [operand, input] : llvm::zip_equal(operands, node.getInputs()))
+    operand.tensor = input;
+
   Lettered result = operands.front();
   for (size_t i = 1; i < operands.size(); ++i) {
     std::string needed = output;
@@ -188,7 +221,7 @@ static LogicalResult importEinsum(Node &node) {
     result = contract(node, result, operands[i], needed);
   }
   simplifyOperand(node.b, result, output);
-  return node.give(arrange(node.b, result, output));
+  return node.give(node.narrow(arrange(node.b, result, output)));
 }
 
 void weft::addProductRules(ImportRules &rules) {

@@ -188,8 +188,10 @@ static LogicalResult importMatMulInteger(Node &node) {
 
 /// The f64 holds every sum of a convolution of bytes exactly.
 static Value convolveIntegers(Node &node, Value x, Value xZero, Value filter,
-                              Value filterZero, Value bias) {
-  Type wide = node.b.getBuilder().getF64Type();
+                              Value filterZero, Value bias,
+                              bool mayRound = false) {
+  Builder &types = node.b.getBuilder();
+  Type wide = mayRound ? types.getF32Type() : types.getF64Type();
   x = center(node, x, xZero, 1, wide);
   filter = center(node, filter, filterZero, 0, wide);
   return convolve(node, x, filter, bias ? node.b.cast(bias, wide) : bias);
@@ -216,9 +218,13 @@ static LogicalResult giveRescaled(Node &node, Value sums, int64_t lhsAxis,
 void weft::addQuantizationRules(ImportRules &rules) {
   rules["ConvInteger"] = {
       2, 3, [](Node &node) {
-        Value sums = convolveIntegers(node, node.input(0), node.input(2),
-                                      node.input(1), node.input(3), nullptr);
-        return node.give(node.b.cast(sums, node.b.getBuilder().getI32Type()));
+        Value sums =
+            convolveIntegers(node, node.input(0), node.input(2), node.input(1),
+                             node.input(3), nullptr, node.isOnlyCastToFloat);
+        return node.give(
+            node.isOnlyCastToFloat
+                ? sums
+                : node.b.cast(sums, node.b.getBuilder().getI32Type()));
       }};
   rules["DequantizeLinear"] = {
       2, 0, [](Node &node) {

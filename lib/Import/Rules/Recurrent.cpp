@@ -78,7 +78,8 @@ SmallVector<Value> Recurrence::step(Value projected, ValueRange state) {
     if (!node.getInt("linear_before_reset", 0))
       memory = b.add(memory, gate(bias, 2));
     Value fresh = activate(1, b.add(memory, gate(projected, 2)));
-    return {b.add(fresh, b.mul(update, b.sub(hidden, fresh)))};
+    fresh = b.mul(fresh, b.shift(b.neg(update), 1));
+    return {b.add(fresh, b.mul(update, hidden))};
   }
   Value peepholes = pick(7);
   auto open = [&](int64_t index, Value memory) {
@@ -124,7 +125,14 @@ SmallVector<Value> Recurrence::run(Value x, bool isReversed) {
     next.insert(next.begin(), b.insert(now[0], b.unsqueeze(shown, 0), 0, time));
     return next;
   };
-  return b.forEachSlice(length, 1, state, body);
+  SmallVector<Value> results = b.forEachSlice(length, 1, state, body);
+  // As in ONNX Runtime, a row of no positions ends with a state of zeros.
+  if (Value lengths = node.input(4))
+    for (Value &last : llvm::drop_begin(results))
+      last = b.select(
+          b.lt(b.fromSize(0), b.layAlong(node.toIndices(lengths), 0, 2)), last,
+          zero);
+  return results;
 }
 
 static LogicalResult importRecurrent(Node &node, Cell cell) {
@@ -134,11 +142,18 @@ static LogicalResult importRecurrent(Node &node, Cell cell) {
        llvm::zip(node.getInputs(), std::array{3, 3, 3, 2, 1, 3, 3, 2}))
     if (input && rankOf(input) != rank)
       return node.fail("an input has the wrong rank");
+  node.widenInputs();
   bool isBatchFirst = node.getInt("layout", 0);
   StringRef way = node.getString("direction", "forward");
   if (!llvm::is_contained({"forward", "reverse", "bidirectional"}, way))
     return node.fail("the direction '" + way + "' is unknown");
   Value x = isBatchFirst ? b.swapAxes(node.input(0), 0, 1) : node.input(0);
+  if (Value lengths = node.input(4)) {
+    Value longest = b.reduce(Combiner::Max, node.toIndices(lengths), 0);
+    b.assumeNonNegative(b.size(x, 0) -
+                            maxOf(b.toSize(node.toScalar(longest)), 0),
+                        "a sequence must not be longer than the input");
+  }
   SmallVector<Value> parts[3];
   for (int64_t direction = 0; direction <= (way == "bidirectional");
        ++direction)
@@ -150,8 +165,8 @@ static LogicalResult importRecurrent(Node &node, Cell cell) {
   SmallVector<Value> results;
   for (ArrayRef<Value> list : ArrayRef(parts).drop_back(cell != Cell::LSTM)) {
     int64_t axis = rankOf(list[0]) - 3;
-    results.push_back(
-        b.moveAxis(b.concat(list, axis), isBatchFirst ? axis + 1 : 0, 0));
+    results.push_back(node.narrow(
+        b.moveAxis(b.concat(list, axis), isBatchFirst ? axis + 1 : 0, 0)));
   }
   return node.give(results);
 }

@@ -59,13 +59,13 @@ static Value toReal(TensorBuilder &b, Value x) {
                                       : b.cast(x, b.getBuilder().getF64Type());
 }
 
-static Value sum(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
+static Value sumOver(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
   return b.reduce(Combiner::Add, x, axes);
 }
 
 static Value sumSquares(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
   x = b.widen(x);
-  return sum(b, b.mul(x, x), axes);
+  return sumOver(b, b.mul(x, x), axes);
 }
 
 static Value logSumExp(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
@@ -73,7 +73,7 @@ static Value logSumExp(TensorBuilder &b, Value x, ArrayRef<int64_t> axes) {
   Value peak = b.reduce(Combiner::Max, x, axes);
   Value isFinite = b.lt(b.map(Kind::Abs, peak), b.scalarLike(x, HUGE_VAL));
   peak = b.select(isFinite, peak, b.scalarLike(x, 0));
-  Value total = sum(b, b.map(Kind::Exp, b.sub(x, peak)), axes);
+  Value total = sumOver(b, b.map(Kind::Exp, b.sub(x, peak)), axes);
   return b.add(b.map(Kind::Log, total), peak);
 }
 
@@ -177,13 +177,13 @@ void weft::addReductionRules(ImportRules &rules) {
         1, 0, [reduce](Node &node) { return importReduction(node, reduce); }};
   };
   add("ReduceL1", [](TensorBuilder &b, Value x, Axes axes) {
-    return sum(b, b.map(Kind::Abs, x), axes);
+    return sumOver(b, b.map(Kind::Abs, x), axes);
   });
   add("ReduceL2", [](TensorBuilder &b, Value x, Axes axes) {
     return b.map(Kind::Sqrt, sumSquares(b, toReal(b, x), axes));
   });
   add("ReduceLogSum", [](TensorBuilder &b, Value x, Axes axes) {
-    return b.map(Kind::Log, sum(b, toReal(b, x), axes));
+    return b.map(Kind::Log, sumOver(b, toReal(b, x), axes));
   });
   add("ReduceLogSumExp", logSumExp);
   add("ReduceMax", combine<Combiner::Max>);
@@ -191,7 +191,7 @@ void weft::addReductionRules(ImportRules &rules) {
       [](TensorBuilder &b, Value x, Axes axes) { return b.mean(x, axes); });
   add("ReduceMin", combine<Combiner::Min>);
   add("ReduceProd", combine<Combiner::Mul>);
-  add("ReduceSum", sum);
+  add("ReduceSum", sumOver);
   add("ReduceSumSquare", sumSquares);
 
   rules["ArgMax"] = {1, 1, [](Node &n) { return importArgExtreme(n, false); }};

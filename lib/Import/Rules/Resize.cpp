@@ -28,7 +28,7 @@ public:
 private:
   Value plus(Value x, double amount) { return b.add(x, b.scalar(f32, amount)); }
   Value locate(const SizeExpr &from, const SizeExpr &to, Value scale);
-  Value findNearest(Value place);
+  Value findNearest(Value place, Value scale);
 
   Node &node;
   TensorBuilder &b;
@@ -54,9 +54,14 @@ Value Resizer::locate(const SizeExpr &from, const SizeExpr &to, Value scale) {
   return mode == "half_pixel" ? place : b.mul(place, real(isLess(1, to)));
 }
 
-Value Resizer::findNearest(Value place) {
-  StringRef mode = node.getString(
-      "nearest_mode", node.opset < 11 ? "floor" : "round_prefer_floor");
+Value Resizer::findNearest(Value place, Value scale) {
+  // ONNX left this open, and ONNX Runtime rounds up where it shrinks.
+  if (node.opset < 11) {
+    Value shrinks = b.lt(scale, b.scalar(f32, 1)),
+          above = b.neg(b.map(Kind::Floor, b.neg(place)));
+    return b.select(shrinks, above, b.map(Kind::Floor, place));
+  }
+  StringRef mode = node.getString("nearest_mode", "round_prefer_floor");
   if (mode.starts_with("round"))
     place = plus(place, mode == "round_prefer_ceil" ? 0.5 : -0.5);
   if (mode == "floor" || mode == "round_prefer_ceil")
@@ -85,7 +90,7 @@ Value Resizer::resize(Value x, int64_t axis, const SizeExpr &length,
   };
   StringRef mode = node.getString("mode", "nearest");
   if (mode == "nearest")
-    return sample(findNearest(place));
+    return sample(findNearest(place, scale));
 
   bool isCubic = mode == "cubic";
   Shape column(rankOf(x) - axis, 1);
@@ -140,6 +145,8 @@ static LogicalResult importResize(Node &node) {
       scale = node.toScalar(b.slice(scales, 0, i, 1));
       const KnownTensor *known = node.evaluate(scale);
       double factor = known ? known->getNumber(0) : 0.5;
+      if (!node.require(factor > 0, "its scales must be positive"))
+        return failure();
       if (factor == 1)
         continue;
       to = factor == std::floor(factor) && std::abs(factor) < INT32_MAX

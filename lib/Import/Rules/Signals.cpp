@@ -82,6 +82,7 @@ static LogicalResult importDFT(Node &node) {
 
 static LogicalResult importSTFT(Node &node) {
   TensorBuilder &b = node.b;
+  node.widenInputs();
   Value x = node.input(0), window = node.input(2);
   // PyTorch leaves out the last axis of a real signal.
   x = rankOf(x) == 2 ? b.unsqueeze(x, 2) : x;
@@ -94,9 +95,8 @@ static LogicalResult importSTFT(Node &node) {
   Value starts = b.mul(b.iotaAlong(frames, 0, 2), b.fromSize(step));
   x = b.gather(x, b.add(starts, b.iota(length)), 1);
   x = window ? b.mul(x, b.layAlong(window, 0, 2)) : x;
-  return node.give(transform(
-      b, x, length,
-      node.getInt("onesided", 1) ? floorDiv(length, 2) + 1 : length, false));
+  SizeExpr bins = node.getInt("onesided", 1) ? floorDiv(length, 2) + 1 : length;
+  return node.give(node.narrow(transform(b, x, length, bins, false)));
 }
 
 void weft::addSignalRules(ImportRules &rules) {

@@ -61,7 +61,8 @@ public:
 private:
   bool seesAny(int64_t first, int64_t count) const;
   void score(int64_t first, int64_t count, bool isCold);
-  void hideAndBias(int64_t first, int64_t count);
+  void hide(int64_t first, int64_t count);
+  void addBias(int64_t first, int64_t count);
   void exponentiate(int64_t count);
   void weighValues(int64_t first, int64_t count, bool isCold);
 
@@ -149,9 +150,9 @@ bool QueryPanel::seesAny(int64_t first, int64_t count) const {
   return false;
 }
 
-void QueryPanel::hideAndBias(int64_t first, int64_t count) {
+void QueryPanel::hide(int64_t first, int64_t count) {
   float fill = a.fill;
-  int64_t maskStride = a.mask.strides[3], biasStride = a.bias.strides[3];
+  int64_t maskStride = a.mask.strides[3];
   // Later queries have later bounds.
   if (queries[panelWidth - 1].begin > first || queries->end < first + count) {
     for (int v = 0; v < panelVectors; ++v) {
@@ -178,7 +179,10 @@ void QueryPanel::hideAndBias(int64_t first, int64_t count) {
   for (int64_t j = 0; a.mask.data && sharesMask && j < count; ++j)
     if (!queries->mask[(first + j) * maskStride])
       std::fill_n(scores + j * panelWidth, panelWidth, fill);
+}
 
+void QueryPanel::addBias(int64_t first, int64_t count) {
+  int64_t biasStride = a.bias.strides[3];
   for (int64_t j = 0; a.bias.data && sharesBias && j < count; ++j) {
     float bias = queries->bias[(first + j) * biasStride];
     for (int64_t i = j * panelWidth; i < (j + 1) * panelWidth; i += lanes)
@@ -251,7 +255,11 @@ bool QueryPanel::attendToNext(bool isCold) {
   score(first, count, isCold);
   for (int64_t i = 0; a.softcap > 0 && i < count * panelWidth; i += lanes)
     store(scores + i, cap(load(scores + i), a.softcap));
-  hideAndBias(first, count);
+  if (a.hidesAfterBias())
+    addBias(first, count);
+  hide(first, count);
+  if (!a.hidesAfterBias())
+    addBias(first, count);
   exponentiate(count);
   weighValues(first, count, isCold);
   hasKeys = true;

@@ -48,6 +48,8 @@ struct AttentionArguments {
   int64_t getQueryCount() const { return query.sizes[2] * getGroup(); }
   /// A bias could lift a hidden score that is only moderately low.
   bool maySkip() const { return fill < (bias.data ? -1e30 : 0); }
+  /// Nothing lifts a score of -inf, not even a bias that is not finite.
+  bool hidesAfterBias() const { return fill == -HUGE_VAL; }
   bool outweighsHidden(float peak) const {
     return fill == -HUGE_VAL || peak > fill / 2 + 100;
   }
@@ -116,10 +118,15 @@ struct Head {
 };
 
 inline Floats cap(Floats scores, float limit) {
-  Floats decay =
-      expNonPositive(__builtin_elementwise_abs(scores) * (-2 / limit));
-  return __builtin_elementwise_copysign((1 - decay) / (1 + decay) * limit,
-                                        scores);
+  Floats ratio = __builtin_elementwise_abs(scores) / limit;
+  Floats decay = expNonPositive(ratio * -2);
+  Floats far =
+      __builtin_elementwise_copysign((1 - decay) / (1 + decay) * limit, scores);
+  // Near 0 that difference cancels, and the series of tanh takes over.
+  Floats series = 62.f / 2835;
+  for (float coefficient : {-17.f / 315, 2.f / 15, -1.f / 3, 1.f})
+    series = series * (ratio * ratio) + coefficient;
+  return ratio < 0.3f ? scores * series : far;
 }
 
 /// What scores are shifted by. While all are -inf, any finite number will do.

@@ -85,6 +85,12 @@ static float weigh(const AttentionArguments &a, const Query &query, Rows keys,
         static_cast<float>(a.scale);
     store(weights + j, a.softcap > 0 ? cap(scores, a.softcap) : scores);
   }
+  auto addBias = [&] {
+    for (int64_t j = 0; query.bias && j < count; ++j)
+      weights[j] += query.bias[(first + j) * a.bias.strides[3]];
+  };
+  if (a.hidesAfterBias())
+    addBias();
   float fill = a.fill;
   std::fill(weights,
             weights + std::clamp<int64_t>(query.begin - first, 0, count), fill);
@@ -95,8 +101,8 @@ static float weigh(const AttentionArguments &a, const Query &query, Rows keys,
     for (int64_t j = 0; j < count; ++j)
       weights[j] =
           query.mask[(first + j) * a.mask.strides[3]] ? weights[j] : fill;
-  for (int64_t j = 0; query.bias && j < count; ++j)
-    weights[j] += query.bias[(first + j) * a.bias.strides[3]];
+  if (!a.hidesAfterBias())
+    addBias();
   std::fill(weights + count, weights + divideUp(count, lanes) * lanes,
             -HUGE_VALF);
 

@@ -19,9 +19,11 @@ struct ReduceArguments {
   int64_t sums;
 };
 
+template <typename Number>
 struct TopKArguments {
-  View<const float, 2> input;
+  View<const Number, 2> input;
   View<int64_t, 2> result;
+  int64_t smallest;
 };
 } // namespace
 
@@ -50,21 +52,28 @@ extern "C" void weftReduceRows(const ReduceArguments *arguments,
 }
 
 /// Keeps the best `count` places in a heap, whose top is the worst of them.
-static void rankRow(const float *row, int64_t size, int64_t *places,
+template <bool Smallest, typename Number>
+static void rankRow(const Number *row, int64_t size, int64_t *places,
                     int64_t count) {
+  using Numbers = Number __attribute__((ext_vector_type(lanes)));
   auto precedes = [row](int64_t lhs, int64_t rhs) {
-    if (std::isnan(row[lhs]) != std::isnan(row[rhs]))
-      return std::isnan(row[lhs]);
-    return row[lhs] > row[rhs] || (!(row[lhs] < row[rhs]) && lhs < rhs);
+    Number high = row[Smallest ? rhs : lhs], low = row[Smallest ? lhs : rhs];
+    if (std::isnan(high) != std::isnan(low))
+      return std::isnan(high);
+    return high > low || (!(high < low) && lhs < rhs);
   };
   for (int64_t i = 0; i < count; ++i)
     places[i] = i;
   std::make_heap(places, places + count, precedes);
   for (int64_t first = count; first < size; first += lanes) {
     int64_t end = std::min(first + lanes, size);
-    if (end == first + lanes &&
-        __builtin_reduce_and(load(row + first) <= row[*places]))
-      continue;
+    if (end == first + lanes) {
+      Numbers next;
+      std::memcpy(&next, row + first, sizeof(next));
+      if (__builtin_reduce_and(Smallest ? next >= row[*places]
+                                        : next <= row[*places]))
+        continue;
+    }
     for (int64_t i = first; i < end; ++i) {
       if (!precedes(i, *places))
         continue;
@@ -76,9 +85,27 @@ static void rankRow(const float *row, int64_t size, int64_t *places,
   std::sort_heap(places, places + count, precedes);
 }
 
-extern "C" void weftTopK(const TopKArguments *arguments, Worker *worker) {
-  const auto &[input, result] = *arguments;
-  Share rows(result.sizes[1] > 0 ? input.sizes[0] : 0, *worker);
+template <typename Number>
+static void rankRows(const TopKArguments<Number> &arguments, Worker &worker) {
+  const auto &[input, result, smallest] = arguments;
+  Share rows(result.sizes[1] > 0 ? input.sizes[0] : 0, worker);
   for (int64_t row = rows.begin; row < rows.end; ++row)
-    rankRow(input.at(row), input.sizes[1], result.at(row), result.sizes[1]);
+    (smallest ? rankRow<true, Number>
+              : rankRow<false, Number>)(input.at(row), input.sizes[1],
+                                        result.at(row), result.sizes[1]);
+}
+
+extern "C" void weftTopKF32(const TopKArguments<float> *arguments,
+                            Worker *worker) {
+  rankRows(*arguments, *worker);
+}
+
+extern "C" void weftTopKF64(const TopKArguments<double> *arguments,
+                            Worker *worker) {
+  rankRows(*arguments, *worker);
+}
+
+extern "C" void weftTopKI64(const TopKArguments<int64_t> *arguments,
+                            Worker *worker) {
+  rankRows(*arguments, *worker);
 }

@@ -188,6 +188,11 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
   FailureOr<func::FuncOp> function = findEntry(source);
   if (failed(function) || failed(report(checkWeightsPresent(source))))
     return failure();
+  OwningOpRef<ModuleOp> reordered;
+  if (llvm::any_of(function->getArguments(), getDefault)) {
+    reordered = withOptionalInputsLast(*function);
+    function = findEntry(*reordered);
+  }
   FailureOr<Outline> outline = outlineStages(*function);
   std::unique_ptr<llvm::TargetMachine> machine;
   if (failed(outline) ||
@@ -214,7 +219,12 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
 
   KernelLibrary library(context);
   TiedTables tied(*function);
-  std::vector<ConstantPool> constants(getStageCount(*function));
+  ConstantPool common;
+  SmallVector<int64_t> defaults;
+  for (BlockArgument input : function->getArguments())
+    if (ElementsAttr value = getDefault(input))
+      defaults.push_back(common.place(makeConstantBuffer(value)));
+  std::vector<ConstantPool> constants(getStageCount(*function), common);
   std::vector<std::optional<Schedule>> schedules(outline->stretches.size());
   for (auto [stretch, schedule] :
        llvm::zip_equal(outline->stretches, schedules)) {
@@ -243,7 +253,7 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
         return schedule ? emitHostCode(*schedule, *code) : nullptr;
       });
   emitSignature(*function, features, *code);
-  emitPlan(*function, *outline, entries, slots, *code);
+  emitPlan(*function, *outline, entries, slots, defaults, *code);
   Error error =
       linkModel(emitObject(*code, *machine), family, options.linkedFiles, path);
   return report(error ? std::move(error)

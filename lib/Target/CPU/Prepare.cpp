@@ -60,6 +60,20 @@ static Value adaptToKernel(TensorBuilder &b, CompositeOp op) {
   return b.cast(bias ? b.add(value, bias) : value, elementOf(result));
 }
 
+/// Gives the rows a type that the kernel sorts, and keeps their order.
+/// Generated code reads a row once for each element taken.
+static void adaptToKernel(TensorBuilder &b, TopKOp op) {
+  if (op.getType().getShape().back() == 1)
+    return;
+  Value rows = op.getInput();
+  bool isUnsigned64 = elementOf(rows).isUnsignedInteger(64);
+  rows = isa<FloatType>(elementOf(rows)) ? b.widen(rows)
+                                         : b.cast(rows, elementOf(op));
+  if (isUnsigned64)
+    rows = b.map(ScalarKind::Xor, {rows, b.fromSize(INT64_MIN)});
+  op.getInputMutable().set(rows);
+}
+
 /// A shard of anything but a weight is gathered when the model runs.
 static Value gatherShard(TensorBuilder &b, ShardOp op) {
   Partition partition = getPartition(op), rows;
@@ -138,6 +152,9 @@ LogicalResult cpu::prepare(func::FuncOp function, const TiedTables &tied,
       if (!isa<DequantizeOp>(op))
         rewriter.replace(op->getResult(0), adaptToKernel(rewriter.b, op));
     });
+    if (tuned)
+      rewriter.forEach<TopKOp>(
+          [&](TopKOp op) { adaptToKernel(rewriter.b, op); });
   }
   gatherShards(function);
   if (tuned)

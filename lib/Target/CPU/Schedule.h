@@ -39,6 +39,9 @@ struct Buffer {
   std::function<void(raw_ostream &, int64_t shard)> write = nullptr;
 };
 
+/// Returns the buffer of a weight or a constant.
+Buffer makeConstantBuffer(ElementsAttr value);
+
 /// One 64-bit argument: a number, a byte offset into a buffer, or a kernel.
 struct Word {
   Word(SizeExpr value) : value(std::move(value)) {}

@@ -46,21 +46,23 @@ View Scheduler::allocate(Type element, ArrayRef<SizeExpr> shape) {
   return view;
 }
 
-View Scheduler::viewConstant(Operation *op) {
-  Buffer buffer{Buffer::Constant, 0};
+Buffer cpu::makeConstantBuffer(ElementsAttr value) {
+  Buffer buffer{Buffer::Constant, countBytes(value.getShapedType())};
   auto owned = std::make_shared<std::string>();
-  if (auto weight = dyn_cast<WeightOp>(op)) {
-    ArrayRef<char> bytes = weight.getValue().getData();
-    buffer.data = {bytes.data(), bytes.size()};
-  } else {
-    buffer.data = *owned = getDenseBytes(cast<ConstantOp>(op).getValue());
-  }
-  buffer.key = llvm::formatv("{0}", op->getAttr("value").getAsOpaquePointer());
+  if (auto weight = dyn_cast<DenseResourceElementsAttr>(value))
+    buffer.data = getBytes(weight);
+  else
+    buffer.data = *owned = getDenseBytes(cast<DenseElementsAttr>(value));
+  buffer.key = llvm::formatv("{0}", value.getAsOpaquePointer());
   buffer.write = [owned, data = buffer.data](raw_ostream &stream, int64_t) {
     writeInWindows(stream, data);
   };
-  return addBuffer(buffer, elementOf(op->getResult(0)),
-                   getShape(op->getResult(0)));
+  return buffer;
+}
+
+View Scheduler::viewConstant(Operation *op) {
+  return addBuffer(makeConstantBuffer(op->getAttrOfType<ElementsAttr>("value")),
+                   elementOf(op->getResult(0)), getShape(op->getResult(0)));
 }
 
 void Scheduler::launch(const Formula &formula, SmallVector<View, 4> operands) {
@@ -122,6 +124,11 @@ View Scheduler::concatenate(ConcatOp op) {
     const SizeExpr &length = part.sizes[op.getAxis()];
     launch({}, {part, result.slice(op.getAxis(), start, length)});
     start = start + length;
+    // Each start would otherwise be summed up from all the lengths before it.
+    if (start.isLong()) {
+      SizeExpr total = std::exchange(start, sizes.createSymbol(op));
+      schedule.steps.emplace_back(Define{start.getAtom()->id, total});
+    }
   }
   return result;
 }
@@ -292,7 +299,13 @@ LogicalResult Scheduler::visit(Operation *op) {
         if (op->getNumResults() != 1 || !op->getResult(0).getType().isIndex())
           return refuse(op);
         SizeExpr::AtomRef atom = sizes.getRawSize(op->getResult(0)).getAtom();
-        return atom && atom->value == op->getResult(0) ? refuse(op) : success();
+        if (!atom || atom->value != op->getResult(0))
+          return success();
+        std::optional<SizeExpr> formula = sizes.getFormula(op);
+        if (!formula)
+          return refuse(op);
+        schedule.steps.emplace_back(Define{atom->id, *formula});
+        return success();
       });
 }
 

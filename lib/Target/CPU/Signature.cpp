@@ -17,7 +17,9 @@
 #include "weft/Dialect/SizeAnalysis.h"
 #include "weft/Runtime/Model.h"
 #include "weft/Support/ElementTypes.h"
+#include "weft/Weights/Weights.h"
 #include "llvm/IR/Constants.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -78,7 +80,8 @@ private:
 } // namespace
 
 static Record describeTensors(llvm::Module &module, TypeRange types,
-                              function_ref<std::string(unsigned)> getName) {
+                              function_ref<std::string(unsigned)> getName,
+                              ArrayRef<int64_t> offsets = {}) {
   Record tensors(module);
   for (auto [index, type] : llvm::enumerate(types)) {
     auto tensor = cast<RankedTensorType>(type);
@@ -88,9 +91,47 @@ static Record describeTensors(llvm::Module &module, TypeRange types,
     tensors.addPointer(llvm::map_to_vector(tensor.getShape(), [](int64_t size) {
       return std::max<int64_t>(size, -1);
     }));
-    tensors.addNumber(0);
+    tensors.addNumber(offsets.empty() ? 0 : offsets[index]);
   }
   return tensors;
+}
+
+static size_t countRequired(func::FuncOp function) {
+  return function.getNumArguments() -
+         llvm::count_if(function.getArguments(), getDefault);
+}
+
+OwningOpRef<ModuleOp> cpu::withOptionalInputsLast(func::FuncOp original) {
+  OwningOpRef<ModuleOp> module = original->getParentOfType<ModuleOp>().clone();
+  auto function = module->lookupSymbol<func::FuncOp>(original.getName());
+  auto order = llvm::to_vector(llvm::seq<int64_t>(function.getNumArguments()));
+  llvm::BitVector isMoved(order.size());
+  for (BlockArgument input : original.getArguments()) {
+    if (!getDefault(input))
+      continue;
+    unsigned number = input.getArgNumber();
+    (void)function.insertArgument(function.getNumArguments(), input.getType(),
+                                  function.getArgAttrDict(number),
+                                  input.getLoc());
+    function.getArgument(number).replaceAllUsesWith(
+        function.getArguments().back());
+    llvm::erase(order, number);
+    order.push_back(number);
+    isMoved.set(number);
+    isMoved.push_back(false);
+  }
+  (void)function.eraseArguments(isMoved);
+  if (auto batched =
+          function->getAttrOfType<DenseI64ArrayAttr>(batchedAttrName))
+    function->setAttr(batchedAttrName,
+                      DenseI64ArrayAttr::get(
+                          function.getContext(),
+                          llvm::map_to_vector(batched.asArrayRef(),
+                                              [&](int64_t old) -> int64_t {
+                                                return llvm::find(order, old) -
+                                                       order.begin();
+                                              })));
+  return module;
 }
 
 /// Prefers an axis that is known to have `size` to one that is labelled so.
@@ -99,7 +140,7 @@ static WeftAxis findSizeSource(func::FuncOp function, SizeAnalysis &sizes,
   WeftAxis found = {-1, -1};
   StringRef label = size.isSymbol() ? getLabel(*size.getAtom()) : "";
   for (BlockArgument input : function.getArguments()) {
-    if (getTiedResult(input))
+    if (getTiedResult(input) || getDefault(input))
       continue;
     for (auto [axis, other] : llvm::enumerate(sizes.getRawShape(input))) {
       WeftAxis place = {input.getArgNumber(), static_cast<int64_t>(axis)};
@@ -183,11 +224,11 @@ void cpu::emitSignature(func::FuncOp function, StringRef features,
                         llvm::Module &module) {
   Record signature(module);
   signature.addNumber(WEFT_MODEL_VERSION);
-  signature.addNumber(function.getNumArguments());
-  signature.addPointer(
-      describeTensors(module, function.getArgumentTypes(), [&](unsigned i) {
-        return getInputName(function.getArgument(i));
-      }));
+  size_t required = countRequired(function);
+  signature.addNumber(required);
+  signature.addPointer(describeTensors(
+      module, function.getArgumentTypes().take_front(required),
+      [&](unsigned i) { return getInputName(function.getArgument(i)); }));
   signature.addNumber(function.getNumResults());
   signature.addPointer(
       describeTensors(module, function.getResultTypes(),
@@ -231,9 +272,61 @@ static Record describeLinks(func::FuncOp function, const Outline &outline,
   return links;
 }
 
+static void addOptionalInputs(Record &plan, func::FuncOp function,
+                              ArrayRef<int64_t> offsets, llvm::Module &module) {
+  ArrayRef<BlockArgument> inputs =
+      function.getArguments().take_back(offsets.size());
+  auto getName = [&](unsigned i) { return getInputName(inputs[i]); };
+  auto given = llvm::map_to_vector(
+      inputs, [](BlockArgument input) { return getDefault(input).getType(); });
+  plan.addNumber(inputs.size());
+  plan.addPointer(describeTensors(
+      module, function.getArgumentTypes().take_back(inputs.size()), getName));
+  plan.addPointer(describeTensors(module, llvm::to_vector_of<Type>(given),
+                                  getName, offsets));
+}
+
+/// Hashes the graph and the weights, and so not the CPU that the code is for.
+/// Ranks that come with models of their own have only their sums in common.
+static uint64_t getFingerprint(func::FuncOp function, bool hasReplicas) {
+  int64_t ranks = getShardCount(function) * getStageCount(function);
+  if (ranks == 1 && !hasReplicas)
+    return 0;
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  if (ranks == 0) {
+    function.walk([&](AllReduceOp op) { stream << elementOf(op) << ";"; });
+    return llvm::xxh3_64bits(text);
+  }
+  function->print(stream,
+                  OpPrintingFlags().useLocalScope().enableDebugInfo(false));
+  for (DenseResourceElementsAttr weight : collectWeights(function))
+    forEachWindow(getBytes(weight), [&](StringRef window) {
+      stream << llvm::xxh3_64bits(window) << ";";
+    });
+  return llvm::xxh3_64bits(text);
+}
+
+static void addIdentity(Record &plan, func::FuncOp function, bool hasReplicas,
+                        llvm::Module &module) {
+  uint64_t fingerprint = getFingerprint(function, hasReplicas);
+  std::string digits = llvm::utohexstr(fingerprint);
+  SmallVector<Property> properties = getProperties(function);
+  if (fingerprint != 0)
+    properties.emplace_back(WEFT_FINGERPRINT, digits);
+  Record list(module);
+  for (auto [key, value] : properties) {
+    list.addPointer(key);
+    list.addPointer(value);
+  }
+  plan.addNumber(properties.size());
+  plan.addPointer(list);
+  plan.addNumber(fingerprint);
+}
+
 void cpu::emitPlan(func::FuncOp function, const Outline &outline,
                    ArrayRef<llvm::Function *> code, int64_t slots,
-                   llvm::Module &module) {
+                   ArrayRef<int64_t> defaults, llvm::Module &module) {
   Record stretches(module), plan(module);
   for (auto [stretch, run] : llvm::zip_equal(outline.stretches, code)) {
     stretches.addNumber(stretch.stage.value_or(-1));
@@ -250,8 +343,11 @@ void cpu::emitPlan(func::FuncOp function, const Outline &outline,
   plan.addPointer(stretches);
   plan.addPointer(outline.results);
   plan.addNumber(slots);
-  plan.addNumber(
+  bool hasReplicas =
       function.walk([](ReplicaMeanOp) { return WalkResult::interrupt(); })
-          .wasInterrupted());
+          .wasInterrupted();
+  plan.addNumber(hasReplicas);
+  addOptionalInputs(plan, function, defaults, module);
+  addIdentity(plan, function, hasReplicas, module);
   plan.define("weftPlan");
 }

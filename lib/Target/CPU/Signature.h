@@ -20,11 +20,15 @@ llvm::Constant *addText(llvm::Module &module, StringRef text);
 void emitSignature(func::FuncOp function, StringRef features,
                    llvm::Module &module);
 
+/// Returns a copy of a model in which the optional inputs come last.
+OwningOpRef<ModuleOp> withOptionalInputsLast(func::FuncOp function);
+
 /// Defines `weftPlan`. `code` has a function for each stretch, or null for one
-/// that this library never runs.
+/// that this library never runs. `defaults` are the offsets of the optional
+/// inputs' values among the weights.
 void emitPlan(func::FuncOp function, const Outline &outline,
               ArrayRef<llvm::Function *> code, int64_t slots,
-              llvm::Module &module);
+              ArrayRef<int64_t> defaults, llvm::Module &module);
 
 } // namespace mlir::weft::cpu
 

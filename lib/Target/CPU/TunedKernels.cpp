@@ -99,15 +99,21 @@ void Scheduler::roundRows(FakeQuantizeOp op) {
 }
 
 std::optional<View> Scheduler::rank(TopKOp op) {
-  if (!tuned || !elementOf(op.getInput()).isF32() || op.getSmallest())
+  Type element = elementOf(op.getInput());
+  std::string kernel = element.isF32()                 ? "weftTopKF32"
+                       : element.isF64()               ? "weftTopKF64"
+                       : element.isSignlessInteger(64) ? "weftTopKI64"
+                                                       : "";
+  if (!tuned || kernel.empty())
     return std::nullopt;
   std::vector<Word> words;
   View input = withDenseRows(asMatrix(getView(op.getInput())));
   appendView(words, input);
   View result = allocate(elementOf(op), getShape(op));
   appendView(words, asMatrix(result));
+  words.emplace_back(op.getSmallest());
   schedule.steps.emplace_back(
-      Launch{"weftTopK", words, product(input.sizes), result.buffer});
+      Launch{kernel, words, product(input.sizes), result.buffer});
   return result;
 }
 

@@ -2,6 +2,8 @@ weft_library(WeftONNX
   Export.cpp
   GraphBuilder.cpp
   Legalize.cpp
+  LegalizeAttention.cpp
+  LegalizePrimitives.cpp
   Operators.cpp
   Quantized.cpp
   Stages.cpp

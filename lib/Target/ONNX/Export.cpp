@@ -44,6 +44,14 @@ static int64_t getWantedOpset(func::FuncOp function) {
   return opset;
 }
 
+static int64_t getNeededOpset(func::FuncOp function) {
+  int64_t opset = oldestOpset;
+  function.walk([&](Operation *op) {
+    opset = std::max(opset, onnx_export::getNeededOpset(op));
+  });
+  return opset;
+}
+
 /// An operator that is passed through must keep the meaning that it had.
 static FailureOr<int64_t> chooseOpset(func::FuncOp function,
                                       std::optional<int64_t> source,
@@ -152,6 +160,7 @@ namespace {
 struct LargeTensor {
   onnx::TensorProto proto;
   StringRef bytes;
+  onnx::GraphProto *owner;
 
   /// Returns all of the graph's field that precedes the bytes.
   std::string getPrefix() const {
@@ -169,7 +178,8 @@ struct LargeTensor {
 static std::vector<LargeTensor>
 addInitializers(ArrayRef<Initializer> initializers, onnx::GraphProto &graph) {
   std::vector<LargeTensor> large;
-  for (const auto &[name, value, type] : initializers) {
+  for (const auto &[name, value, type, subgraph] : initializers) {
+    onnx::GraphProto *owner = subgraph ? subgraph : &graph;
     onnx::TensorProto proto;
     proto.set_name(name);
     proto.set_data_type(getElementTypeInfo(type.getElementType()).code);
@@ -178,20 +188,20 @@ addInitializers(ArrayRef<Initializer> initializers, onnx::GraphProto &graph) {
     auto weight = dyn_cast<DenseResourceElementsAttr>(value);
     unsigned bits = getElementTypeInfo(value.getElementType()).packedBits;
     if (weight && !bits) {
-      large.push_back({proto, getBytes(weight)});
+      large.push_back({proto, getBytes(weight), owner});
       continue;
     }
     std::string bytes = weight ? getBytes(weight).str()
                                : getDenseBytes(cast<DenseElementsAttr>(value));
     proto.set_raw_data(bits ? packFields(bytes, bits) : bytes);
-    *graph.add_initializer() = std::move(proto);
+    *owner->add_initializer() = std::move(proto);
   }
   return large;
 }
 
-static void addExternal(onnx::GraphProto &graph, const LargeTensor &tensor,
-                        StringRef location, uint64_t offset) {
-  onnx::TensorProto &proto = *graph.add_initializer() = tensor.proto;
+static void addExternal(const LargeTensor &tensor, StringRef location,
+                        uint64_t offset) {
+  onnx::TensorProto &proto = *tensor.owner->add_initializer() = tensor.proto;
   proto.set_data_location(onnx::TensorProto::EXTERNAL);
   for (auto [key, value] :
        {std::pair("location", location.str()),
@@ -203,9 +213,20 @@ static void addExternal(onnx::GraphProto &graph, const LargeTensor &tensor,
   }
 }
 
+static void renameDataFile(onnx::GraphProto &graph, StringRef from,
+                           StringRef to) {
+  for (onnx::TensorProto &tensor : *graph.mutable_initializer())
+    for (onnx::StringStringEntryProto &entry : *tensor.mutable_external_data())
+      if (entry.key() == "location" && entry.value() == from)
+        entry.set_value(to.str());
+  for (onnx::NodeProto &node : *graph.mutable_node())
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.has_g())
+        renameDataFile(*attribute.mutable_g(), from, to);
+}
+
 /// Leaves in `tensors` only those that lie in no file.
-static Error referToData(std::vector<LargeTensor> &tensors,
-                         onnx::GraphProto &graph, StringRef path,
+static Error referToData(std::vector<LargeTensor> &tensors, StringRef path,
                          OutputFiles &outputs) {
   for (const LargeTensor &tensor : std::exchange(tensors, {})) {
     std::optional<FilePlace> place = findInFile(tensor.bytes);
@@ -219,22 +240,25 @@ static Error referToData(std::vector<LargeTensor> &tensors,
                        "', which is outside the output's folder; write the "
                        "output beside it, or use --weights=file");
     outputs.protect(place->path);
-    addExternal(graph, tensor, location, place->offset);
+    addExternal(tensor, location, place->offset);
   }
   return Error::success();
 }
 
-static Error writeExternalData(ArrayRef<LargeTensor> tensors,
-                               onnx::GraphProto &graph, StringRef path,
+static Error writeExternalData(ArrayRef<LargeTensor> tensors, StringRef path,
                                OutputFiles &outputs) {
   return outputs.write(path, [&](raw_ostream &stream) {
+    // Branches name the same bytes.
+    DenseMap<std::pair<const char *, size_t>, uint64_t> offsets;
     for (const LargeTensor &tensor : tensors) {
       // Runtimes map a tensor that starts on a page.
-      stream.write_zeros(
-          llvm::offsetToAlignment(stream.tell(), llvm::Align(4096)));
-      addExternal(graph, tensor, llvm::sys::path::filename(path),
-                  stream.tell());
-      writeInWindows(stream, tensor.bytes);
+      auto [known, isNew] =
+          offsets.try_emplace({tensor.bytes.data(), tensor.bytes.size()},
+                              llvm::alignTo(stream.tell(), 4096));
+      addExternal(tensor, llvm::sys::path::filename(path), known->second);
+      if (isNew)
+        writeInWindows(stream.write_zeros(known->second - stream.tell()),
+                       tensor.bytes);
     }
     return Error::success();
   });
@@ -244,8 +268,7 @@ static Error writeModel(onnx::ModelProto &model,
                         std::vector<LargeTensor> tensors, StringRef path,
                         OutputFiles &outputs, const ExportOptions &options) {
   if (options.refersToWeights)
-    if (Error error =
-            referToData(tensors, *model.mutable_graph(), path, outputs))
+    if (Error error = referToData(tensors, path, outputs))
       return error;
 
   auto countBytes = [&] {
@@ -258,9 +281,11 @@ static Error writeModel(onnx::ModelProto &model,
   auto isTooLarge = [&] {
     return model.ByteSizeLong() + countBytes() > INT32_MAX - 64;
   };
-  if (options.hasExternalData.value_or(isTooLarge()) && !tensors.empty()) {
-    if (Error error = writeExternalData(tensors, *model.mutable_graph(),
-                                        (path + ".data").str(), outputs))
+  std::string dataPath = (path + ".data").str();
+  bool hasData =
+      options.hasExternalData.value_or(isTooLarge()) && !tensors.empty();
+  if (hasData) {
+    if (Error error = writeExternalData(tensors, dataPath, outputs))
       return error;
     tensors.clear();
   }
@@ -268,17 +293,31 @@ static Error writeModel(onnx::ModelProto &model,
     return makeError(
         "an ONNX file cannot hold more than 2 GB; use --weights=file");
 
-  std::string graph = model.graph().SerializeAsString();
-  model.clear_graph();
-  return outputs.write(path, [&](raw_ostream &stream) {
+  // Only the main graph's tensors can be appended to its bytes.
+  llvm::erase_if(tensors, [&](const LargeTensor &tensor) {
+    if (tensor.owner == &model.graph())
+      return false;
+    (*tensor.owner->add_initializer() = tensor.proto)
+        .set_raw_data(tensor.bytes.str());
+    return true;
+  });
+  std::unique_ptr<onnx::GraphProto> graph(model.release_graph());
+  auto print = [&](raw_ostream &stream) {
+    std::string rest = graph->SerializeAsString();
     stream << model.SerializeAsString()
            << getFieldHeader(onnx::ModelProto::kGraphFieldNumber,
-                             graph.size() + countBytes())
-           << graph;
+                             rest.size() + countBytes())
+           << rest;
     for (const LargeTensor &tensor : tensors)
       writeInWindows(stream << tensor.getPrefix(), tensor.bytes);
     return Error::success();
-  });
+  };
+  if (Error error = outputs.write(path, print); error || !hasData)
+    return error;
+  outputs.addPart(path, dataPath);
+  renameDataFile(*graph, llvm::sys::path::filename(dataPath),
+                 outputs.getAlias(dataPath));
+  return outputs.writeStandIn(path, print);
 }
 
 FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
@@ -299,6 +338,11 @@ FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
   if (failed(opset) ||
       failed(legalize(*function, *opset, options.targetsOnnxRuntime,
                       keepsPackedProducts)))
+    return failure();
+  if (int64_t needed = getNeededOpset(*function);
+      needed > *opset && !options.opset)
+    opset = chooseOpset(*function, sourceOpset, needed);
+  if (failed(opset))
     return failure();
 
   onnx::ModelProto model;

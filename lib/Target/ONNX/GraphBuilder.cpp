@@ -88,10 +88,12 @@ Name GraphBuilder::share(StringRef type, ArrayRef<Name> inputs,
 Name GraphBuilder::getInitializer(ElementsAttr value, StringRef wanted,
                                   ShapedType type) {
   type = type ? type : value.getShapedType();
-  Name &name = initializerNames[{value, type}];
+  onnx::GraphProto *owner =
+      keepsInitializersLocal && graph != main ? graph : nullptr;
+  Name &name = initializerNames[{value, type, owner}];
   if (name.empty()) {
     name = tensors.claim(wanted);
-    initializers.push_back({name, value, type});
+    initializers.push_back({name, value, type, owner});
   }
   return name;
 }
@@ -119,6 +121,13 @@ void onnx_export::describeType(RankedTensorType type, onnx::TypeProto &proto,
     else if (ShapedType::isStatic(size))
       dim.set_dim_value(size);
   }
+}
+
+Name onnx_export::describeValue(onnx::ValueInfoProto &info, const Name &name,
+                                RankedTensorType type) {
+  info.set_name(name);
+  describeType(type, *info.mutable_type());
+  return name;
 }
 
 static void removeUnusedNodes(onnx::GraphProto &graph,
@@ -168,21 +177,29 @@ void onnx_export::finishNames(onnx::GraphProto &graph,
                               }),
               infos.end());
   // Of the nodes that came from one, the main one keeps the name, or the last.
-  auto isMain = [](const onnx::NodeProto &node) {
+  enum Role { Main, Other, Reshaping };
+  auto getRole = [](const onnx::NodeProto &node) {
+    if (node.op_type() == "Reshape")
+      return Reshaping;
     return llvm::is_contained({"Attention", "Conv", "GroupQueryAttention",
                                "LayerNormalization", "MatMul",
                                "RMSNormalization", "RotaryEmbedding"},
-                              node.op_type());
+                              node.op_type())
+               ? Main
+               : Other;
   };
-  for (bool wanted : {true, false})
-    for (onnx::NodeProto &node : llvm::reverse(*graph.mutable_node()))
-      if (isMain(node) == wanted)
+  for (Role role : {Main, Other, Reshaping}) {
+    for (onnx::NodeProto &node : llvm::reverse(*graph.mutable_node())) {
+      // A branch may hold the main node.
+      for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+        if (role == Main && attribute.has_g())
+          finishNames(*attribute.mutable_g(), renamed, nodes);
+      if (getRole(node) == role)
         node.set_name(nodes.claim(node.name()));
+    }
+  }
   for (onnx::NodeProto &node : *graph.mutable_node()) {
     llvm::for_each(*node.mutable_input(), rename);
     llvm::for_each(*node.mutable_output(), rename);
-    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
-      if (attribute.has_g())
-        finishNames(*attribute.mutable_g(), renamed, nodes);
   }
 }

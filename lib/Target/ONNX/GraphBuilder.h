@@ -45,17 +45,19 @@ private:
                             onnx::AttributeProto::AttributeType type);
 };
 
-/// A tensor of the main graph whose bytes are written later.
+/// A tensor whose bytes are written later.
 struct Initializer {
   Name name;
   ElementsAttr value;
   /// Another type than the value's reads the same bytes.
   ShapedType type;
+  /// The subgraph that holds it, or null for the main graph.
+  onnx::GraphProto *owner = nullptr;
 };
 
 class GraphBuilder {
 public:
-  explicit GraphBuilder(onnx::GraphProto &main) : graph(&main) {}
+  explicit GraphBuilder(onnx::GraphProto &main) : main(&main), graph(&main) {}
 
   /// Adds a node that is named after `origin`, and has the given outputs.
   NodeRef add(StringRef type, ArrayRef<Name> inputs, int outputs = 1);
@@ -70,17 +72,23 @@ public:
   void within(onnx::GraphProto &branch, function_ref<void()> fill);
 
   StringRef origin;
+  bool keepsInitializersLocal = false;
   Namespace tensors, nodes;
   std::vector<Initializer> initializers;
 
 private:
-  onnx::GraphProto *graph;
-  DenseMap<std::pair<Attribute, Type>, Name> initializerNames;
+  onnx::GraphProto *main, *graph;
+  DenseMap<std::tuple<Attribute, Type, onnx::GraphProto *>, Name>
+      initializerNames;
   llvm::StringMap<Name> shared;
 };
 
 void describeType(RankedTensorType type, onnx::TypeProto &proto,
                   ArrayAttr labels = nullptr);
+
+/// Returns `name`.
+Name describeValue(onnx::ValueInfoProto &info, const Name &name,
+                   RankedTensorType type);
 
 /// Renames tensors, and makes the nodes' names unique.
 void finishNames(onnx::GraphProto &graph, const llvm::StringMap<Name> &renamed,

@@ -9,6 +9,7 @@
 #define WEFT_LIB_TARGET_ONNX_LEGALIZE_H
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "weft/Dialect/TensorBuilder.h"
 
 namespace mlir::weft::onnx_export {
 
@@ -20,6 +21,25 @@ inline constexpr int64_t oldestOpset = 13, allowZeroOpset = 14,
 
 /// Marks an attention that is to become ONNX Runtime's GroupQueryAttention.
 inline constexpr llvm::StringLiteral groupQueryAttrName = "weft.group_query";
+
+/// Returns the first opset with an operator for a primitive, in its types.
+int64_t getNeededOpset(Operation *op);
+
+/// Respells the primitives that ONNX Runtime lacks, or lacks in their types, or
+/// computes wrongly. A slice with a negative step then reverses a whole axis.
+void legalizePrimitives(func::FuncOp function, int64_t opset);
+
+/// Marks the assumptions that hold by construction, and so need no check.
+inline constexpr llvm::StringLiteral provedMessage = "proved";
+
+/// Returns the one element type of the op's floats, or f32 if they have
+/// several.
+Type getCommonType(Operation *op);
+
+/// Returns why ONNX's Attention cannot stand for `op`, or nothing if it can.
+StringRef findAttentionObstacle(AttentionOp op);
+Value legalizeAttention(TensorBuilder &b, AttentionOp op,
+                        bool targetsOnnxRuntime);
 
 /// Leaves only ops that map to one ONNX operator, or a few:
 ///  - a norm has a scale, and one element type;

@@ -10,6 +10,8 @@
 #include "Legalize.h"
 #include "Quantized.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "weft/Import/Import.h"
+#include "weft/Weights/Weights.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -30,9 +32,7 @@ Name Translator::translate(ElementwiseOp op) {
   // Most operators are named as the op is, with a capital.
   std::string type =
       llvm::convertToCamelFromSnakeCase(stringifyScalarKind(kind), true);
-  if (isa<AddOp, SubOp, MulOp, DivOp>(op) && element.isInteger() &&
-      getByteWidth(element) < 4)
-    requireOpset(op, 14);
+
   switch (kind) {
   case ScalarKind::Cast:
     if (isStorageType(element) && element.getIntOrFloatBitWidth() == 8)
@@ -62,10 +62,7 @@ Name Translator::translate(ElementwiseOp op) {
   case ScalarKind::And:
   case ScalarKind::Or:
   case ScalarKind::Xor:
-    if (element.isInteger(1))
-      return g.add(type, inputs);
-    requireOpset(op, bitwiseOpset);
-    return g.add("Bitwise" + type, inputs);
+    return g.add(element.isInteger(1) ? type : "Bitwise" + type, inputs);
   default:
     return g.add(type, inputs);
   }
@@ -77,8 +74,9 @@ Name Translator::translate(IotaOp op) {
 }
 
 Name Translator::translate(ReshapeOp op) {
-  if (llvm::is_contained(op.getType().getShape(), 0))
-    requireOpset(op, allowZeroOpset);
+  if (isStorageType(elementOf(op)) && findStoredBytes(op))
+    return getReshaped(op, op.getType().getShape(), elementOf(op));
+
   return reshape(get(op.getInput()),
                  getShape(op.getType().getShape(), op.getSizes()));
 }
@@ -90,6 +88,9 @@ Name Translator::translate(BroadcastOp op) {
 
 Name Translator::translate(SliceOp op) {
   int64_t axis = op.getAxis(), step = op.getStep();
+  if (step < 0)
+    return g.add("Slice", {get(op.getInput()), getInts(-1), getInts(INT64_MIN),
+                           getInts(axis), getInts(-1)});
   Name start = get(op.getStart()), end;
   std::optional<int64_t> first = getConstantIntValue(op.getStart());
   if (first && op.getSizes().empty()) {
@@ -100,13 +101,8 @@ Name Translator::translate(SliceOp op) {
         "Add",
         {start, step == 1 ? span : g.share("Mul", {span, getInts(step)})});
   }
-  if (step > 0)
-    return g.add("Slice", {get(op.getInput()), start, end, getInts(axis),
-                           getInts(step)});
-  // Slice would take an end of -1 for the last position.
-  Name places =
-      g.share("Range", {toScalar(start), toScalar(end), getScalar(step)});
-  return g.add("Gather", {get(op.getInput()), places}).set("axis", axis);
+  return g.add("Slice",
+               {get(op.getInput()), start, end, getInts(axis), getInts(step)});
 }
 
 Name Translator::translate(GatherOp op) {
@@ -133,7 +129,7 @@ Name Translator::translate(ScatterOp op) {
                           get(op.getUpdates())});
   if (!op.getCombiner())
     return node;
-  requireOpset(op, *op.getCombiner() <= Combiner::Mul ? 16 : 18);
+
   return node.setString("reduction", stringifyCombiner(*op.getCombiner()));
 }
 
@@ -161,8 +157,7 @@ Name Translator::translate(ReduceOp op) {
 Name Translator::translate(ScanOp op) {
   if (op.getCombiner() > Combiner::Mul)
     refuse(op, "there is no running minimum or maximum");
-  if (op.getCombiner() == Combiner::Mul)
-    requireOpset(op, cumProdOpset);
+
   return g.add(op.getCombiner() == Combiner::Add ? "CumSum" : "CumProd",
                {get(op.getInput()), getScalar(-1)});
 }
@@ -244,6 +239,41 @@ Name Translator::splitHeads(const Name &merged, RankedTensorType type) {
   return transpose(g.share("Reshape", {merged, shape}), headsFirst);
 }
 
+/// Runtimes refuse an empty batch or sequence. Padding would copy the keys.
+Name Translator::unlessEmpty(AttentionOp op, ArrayRef<Name> inputs,
+                             bool hasMergedHeads, function_ref<Name()> attend) {
+  if (op.getQuery().getType().hasStaticShape() &&
+      op.getKey().getType().hasStaticShape() &&
+      op.getKey().getType().getNumElements() > 0)
+    return attend();
+  Name least =
+      g.share("Min", {g.share("Size", inputs[0]), g.share("Size", inputs[1])});
+  NodeRef node = g.add("If", g.share("Equal", {least, getScalar(0)}));
+  node.proto.set_doc_string(emptinessGuardNote.str());
+  // ONNX's inference takes an unknown size of the values for 0.
+  RankedTensorType type = op.getType().clone(
+      SmallVector<int64_t>(hasMergedHeads ? 3 : 4, ShapedType::kDynamic));
+  auto addBranch = [&](StringRef name, function_ref<Name()> build) {
+    onnx::GraphProto &branch = node.addGraph(name);
+    g.within(branch,
+             [&] { describeValue(*branch.add_output(), build(), type); });
+  };
+  addBranch("then_branch", [&]() -> Name {
+    SmallVector<Name> sizes;
+    for (int64_t axis : llvm::seq(type.getRank() - 1))
+      sizes.push_back(getDim(inputs[0], axis));
+    sizes.push_back(hasMergedHeads ? getInts(op.getType().getDimSize(1) *
+                                             op.getType().getDimSize(3))
+                                   : getDim(inputs[2], 3));
+    Name zero = g.getInitializer(
+        DenseElementsAttr::get(type.clone(ArrayRef<int64_t>()),
+                               getNumberAttr(type.getElementType(), 0)));
+    return g.share("Expand", {zero, g.share("Concat", sizes, 0)});
+  });
+  addBranch("else_branch", attend);
+  return node;
+}
+
 Name Translator::translateGroupQuery(AttentionOp op) {
   ArrayRef<int64_t> shape = op.getType().getShape();
 
@@ -253,15 +283,26 @@ Name Translator::translateGroupQuery(AttentionOp op) {
       "Expand", {g.share("Sub", {length, getInts(1)}), getDim(query, 0)});
   lastKeys = castTo(lastKeys, attrs.getI32Type());
   length = castTo(toScalar(length), attrs.getI32Type());
-  NodeRef node = g.add("GroupQueryAttention",
-                       {query, key, value, "", "", lastKeys, length, "", "", "",
-                        get(op.getBias())},
-                       3);
-  node.proto.set_domain("com.microsoft");
-  node.set("num_heads", shape[1])
-      .set("kv_num_heads", op.getKey().getType().getDimSize(1))
-      .setFloat("scale", op.getScale().convertToFloat());
-  return splitHeads(node, op.getType());
+  SmallVector<Name> inputs = {query,
+                              key,
+                              value,
+                              "",
+                              "",
+                              lastKeys,
+                              length,
+                              "",
+                              "",
+                              "",
+                              get(op.getBias())};
+  auto attend = [&]() -> Name {
+    NodeRef node = g.add("GroupQueryAttention", inputs, 3);
+    node.proto.set_domain("com.microsoft");
+    return node.set("num_heads", shape[1])
+        .set("kv_num_heads", op.getKey().getType().getDimSize(1))
+        .setFloat("scale", op.getScale().convertToFloat());
+  };
+  return splitHeads(unlessEmpty(op, inputs, /*hasMergedHeads=*/true, attend),
+                    op.getType());
 }
 
 Name Translator::translate(AttentionOp op) {
@@ -273,16 +314,18 @@ Name Translator::translate(AttentionOp op) {
       llvm::all_of(op->getOperands().take_front(3), getUntransposedHeads);
   for (unsigned i = 0; takesMergedHeads && i < 3; ++i)
     inputs[i] = mergeHeads(op->getOperand(i));
-  NodeRef node = g.add("Attention", inputs);
-  if (takesMergedHeads)
-    node.set("q_num_heads", op.getType().getDimSize(1))
-        .set("kv_num_heads", op.getKey().getType().getDimSize(1));
-  if (op.getCausal())
-    node.set("is_causal", 1);
-  if (op.getSoftcap())
-    node.setFloat("softcap", op.getSoftcap()->convertToFloat());
-  node.setFloat("scale", op.getScale().convertToFloat());
-  return takesMergedHeads ? splitHeads(node, op.getType()) : node;
+  Name result = unlessEmpty(op, inputs, takesMergedHeads, [&]() -> Name {
+    NodeRef node = g.add("Attention", inputs);
+    if (takesMergedHeads)
+      node.set("q_num_heads", op.getType().getDimSize(1))
+          .set("kv_num_heads", op.getKey().getType().getDimSize(1));
+    if (op.getCausal())
+      node.set("is_causal", 1);
+    if (op.getSoftcap())
+      node.setFloat("softcap", op.getSoftcap()->convertToFloat());
+    return node.setFloat("scale", op.getScale().convertToFloat());
+  });
+  return takesMergedHeads ? splitHeads(result, op.getType()) : result;
 }
 
 Name Translator::translate(KVUpdateOp op) {

@@ -15,6 +15,7 @@
 #include "weft/Dialect/Quantization.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Weights/Weights.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -122,12 +123,21 @@ void onnx_export::legalizeQuantized(func::FuncOp function,
   GraphRewriter rewriter(function);
   rewriter.forEach<LinearOp>([&](LinearOp op) {
     constexpr int64_t roundsToInt8 = 4;
-    if (usesContribOps && suitsPackedProduct(op))
-      op->setAttr(packedProductAttrName,
-                  Builder(op).getI64IntegerAttr(
-                      op.getInput().getDefiningOp<FakeQuantizeOp>()
-                          ? roundsToInt8
-                          : 0));
+    if (!usesContribOps || !suitsPackedProduct(op))
+      return;
+    // Its other users may need the weight as primitives.
+    Operation *weight =
+        rewriter.b.getBuilder().clone(*op.getWeight().getDefiningOp());
+    Operation *shared = op.getWeight().getDefiningOp();
+    op.getWeightMutable().set(weight->getResult(0));
+    if (shared->use_empty())
+      shared->erase();
+    auto level = weight->getAttrOfType<IntegerAttr>(accuracyAttrName);
+    bool isRounded = op.getInput().getDefiningOp<FakeQuantizeOp>() != nullptr;
+    op->setAttr(packedProductAttrName, level && !isRounded
+                                           ? level
+                                           : Builder(op).getI64IntegerAttr(
+                                                 isRounded ? roundsToInt8 : 0));
   });
   bool hasRounding = false;
   rewriter.forEach<FakeQuantizeOp>([&](FakeQuantizeOp op) {
@@ -165,6 +175,8 @@ Name Translator::translate(DequantizeOp op) {
   std::optional<int64_t> needed = getDequantizeOpset(op);
   if (!needed || *needed > opset)
     return "";
+  // ONNX Runtime fails to pack a weight that lies outside its node's graph.
+  llvm::SaveAndRestore local(g.keepsInitializersLocal, true);
   Type element = elementOf(op.getValues());
   if (auto integer = dyn_cast<IntegerType>(element))
     element = IntegerType::get(op.getContext(), op.getBits(),

@@ -37,6 +37,7 @@ FailureOr<ExportSummary> weft::exportStages(ModuleOp module, StringRef path,
 
   StringRef stem = path.drop_back(llvm::sys::path::extension(path).size());
   json::Array stretches, results;
+  SmallVector<std::string> files;
   ExportSummary newest{std::nullopt, 0};
   for (const Stretch &stretch : outline->stretches) {
     if (!stretch.stage)
@@ -48,6 +49,7 @@ FailureOr<ExportSummary> weft::exportStages(ModuleOp module, StringRef path,
     if (failed(summary))
       return failure();
     newest = summary->opset > newest.opset ? *summary : newest;
+    files.push_back(file);
     stretches.push_back(
         json::Object{{"file", toUTF8(llvm::sys::path::filename(file))},
                      {"stage", *stretch.stage},
@@ -67,8 +69,16 @@ FailureOr<ExportSummary> weft::exportStages(ModuleOp module, StringRef path,
     stream << llvm::formatv("{0:2}\n", manifest);
     return Error::success();
   };
+  std::string manifestPath = (stem + ".stages.json").str();
+  if (failed(emitIfError(module.getLoc(), outputs.write(manifestPath, print))))
+    return failure();
+  for (auto [file, stretch] :
+       llvm::zip_equal(files, *manifest.getAsObject()->getArray("stretches"))) {
+    outputs.addPart(manifestPath, file);
+    (*stretch.getAsObject())["file"] = toUTF8(outputs.getAlias(file));
+  }
   if (failed(emitIfError(module.getLoc(),
-                         outputs.write((stem + ".stages.json").str(), print))))
+                         outputs.writeStandIn(manifestPath, print))))
     return failure();
   return newest;
 }

@@ -30,11 +30,6 @@ void Translator::refuse(Operation *op, const Twine &cause) {
         << op->getName() << "' cannot be written as ONNX: " << cause;
 }
 
-void Translator::requireOpset(Operation *op, int64_t needed) {
-  if (opset < needed)
-    refuse(op, "it needs opset " + Twine(needed) + ", not " + Twine(opset));
-}
-
 Name Translator::getShape(ArrayRef<int64_t> declared, ValueRange sizes) {
   SmallVector<Name> parts;
   for (Value size : sizes) {
@@ -126,13 +121,6 @@ Name Translator::translateSize(Operation *op) {
                    : g.share("Not", equal);
       })
       .Default(Name());
-}
-
-static Name describeValue(onnx::ValueInfoProto &info, const Name &name,
-                          RankedTensorType type) {
-  info.set_name(name);
-  describeType(type, *info.mutable_type());
-  return name;
 }
 
 void Translator::translateBody(Block &block) {
@@ -269,6 +257,8 @@ void Translator::translate(OpaqueOp op) {
 void Translator::translate(Operation &op) {
   auto source = op.getLoc()->findInstanceOf<NameLoc>();
   g.origin = source ? source.getName().getValue() : "";
+  if (int64_t needed = getNeededOpset(&op); needed > opset)
+    refuse(&op, "it needs opset " + Twine(needed) + ", not " + Twine(opset));
   llvm::TypeSwitch<Operation *>(&op)
       .Case<scf::IfOp, scf::ForOp, scf::WhileOp, OpaqueOp>(
           [&](auto each) { translate(each); })
@@ -289,9 +279,10 @@ void Translator::translate(Operation &op) {
 }
 
 /// Returns `tensor` by way of a node that fails unless the assumptions hold.
-/// ONNX has no assertion, but an index out of range is an error.
+/// ONNX has no assertion, but no runtime can reshape one element into several.
+/// The elements of `tensor` take no part, so they stay right in any case.
 Name Translator::guard(Value tensor, ArrayRef<AssumeOp> assumptions) {
-  g.origin = "input_sizes_must_agree";
+  llvm::SaveAndRestore origin(g.origin, StringRef("input_sizes_must_agree"));
   auto join = [&](unsigned side) {
     return g
         .add("Concat", llvm::map_to_vector(assumptions,
@@ -301,11 +292,14 @@ Name Translator::guard(Value tensor, ArrayRef<AssumeOp> assumptions) {
         .set("axis", 0);
   };
   Name lhs = join(0), rhs = join(1);
-  Name gaps = g.add("Abs", Name(g.add("Sub", {lhs, rhs})));
-  Name index = g.add("ReduceSum", gaps).set("keepdims", 0);
-  Name zero = castTo(g.add("Gather", {getInts(0), index}), elementOf(tensor));
-  return g.add(elementOf(tensor).isInteger(1) ? "Or" : "Add",
-               {get(tensor), zero});
+  Name differs = g.add("Not", Name(g.add("Equal", {lhs, rhs})));
+  Name faults = g.add("ReduceSum", castTo(differs, attrs.getI64Type()));
+  Name zero =
+      g.add("Reshape", {getInts(0), g.add("Add", {faults, getInts(1)})});
+  Name shape = g.add("Shape", get(tensor));
+  Name checked = reshape(get(tensor), g.add("Add", {shape, zero}));
+  // A runtime's optimiser still needs to know the fixed sizes.
+  return describeValue(*g.getGraph().add_value_info(), checked, typeOf(tensor));
 }
 
 /// Returns an operand whose name the nodes for `op` are sure to use.
@@ -316,9 +310,7 @@ static Value findGuardable(Operation &op) {
         !isConstantData(operand) &&
         !isa_and_present<BroadcastOp, TransposeOp, EqOp>(
             operand.getDefiningOp()) &&
-        (type.getElementType().isInteger(1) ||
-         isa<FloatType>(type.getElementType()) ||
-         getByteWidth(type.getElementType()) >= 4))
+        !isStorageType(type.getElementType()))
       return operand;
   }
   return nullptr;
@@ -384,6 +376,9 @@ FailureOr<std::vector<Initializer>> Translator::run() {
         function.getResultAttrOfType<ArrayAttr>(index, labelsAttrName));
   }
   removeUnused(main, g.initializers);
+  for (BlockArgument argument : function.getArguments())
+    if (ElementsAttr value = getDefault(argument))
+      g.initializers.push_back({get(argument), value, value.getShapedType()});
   finishNames(main, renamed, g.nodes);
   for (auto [index, output] : llvm::enumerate(*main.mutable_output()))
     output.set_name(getOutputName(function, index));

@@ -83,6 +83,9 @@ private:
   Name translate(KVUpdateOp op);
   Name translate(AllReduceOp op);
   Name translateGroupQuery(AttentionOp op);
+  /// Returns what `attend` gives, or zeros if `inputs` hold no query or no key.
+  Name unlessEmpty(AttentionOp op, ArrayRef<Name> inputs, bool hasMergedHeads,
+                   function_ref<Name()> attend);
   /// Convert to and from [batch, positions, heads * size].
   Name mergeHeads(Value heads);
   Name splitHeads(const Name &merged, RankedTensorType type);
@@ -112,7 +115,7 @@ private:
     return g.add("Cast", input).set("to", getElementTypeInfo(element).code);
   }
   Name stackIndices(ValueRange indices);
-  void requireOpset(Operation *op, int64_t needed);
+
   void refuse(Operation *op, const Twine &cause);
 
   func::FuncOp function;

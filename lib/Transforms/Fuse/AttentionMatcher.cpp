@@ -51,7 +51,7 @@ private:
   bool isTheMask(Value condition, bool visibleIf, Value scores);
   SelectOp matchClearing(Value probabilities);
   bool applyClamp(double lowest);
-  bool turnMasksIntoBias();
+  bool raiseFill(double fill);
   bool chooseShape();
   bool fail(const Twine &cause) {
     reason = cause.str();
@@ -64,6 +64,8 @@ private:
   SmallVector<Step> steps;
   /// Every shape that the scores or the probabilities take.
   SmallVector<Shape> shapes;
+  /// What has been searched for the product in vain, and how deep.
+  DenseMap<Value, int> searched;
 };
 } // namespace
 
@@ -74,8 +76,10 @@ bool AttentionMatcher::findProduct(Value scores, int depth) {
     attention.product = product;
     return !isConstantData(skipBroadcast(product.getRhs()));
   }
-  if (depth == 0 || !isa_and_present<ElementwiseOp, ReshapeOp>(op))
+  if (depth <= searched.lookup(scores) ||
+      !isa_and_present<ElementwiseOp, ReshapeOp>(op))
     return false;
+  searched[scores] = depth;
   for (Value operand : op->getOperands()) {
     if (operand.getType().isIndex() || !isa<FloatType>(elementOf(operand)) ||
         !findProduct(operand, depth - 1))
@@ -160,12 +164,20 @@ bool AttentionMatcher::applyScale(double factor) {
   return true;
 }
 
-bool AttentionMatcher::turnMasksIntoBias() {
+/// Makes the masks so far give `fill`, and a bias add the rest of theirs. They
+/// stay masks, as a bias cannot hide a score that is not finite.
+bool AttentionMatcher::raiseFill(double fill) {
   if (!absorbsScores(attention.fill))
     return fail("two of its masks replace scores by different values");
-  attention.biases.push_back({nullptr, attention.fill});
-  attention.biases.back().hiddenBy.append(attention.masks);
-  attention.masks.clear();
+  // Until now, -inf has hidden the biases too.
+  if (attention.fill == -HUGE_VAL)
+    for (Bias &bias : attention.biases)
+      bias.masks.append(attention.masks);
+  if (fill > attention.fill) {
+    attention.biases.push_back({nullptr, attention.fill - fill});
+    attention.biases.back().hiddenBy.append(attention.masks);
+    attention.fill = fill;
+  }
   return true;
 }
 
@@ -176,22 +188,22 @@ bool AttentionMatcher::applyClamp(double lowest) {
     return true;
   }
   attention.lowestBias = lowest;
-  return attention.masks.empty() || turnMasksIntoBias();
+  return attention.masks.empty() || raiseFill(0);
 }
 
 bool AttentionMatcher::applySelect(const Mask &mask, double fill) {
-  bool hidesAll = fill == -HUGE_VAL;
-  // The op has one fill, so an earlier mask with another becomes a bias.
-  if (!attention.masks.empty() && attention.fill != fill) {
-    if (!turnMasksIntoBias())
-      return false;
-  }
+  // The op has one fill, which is the higher of two.
+  if (attention.masks.empty())
+    attention.fill = fill;
+  else if (attention.fill != fill && !raiseFill(fill))
+    return false;
   // The op adds its bias last, so it must be taken off hidden scores.
-  if (!hidesAll)
+  if (attention.fill != -HUGE_VAL)
     for (Bias &bias : attention.biases)
       bias.masks.push_back(mask);
+  if (fill != attention.fill)
+    attention.biases.push_back({nullptr, fill - attention.fill, {mask}});
   attention.masks.push_back(mask);
-  attention.fill = fill;
   return true;
 }
 
@@ -247,7 +259,8 @@ bool AttentionMatcher::apply(const Step &step) {
       !use.empty())
     return fail(use);
   shapes.push_back(b.shape(result));
-  if (isa<ReshapeOp>(op) || isFloatCast(op))
+  if (isa<ReshapeOp>(op) || isFloatCast(op) ||
+      skipFiniteBound(result) == step.scores)
     return true;
   if (attention.lowestBias)
     return fail("its scores are changed after they have been clamped");
@@ -265,6 +278,7 @@ bool AttentionMatcher::apply(const Step &step) {
     std::optional<double> fill = getSplat(op->getOperand(visibleIf ? 2 : 1));
     if (!fill)
       return fail(describeNode(op) + " replaces scores by more than one value");
+    attention.selects = true;
     return applySelect({select.getCondition(), visibleIf, b.shape(result)},
                        *fill);
   }
@@ -291,7 +305,8 @@ bool AttentionMatcher::apply(const Step &step) {
     if (isBare && getCompactShape(b, other).back() == 1 &&
         (isa<MulOp>(op) ||
          (isa<DivOp>(op) && op->getOperand(0) == step.scores))) {
-      attention.queryFactors.push_back(result);
+      attention.queryFactors.push_back(
+          {other, cast<ElementwiseOp>(op).getScalarKind()});
       return true;
     }
   }

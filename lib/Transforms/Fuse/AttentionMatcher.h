@@ -29,6 +29,13 @@ struct Bias {
   SmallVector<Mask, 0> masks = {};
 };
 
+/// A tensor that multiplies or divides the scores, and is the same for all
+/// keys.
+struct QueryFactor {
+  Value values;
+  ScalarKind kind;
+};
+
 /// An attention in the terms of `weft.attention`. Its tensors still have the
 /// shapes in which the source used them.
 struct Attention {
@@ -36,8 +43,7 @@ struct Attention {
   /// The scores, as [batch, heads, queries, keys].
   Shape shape;
   double scale = 1;
-  /// Tensors that multiply the scores and are the same for all keys.
-  SmallVector<Value> queryFactors;
+  SmallVector<QueryFactor> queryFactors;
   std::optional<double> softcap;
   SmallVector<Mask, 1> masks;
   double fill = -HUGE_VAL;
@@ -46,6 +52,8 @@ struct Attention {
   std::optional<double> lowestBias;
   Value sinks;
   bool hasNanGuard = false;
+  /// Some mask replaces scores, and so hides them even if they are not finite.
+  bool selects = false;
 };
 
 /// On failure `reason` says why, unless the softmax is nothing like attention.

@@ -79,15 +79,15 @@ static Value buildAttention(TensorBuilder &b, Attention attention) {
       withMatrixOf(takeScale(attention.product.getRhs(), attention.scale));
   key = b.swapAxes(key, 2, 3);
   Value value = withMatrixOf(attention.weighing.getRhs());
-  Type type = elementOf(query) == elementOf(value) ? elementOf(query)
-                                                   : builder.getF32Type();
+  // A factor that the scores bear may be too much for queries of 16 bits.
+  Type type =
+      elementOf(query) == elementOf(value) && attention.queryFactors.empty()
+          ? elementOf(query)
+          : builder.getF32Type();
   query = b.cast(query, type);
-  for (Value scaled : attention.queryFactors) {
-    auto op = scaled.getDefiningOp<ElementwiseOp>();
-    Value factor =
-        op->getOperand(getCompactShape(b, op->getOperand(1)).back() == 1);
-    factor = b.slice(compact(b, factor, shape), 3, 0, 1);
-    query = b.map(op.getScalarKind(), {query, b.cast(factor, type)});
+  for (auto [values, kind] : attention.queryFactors) {
+    Value factor = b.slice(compact(b, values, shape), 3, 0, 1);
+    query = b.map(kind, {query, b.cast(factor, type)});
   }
 
   Value sinks = attention.sinks;
@@ -109,6 +109,7 @@ static Value buildAttention(TensorBuilder &b, Attention attention) {
       getOptional(mask && attention.fill != -HUGE_VAL, attention.fill),
       /*causal=*/UnitAttr(), /*window=*/IntegerAttr(),
       attention.hasNanGuard ? builder.getUnitAttr() : UnitAttr());
+  result.getDefiningOp<AttentionOp>().setSelects(attention.selects);
   return b.reshape(b.cast(result, elementOf(attention.weighing)),
                    b.shape(attention.weighing));
 }
@@ -186,17 +187,20 @@ static bool absorbBand(TensorBuilder &b, AttentionOp op, Value term) {
   return true;
 }
 
-/// Returns the part of `mask` that no attribute can stand for.
-static Value splitMask(TensorBuilder &b, AttentionOp op, Value mask) {
+/// Returns the part of `mask` that no attribute can stand for. Terms may be
+/// shared many times over, so only `budget` conjunctions are taken apart.
+static Value splitMask(TensorBuilder &b, AttentionOp op, Value mask,
+                       int &budget) {
   mask = skipBroadcast(mask);
   auto reshape = mask.getDefiningOp<ReshapeOp>();
-  if (auto both =
-          (reshape ? reshape.getInput() : mask).getDefiningOp<AndOp>()) {
+  if (auto both = (reshape ? reshape.getInput() : mask).getDefiningOp<AndOp>();
+      both && budget-- > 0) {
     Value rest;
     for (Value term : both->getOperands())
-      rest = b.both(
-          rest,
-          splitMask(b, op, reshape ? compact(b, term, b.shape(mask)) : term));
+      rest = b.both(rest,
+                    splitMask(b, op,
+                              reshape ? compact(b, term, b.shape(mask)) : term,
+                              budget));
     return rest;
   }
   return getSplat(mask) == 1.0 || absorbBand(b, op, mask) ? Value() : mask;
@@ -216,13 +220,15 @@ static void refine(TensorBuilder &b, AttentionOp op) {
     else
       operand.clear();
   };
-  if (op.getMask())
-    assign(op.getMaskMutable(), splitMask(b, op, op.getMask()));
+  if (int budget = 32; op.getMask())
+    assign(op.getMaskMutable(), splitMask(b, op, op.getMask(), budget));
   if (op.getBias())
     assign(op.getBiasMutable(),
            getSplat(op.getBias()) == 0.0 ? Value() : op.getBias());
-  if (!op.getMask() && !op.getCausal() && !op.getWindow())
+  if (!op.getMask() && !op.getCausal() && !op.getWindow()) {
     op.removeFillAttr();
+    op.setSelects(false);
+  }
 }
 
 static std::string describe(TensorBuilder &b, AttentionOp op) {

@@ -88,20 +88,6 @@ private:
 };
 } // namespace
 
-/// Returns the ops whose results flow into some product.
-static DenseSet<Operation *> findInnerOps(func::FuncOp function) {
-  DenseSet<Operation *> inner;
-  function.walk<WalkOrder::PreOrder, ReverseIterator>([&](Operation *op) {
-    if (isa<LinearOp, LMHeadOp, MatmulOp, AttentionOp, ConvOp>(op) ||
-        inner.contains(op) ||
-        (isa<scf::YieldOp>(op) && inner.contains(op->getParentOp())))
-      for (Value operand : op->getOperands())
-        if (Operation *producer = operand.getDefiningOp())
-          inner.insert(producer);
-  });
-  return inner;
-}
-
 static void rewrite(GraphRewriter &rewriter, LinearOp op) {
   Value result = op;
   auto takeScales = [](Value &value) {

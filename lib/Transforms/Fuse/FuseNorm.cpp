@@ -188,7 +188,7 @@ std::optional<Norm> NormMatcher::matchDivisor(Value divisor, double exponent,
   if (auto max = variance.getDefiningOp<MaxOp>())
     for (unsigned side : {0, 1})
       if (getSplat(max->getOperand(side)) == 0.0)
-        variance = max->getOperand(1 - side);
+        variance = skipFiniteBound(max->getOperand(1 - side));
   Value mean;
   if (auto sub = variance.getDefiningOp<SubOp>();
       sub && (mean = matchSquare(sub.getRhs())))
@@ -282,6 +282,11 @@ std::optional<Norm> NormMatcher::matchProduct(Value root, Value centered) {
   }
   if (!hasNumerator || !isLossless(elementOf(norm->input), elementOf(root)))
     return std::nullopt;
+  if (!isClose(static_cast<float>(norm->epsilon), norm->epsilon,
+               elementOf(root))) {
+    reason = "its epsilon needs more digits than the op's f32 has";
+    return std::nullopt;
+  }
   if (isClose(coefficient * norm->uniformScale, 1, elementOf(root))) {
     norm->uniformScale = 1;
   } else if (!isClose(coefficient, 1, elementOf(root))) {

@@ -10,6 +10,7 @@
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Placement.h"
+#include "weft/Runtime/Model.h"
 #include "weft/Transforms/Axes.h"
 #include "weft/Transforms/Passes.h"
 
@@ -33,13 +34,6 @@ unsigned weft::ensureOutput(TensorBuilder &b, func::FuncOp function,
 }
 
 namespace {
-/// An input that new positions are appended to.
-struct Cache {
-  BlockArgument input;
-  ConcatOp concat;
-  /// The concatenation, in the input's element type.
-  Value present;
-};
 
 class CacheRewriter {
 public:
@@ -105,6 +99,7 @@ void CacheRewriter::fixAxis(OpBuilder &builder, BlockArgument input,
     else if (dim.getConstantIndex() == axis)
       dim.replaceAllUsesWith(length);
   }
+  removeDefault(input);
   SmallVector<int64_t> dims(typeOf(input).getShape());
   dims[axis] = capacity;
   input.setType(typeOf(input).clone(dims));
@@ -152,7 +147,8 @@ LogicalResult CacheRewriter::fixInputs() {
     for (auto [axis, size] : llvm::enumerate(b.getSizes().getRawShape(input))) {
       if (!step && b.areEqual(size, added))
         step = size;
-      if (!b.areEqual(size, cached + added))
+      // Both hold in a model whose mask fits only an empty cache.
+      if (!b.areEqual(size, cached + added) || b.areEqual(size, added))
         continue;
       if (!typeOf(input).isDynamicDim(axis))
         return emitError(function.getLoc(), "the length of '")
@@ -164,6 +160,11 @@ LogicalResult CacheRewriter::fixInputs() {
   if (!step && added.contains(*cached.getAtom()))
     return emitError(function.getLoc(), "the caches grow by ")
            << added.str() << ", which is the length of no input";
+
+  if (StringRef reason = findLeftPaddingObstacle(
+          b, function, llvm::to_vector(llvm::make_first_range(masks)), cached);
+      !reason.empty())
+    addProperties(function, WEFT_NO_LEFT_PADDING, reason.str());
 
   pastLength =
       addInput(function, pastLengthName, b.getBuilder().getI64Type(), {});
@@ -229,14 +230,16 @@ LogicalResult CacheRewriter::run() {
                      "the model has fixed caches, or an input 'past_length', "
                      "already; start from the exported model");
   takeAppendingBranches(function);
-  dropIdentityGathers(function);
+  dropIdentityGathers(function, /*coversCache=*/true);
   findCaches();
   if (caches.empty())
     return emitError(
         function.getLoc(),
         "the model has no cache: its main graph appends keys or values to none "
         "of its inputs; export it with past_key_values");
-  if (failed(fixInputs()))
+  dropIdleTrims(function, caches, capacity);
+  tidyUp(function);
+  if (failed(checkOnlyAppends(function, caches)) || failed(fixInputs()))
     return failure();
   updateInPlace();
   padToCapacity(function, total, capacity);

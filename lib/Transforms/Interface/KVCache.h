@@ -12,6 +12,30 @@
 
 namespace mlir::weft {
 
+/// An input that new positions are appended to.
+struct Cache {
+  BlockArgument input;
+  ConcatOp concat;
+  /// The concatenation, in the input's element type.
+  Value present;
+};
+
+/// Drops the slices that keep only the last positions of a cache, if `capacity`
+/// is within their window.
+void dropIdleTrims(func::FuncOp function, ArrayRef<Cache> caches,
+                   int64_t capacity);
+
+/// Reports an error unless appending to `caches` is all that the model does to
+/// its past.
+LogicalResult checkOnlyAppends(func::FuncOp function, ArrayRef<Cache> caches);
+
+/// Returns why padding a prompt on the left would change its tokens, or
+/// nothing. `masks` are the inputs that cover the caches, of which `cached`
+/// positions are in use.
+StringRef findLeftPaddingObstacle(TensorBuilder &b, func::FuncOp function,
+                                  ArrayRef<BlockArgument> masks,
+                                  const SizeExpr &cached);
+
 /// Replaces each branch of which only one side appends to an input by that
 /// side, and assumes that it is taken.
 void takeAppendingBranches(func::FuncOp function);

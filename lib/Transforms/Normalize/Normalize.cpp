@@ -27,10 +27,15 @@ void weft::normalize(func::FuncOp function) {
   addChoiceRules(patterns, sizes);
   addLayoutRules(patterns, sizes);
   // Each rule keeps the values, so stopping short of a fixed point is harmless.
+  // The limit ends rules that undo each other.
+  constexpr int64_t mostRewritesPerOp = 64;
+  int64_t ops = 0;
+  function.walk([&](Operation *) { ++ops; });
   (void)applyPatternsGreedily(
       function, std::move(patterns),
       GreedyRewriteConfig()
           .setUseTopDownTraversal()
+          .setMaxNumRewrites(mostRewritesPerOp * ops)
           .setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled)
           .enableFolding(false)
           .enableConstantCSE(false)

@@ -6,8 +6,11 @@
 //===----------------------------------------------------------------------===//
 
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Entry.h"
 #include "weft/Transforms/GraphRewriter.h"
+#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
+#include "weft/Transforms/Training.h"
 #include "weft/Weights/Weights.h"
 
 namespace mlir::weft {
@@ -27,6 +30,27 @@ static size_t sample(Weight weight) {
       llvm::hash_combine(weight.getElementType(), bytes.size(),
                          bytes.take_front(width), bytes.take_back(width));
   releasePages(getBytes(weight));
+  return hash;
+}
+
+/// Hashes every element, in a way that a transpose keeps.
+static size_t digest(Weight weight) {
+  size_t width = getByteWidth(weight.getElementType()), index = 0;
+  ArrayRef<int64_t> shape = weight.getType().getShape();
+  size_t columns = shape.size() == 2 ? shape[1] : weight.getNumElements();
+  auto scramble = [](uint64_t bits) {
+    bits = (bits + 1) * 0x9e3779b97f4a7c15;
+    return (bits ^ bits >> 32) | 1;
+  };
+  uint64_t hash = 0;
+  forEachWindow(getBytes(weight), [&](StringRef window) {
+    for (size_t offset = 0; offset < window.size(); offset += width, ++index) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, window.data() + offset, width);
+      hash += scramble(bits) * scramble(index / columns) *
+              scramble(index % columns);
+    }
+  });
   return hash;
 }
 
@@ -88,35 +112,130 @@ static bool isTransposed(Weight lhs, Weight rhs) {
 }
 
 namespace {
+/// A weight, and whether it is the transpose of the first of its kind.
+struct Copy {
+  WeightOp op;
+  bool isTransposed;
+};
+
+/// Sorts weights into kinds that are equal, or each other's transpose.
+class Kinds {
+public:
+  void add(WeightOp op) {
+    Weight weight = op.getValue();
+    // Samples are all alike where weights are pruned or padded.
+    constexpr size_t mostAlike = 4;
+    SmallVector<size_t> &sampled = byHash[sample(weight)];
+    if (join(op, sampled))
+      return;
+    SmallVector<size_t> &similar =
+        sampled.size() < mostAlike ? sampled : byHash[digest(weight)];
+    if (&similar != &sampled && join(op, similar))
+      return;
+    similar.push_back(all.size());
+    all.push_back({{op, false}});
+  }
+
+  std::vector<SmallVector<Copy, 1>> all;
+
+private:
+  bool join(WeightOp op, ArrayRef<size_t> candidates) {
+    for (size_t kind : candidates) {
+      Weight first = all[kind].front().op.getValue();
+      bool isEqual = first == op.getValue() || areEqual(first, op.getValue());
+      if (isEqual || isTransposed(first, op.getValue())) {
+        all[kind].push_back({op, !isEqual});
+        return true;
+      }
+    }
+    return false;
+  }
+
+  std::unordered_map<size_t, SmallVector<size_t>> byHash;
+};
+} // namespace
+
+/// Returns true if `isUse` holds for an op that computes with `weight`.
+static bool hasUse(Value weight, function_ref<bool(OpOperand &)> isUse) {
+  return llvm::any_of(weight.getUses(), [&](OpOperand &use) {
+    Operation *user = use.getOwner();
+    return isa<CastOp, TransposeOp, ReshapeOp, BroadcastOp>(user)
+               ? hasUse(user->getResult(0), isUse)
+               : isUse(use);
+  });
+}
+
+static bool isTable(Copy copy) {
+  return rankOf(copy.op) == 2 && hasUse(copy.op, [](OpOperand &use) {
+           return isa<GatherOp, EmbeddingOp>(use.getOwner()) &&
+                  use.getOperandNumber() == 0;
+         });
+}
+
+static bool isHead(Copy copy, const DenseSet<Operation *> &inner) {
+  return hasUse(copy.op, [&](OpOperand &use) {
+    return isa<MatmulOp, LinearOp, LMHeadOp>(use.getOwner()) &&
+           !inner.contains(use.getOwner());
+  });
+}
+
+static void share(GraphRewriter &rewriter, Copy copy, Copy kept) {
+  TensorBuilder &b = rewriter.b;
+  bool flips = copy.isTransposed != kept.isTransposed;
+  remarkFused(copy.op.getLoc(), "shared weight",
+              "'" + copy.op.getWeightName() + "' is " +
+                  (flips ? "the transpose of '" : "'") +
+                  kept.op.getWeightName() + "'");
+  rewriter.moveBefore(copy.op);
+  Value shared = b.getBuilder().clone(*kept.op)->getResult(0);
+  rewriter.replace(copy.op, flips ? b.swapAxes(shared, 0, 1) : shared);
+}
+
+namespace {
 struct ShareWeightsPass : weft::impl::WeftShareWeightsBase<ShareWeightsPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    GraphRewriter rewriter(getOperation());
-    TensorBuilder &b = rewriter.b;
-    std::unordered_map<size_t, SmallVector<Weight>> seen;
-    rewriter.forEach<WeightOp>([&](WeightOp op) {
-      if (!op.hasData() || (keepsUniform && isUniform(op.getValue())))
-        return;
-      Weight weight = op.getValue();
-      SmallVector<Weight> &similar = seen[sample(weight)];
-      if (llvm::is_contained(similar, weight))
-        return;
-      for (Weight other : similar) {
-        bool isEqual = areEqual(other, weight);
-        if (!isEqual && !isTransposed(other, weight))
-          continue;
-        remarkFused(op.getLoc(), "shared weight",
-                    "'" + op.getWeightName() + "' is " +
-                        (isEqual ? "'" : "the transpose of '") +
-                        other.getRawHandle().getKey() + "'");
-        Value shared = WeightOp::create(b.getBuilder(), op.getLoc(),
-                                        other.getType(), other);
-        return rewriter.replace(op,
-                                isEqual ? shared : b.swapAxes(shared, 0, 1));
-      }
-      similar.push_back(weight);
+    func::FuncOp function = getOperation();
+    Kinds kinds;
+    function.walk([&](WeightOp op) {
+      if (op.hasData() && !(keepsUniform && isUniform(op.getValue())))
+        kinds.add(op);
     });
+    DenseSet<Operation *> inner =
+        onlyHeads ? findInnerOps(function) : DenseSet<Operation *>();
+
+    GraphRewriter rewriter(function);
+    SmallVector<std::string> twins;
+    for (MutableArrayRef<Copy> copies : kinds.all) {
+      Copy first = copies.front();
+      bool learns = onlyHeads && isa<FloatType>(elementOf(first.op));
+      // The earlier of a table and its head is the one that is kept.
+      SmallVector<Copy> tied;
+      if (Copy *table = learns ? llvm::find_if(copies, isTable) : copies.end();
+          table != copies.end())
+        tied = llvm::filter_to_vector(copies, [&](const Copy &copy) {
+          return &copy == table || isHead(copy, inner);
+        });
+      for (Copy copy : copies.drop_front()) {
+        bool isTied =
+            llvm::any_of(tied, [&](Copy each) { return each.op == copy.op; });
+        Copy kept = !learns ? first : isTied ? tied.front() : copy;
+        if (kept.op.getValue() != copy.op.getValue())
+          share(rewriter, copy, kept);
+        else if (copy.op.getValue() != first.op.getValue())
+          twins.push_back(Twin{copy.op.getWeightName().str(),
+                               first.op.getWeightName().str(),
+                               copy.isTransposed}
+                              .encode());
+      }
+    }
+    addProperties(function, Twin::key, twins);
+    if (!twins.empty())
+      remarkNote(function.getLoc(), "equal weights",
+                 Twine(twins.size()) +
+                     " start as another does, and are kept apart from it; "
+                     "--tie-weights ties them");
     if (!rewriter.isIdle())
       tidyUp(getOperation());
   }

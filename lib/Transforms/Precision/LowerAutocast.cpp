@@ -9,6 +9,7 @@
 #include "Masks.h"
 #include "Ranges.h"
 
+#include "Sensitive.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Evaluator.h"
@@ -56,29 +57,12 @@ static bool isCastable(Value value) {
          !isStorageType(type.getElementType());
 }
 
-/// Returns the ops whose results become angles or integers. A product of
-/// learned weights ends the search.
-static DenseSet<Operation *> findExactOps(func::FuncOp function) {
-  SetVector<Operation *> exact;
-  function.walk([&](Operation *op) {
-    if (isa<SinOp, CosOp>(op) ||
-        (isa<CastOp>(op) && isa<IntegerType>(elementOf(op->getResult(0))) &&
-         !elementOf(op->getResult(0)).isInteger(1)))
-      exact.insert(op);
-  });
-  for (size_t next = 0; next < exact.size(); ++next)
-    for (Value operand : exact[next]->getOperands())
-      if (Operation *source = operand.getDefiningOp<SizedOp>();
-          source && isCastable(operand) && !isProduct(exact[next]))
-        exact.insert(source);
-  return {exact.begin(), exact.end()};
-}
-
 namespace {
 class AutocastLowering {
 public:
   AutocastLowering(func::FuncOp function, bool keepsWeights)
-      : function(function), ranges(function), exactOps(findExactOps(function)),
+      : function(function), ranges(function),
+        exactOps(findSensitiveOps(function, /*countsIntegers=*/true)),
         converter(function.getContext(), keepsWeights),
         wide(Float32Type::get(function.getContext())) {}
 
@@ -99,7 +83,7 @@ private:
 
   func::FuncOp function;
   RangeAnalysis ranges;
-  DenseSet<Operation *> exactOps;
+  DenseMap<Operation *, StringRef> exactOps;
   Converter converter;
   Type wide, narrow;
   double largest = 0, smallest = 0;
@@ -200,6 +184,10 @@ void AutocastLowering::lower(SizedOp op) {
                  "attention stays f32, as its cache is; narrow inputs and "
                  "outputs would change both");
   }
+  if (isProduct(op) && element == narrow && exactOps.contains(op))
+    remarkNote(op.getLoc(), "wide",
+               describeNode(op) + " stays f32: its result leads to " +
+                   exactOps.at(op));
   if (isKeptWide(op) || exactOps.contains(op))
     element = wide;
   if (isa<KVUpdateOp>(op))
@@ -239,11 +227,14 @@ void AutocastLowering::narrowInputs() {
         masks.insert(use->get());
   });
   for (BlockArgument input : function.getArguments()) {
-    if (!isCastable(input) || elementOf(input) == narrow)
+    if (!isCastable(input) || elementOf(input) == narrow || getDefault(input))
       continue;
     bool isExact = masks.contains(input) ||
                    llvm::any_of(input.getUsers(), [&](Operation *user) {
                      return exactOps.contains(user) ||
+                            (isa<CastOp>(user) &&
+                             elementOf(user->getResult(0)).isInteger() &&
+                             !elementOf(user->getResult(0)).isInteger(1)) ||
                             (!isa<tensor::DimOp>(user) &&
                              !user->getParentOfType<AutocastOp>());
                    });

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Quantizer.h"
+#include "Sensitive.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Placement.h"
 #include "weft/Dialect/Quantization.h"
@@ -244,15 +245,24 @@ void QuantizePass::runOnOperation() {
     return signalPassFailure();
   converted.clear();
   totals.clear();
+  DenseMap<Operation *, StringRef> sensitive =
+      findSensitiveOps(function, /*countsIntegers=*/false);
+  auto staysWide = [&](Operation *layer) {
+    if (sensitive.contains(layer))
+      remarkNote(layer->getLoc(), "wide",
+                 describeNode(layer) + " is not rounded: its result leads to " +
+                     sensitive.at(layer));
+    return isKeptWide(layer) || sensitive.contains(layer);
+  };
   SmallVector<Operation *> narrow;
   for (const Candidate &candidate : findCandidates(narrow))
-    if (llvm::none_of(candidate.layers, isKeptWide) &&
+    if (llvm::none_of(candidate.layers, staysWide) &&
         failed(quantize(candidate)))
       return signalPassFailure();
   {
     GraphRewriter rewriter(function);
     for (Operation *layer : narrow)
-      if (!isKeptWide(layer) && !isa<EmbeddingOp>(layer))
+      if (!isa<EmbeddingOp>(layer) && !staysWide(layer))
         rewrite(rewriter, layer, nullptr);
     rewriter.forEach<CompositeOp>([&](CompositeOp layer) {
       if (auto found = converted.find(layer); found != converted.end())

@@ -164,7 +164,11 @@ static std::string markBatch(func::FuncOp function) {
   // Each micro-batch is checked again, so a check must hold for any part.
   for (AssumeOp op : function.getOps<AssumeOp>()) {
     SizeExpr gap = b.size(op.getLhs()) - b.size(op.getRhs());
-    if (gap.contains(*batch.getAtom()) && !divideExactly(gap, batch))
+    // No part is empty.
+    SizeExpr gapOfPart = gap.substitute([&](const SizeExpr::Atom &atom) {
+      return atom == *batch.getAtom() ? std::optional(batch + 1) : std::nullopt;
+    });
+    if (gapOfPart.contains(*batch.getAtom()) && !divideExactly(gap, batch))
       return "the model needs a particular size of batch";
   }
   SmallVector<int64_t> batched;

@@ -138,9 +138,9 @@ LogicalResult Outliner::addStage(StageOp op) {
     auto input = dyn_cast<BlockArgument>(value);
     if (!input)
       continue;
-    if (Attribute labels =
-            function.getArgAttr(input.getArgNumber(), labelsAttrName))
-      body.setArgAttr(number, labelsAttrName, labels);
+    for (StringRef name : {labelsAttrName, defaultAttrName})
+      if (Attribute kept = function.getArgAttr(input.getArgNumber(), name))
+        body.setArgAttr(number, name, kept);
     std::optional<unsigned> tied = getTiedResult(input);
     auto updated =
         tied ? dyn_cast<OpResult>(

@@ -23,16 +23,19 @@ public:
         builder(function.getContext()) {}
 
   /// `outside` maps earlier spans' work to their results, and gains this one's.
-  void build(ArrayRef<Value> outputs, IRMapping &outside);
+  /// `unchecked` holds the assumptions that no earlier span checks.
+  void build(ArrayRef<Value> outputs, IRMapping &outside,
+             DenseSet<Operation *> &unchecked);
 
 private:
   bool isGiven(Value value) const;
   void findInputs(Value value, SetVector<Value> &found, DenseSet<Value> &seen,
                   bool countsSizes) const;
   Value getArgument(Value value);
-  Value copySize(tensor::DimOp dim);
+  std::optional<std::pair<Value, int64_t>> findSize(tensor::DimOp dim) const;
+  bool hasSizesFor(Value value, DenseSet<Value> &seen) const;
   Value copy(Value value);
-  void copyChecks();
+  void copyChecks(DenseSet<Operation *> &unchecked);
 
   func::FuncOp function;
   const WorkGraph &graph;
@@ -69,17 +72,33 @@ Value RegionBuilder::getArgument(Value value) {
   return copies.lookup(value);
 }
 
-/// Takes a size from a tensor that the span gets anyway, if one has it.
-Value RegionBuilder::copySize(tensor::DimOp dim) {
-  Block *scope = &function.front();
+/// Finds a size in a tensor that the span gets anyway, if one has it.
+std::optional<std::pair<Value, int64_t>>
+RegionBuilder::findSize(tensor::DimOp dim) const {
+  Block *scope = &function->getRegion(0).front();
   SizeExpr wanted = sizes.getSize(dim, scope);
-  for (Value input : inputs)
+  // An input would only be checked against itself, or against its like.
+  auto ordered = llvm::to_vector(inputs);
+  if (isChecking)
+    std::stable_partition(ordered.begin(), ordered.end(),
+                          llvm::IsaPred<OpResult>);
+  for (Value input : ordered)
     if (isa<RankedTensorType>(input.getType()))
       for (auto [axis, size] : llvm::enumerate(sizes.getShape(input, scope)))
         if (size == wanted)
-          return tensor::DimOp::create(builder, dim.getLoc(),
-                                       copies.lookup(input), axis);
-  return nullptr;
+          return std::pair(input, axis);
+  return std::nullopt;
+}
+
+/// Returns true if the span can compute `value` from what it gets anyway.
+bool RegionBuilder::hasSizesFor(Value value, DenseSet<Value> &seen) const {
+  if (isGiven(value))
+    return inputs.contains(value);
+  auto dim = value.getDefiningOp<tensor::DimOp>();
+  return !seen.insert(value).second || (dim && findSize(dim)) ||
+         llvm::all_of(value.getDefiningOp()->getOperands(), [&](Value operand) {
+           return hasSizesFor(operand, seen);
+         });
 }
 
 Value RegionBuilder::copy(Value value) {
@@ -88,10 +107,14 @@ Value RegionBuilder::copy(Value value) {
   if (Value known = copies.lookupOrNull(value))
     return known;
   Operation *op = value.getDefiningOp();
-  if (auto dim = dyn_cast<tensor::DimOp>(op); dim && !isChecking) {
-    if (Value size = copySize(dim)) {
-      copies.map(value, size);
-      return size;
+  if (auto dim = dyn_cast<tensor::DimOp>(op);
+      dim && !(isChecking && inputs.contains(dim.getSource()))) {
+    if (auto place = findSize(dim)) {
+      copies.map(value, tensor::DimOp::create(builder, dim.getLoc(),
+                                              copies.lookup(place->first),
+                                              place->second)
+                            .getResult());
+      return copies.lookup(value);
     }
   }
   for (Value operand : op->getOperands())
@@ -102,26 +125,35 @@ Value RegionBuilder::copy(Value value) {
 
 /// Repeats the checks of those inputs that the span takes, so that it is safe
 /// by itself and its sizes are known to agree.
-void RegionBuilder::copyChecks() {
+/// Run as ONNX, the spans have nothing around them, so the last takes the
+/// checks that are left.
+void RegionBuilder::copyChecks(DenseSet<Operation *> &unchecked) {
   isChecking = true;
+  bool isLast = span.end == graph.getWork().size();
   for (AssumeOp op : function.getOps<AssumeOp>()) {
+    if (!graph.findInputs(op.getLhs()).empty() ||
+        !graph.findInputs(op.getRhs()).empty())
+      continue;
     SetVector<Value> needed;
-    DenseSet<Value> seen;
+    DenseSet<Value> seen, sized;
     for (Value size : op->getOperands())
       findInputs(size, needed, seen, /*countsSizes=*/true);
-    if (graph.findInputs(op.getLhs()).empty() &&
-        graph.findInputs(op.getRhs()).empty() &&
-        llvm::all_of(needed,
-                     [&](Value input) { return inputs.contains(input); })) {
-      copy(op.getLhs());
-      copy(op.getRhs());
-      builder.clone(*op, copies);
-    }
+    bool isOwn =
+        llvm::any_of(needed,
+                     [&](Value input) { return inputs.contains(input); }) &&
+        hasSizesFor(op.getLhs(), sized) && hasSizesFor(op.getRhs(), sized);
+    if (!isOwn && !(isLast && unchecked.contains(op)))
+      continue;
+    copy(op.getLhs());
+    copy(op.getRhs());
+    builder.clone(*op, copies);
+    unchecked.erase(op);
   }
   isChecking = false;
 }
 
-void RegionBuilder::build(ArrayRef<Value> outputs, IRMapping &outside) {
+void RegionBuilder::build(ArrayRef<Value> outputs, IRMapping &outside,
+                          DenseSet<Operation *> &unchecked) {
   ArrayRef<Work> work =
       graph.getWork().slice(span.begin, span.end - span.begin);
   Region region;
@@ -136,7 +168,7 @@ void RegionBuilder::build(ArrayRef<Value> outputs, IRMapping &outside) {
   for (Value tensor : tensors)
     getArgument(tensor);
 
-  copyChecks();
+  copyChecks(unchecked);
   for (const Work &each : work) {
     for (Value operand : getAllOperands(each.op))
       copy(operand);
@@ -187,9 +219,11 @@ void weft::buildStages(func::FuncOp function, const WorkGraph &graph,
 
   IRMapping outside;
   SizeAnalysis sizes(function);
+  DenseSet<Operation *> unchecked(llvm::from_range,
+                                  function.getOps<AssumeOp>());
   for (auto [span, given] : llvm::zip_equal(spans, outputs))
     RegionBuilder(function, graph, sizes, span)
-        .build(given.getArrayRef(), outside);
+        .build(given.getArrayRef(), outside, unchecked);
   for (OpOperand &result : end->getOpOperands())
     result.set(outside.lookup(result.get()));
   DenseSet<Operation *> moved;

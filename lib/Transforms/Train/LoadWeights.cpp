@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "weft/Dialect/Entry.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Transforms/Training.h"
@@ -32,6 +33,32 @@ static Expected<MappedFile> narrow(StringRef floats, Type element) {
   });
 }
 
+/// Gives the twins that are not among the `loaded` weights the values of those
+/// that they were trained as.
+static void tieTwins(func::FuncOp function,
+                     const llvm::StringMap<DenseResourceElementsAttr> &loaded) {
+  llvm::StringMap<Twin> twins;
+  for (auto [key, text] : getProperties(function))
+    if (std::optional<Twin> twin =
+            key == Twin::key ? Twin::decode(text) : std::nullopt;
+        twin && loaded.contains(twin->first) && !loaded.contains(twin->name))
+      twins[twin->name] = *twin;
+  if (twins.empty())
+    return;
+  GraphRewriter rewriter(function);
+  TensorBuilder &b = rewriter.b;
+  rewriter.forEach<WeightOp>([&](WeightOp op) {
+    auto twin = twins.find(op.getWeightName());
+    if (twin == twins.end())
+      return;
+    DenseResourceElementsAttr first = loaded.at(twin->second.first);
+    Value shared =
+        WeightOp::create(b.getBuilder(), op.getLoc(), first.getType(), first);
+    rewriter.replace(op, twin->second.isTransposed ? b.swapAxes(shared, 0, 1)
+                                                   : shared);
+  });
+}
+
 namespace {
 struct LoadWeightsPass : weft::impl::WeftLoadWeightsBase<LoadWeightsPass> {
   using Base::Base;
@@ -43,7 +70,7 @@ struct LoadWeightsPass : weft::impl::WeftLoadWeightsBase<LoadWeightsPass> {
     llvm::StringMap<DenseResourceElementsAttr> weights;
     for (DenseResourceElementsAttr weight : collectWeights(getOperation()))
       weights[weight.getRawHandle().getKey()] = weight;
-    int64_t count = 0;
+    llvm::StringMap<DenseResourceElementsAttr> loaded;
     for (const StoredTensor &tensor : checkpoint->tensors) {
       StringRef name = tensor.name;
       if (!name.consume_front(weightStatePrefix))
@@ -64,10 +91,13 @@ struct LoadWeightsPass : weft::impl::WeftLoadWeightsBase<LoadWeightsPass> {
                   : Error::success())
         return error;
       attachBytes(weight, narrows ? file->getBuffer() : tensor.bytes, file);
-      ++count;
+      loaded[name] = weight;
     }
+    if (!checkpoint->keepsTwinsApart)
+      tieTwins(getOperation(), loaded);
     remarkNote(getOperation().getLoc(), "trained weights",
-               Twine(count) + " of " + Twine(weights.size()) + " are replaced");
+               Twine(loaded.size()) + " of " + Twine(weights.size()) +
+                   " are replaced");
     return Error::success();
   }
 

@@ -15,31 +15,109 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-/// Returns the ops that a rotation's tables, or any other angles, come from.
-/// The sine of what a layer gave is an activation, and has no angles.
-static SetVector<Operation *> findAngleSources(func::FuncOp function) {
+/// Returns the ops that `roots` come from, other than by way of `stops`.
+static SetVector<Operation *>
+findSources(ArrayRef<Value> roots, function_ref<bool(Operation *)> stops) {
   SetVector<Operation *> sources;
-  DenseSet<Operation *> activations;
   auto add = [&](ValueRange values) {
     for (Value value : values)
-      if (auto op = value.getDefiningOp<SizedOp>();
-          op && !activations.contains(op))
+      if (auto op = value.getDefiningOp<SizedOp>(); op && !stops(op))
         sources.insert(op);
   };
-  function.walk([&](SizedOp op) {
-    if (isProduct(op) || isa<EmbeddingOp>(op) ||
-        llvm::any_of(op->getOperands(), [&](Value operand) {
-          return activations.contains(operand.getDefiningOp());
-        }))
-      activations.insert(op);
-    if (isa<SinOp, CosOp>(op))
-      add(op->getOperands());
-    else if (isa<RopeOp>(op))
-      add(op->getOperands().slice(1, 2));
-  });
+  add(roots);
   for (size_t next = 0; next < sources.size(); ++next)
     add(sources[next]->getOperands());
   return sources;
+}
+
+/// Returns true if `holds` is true of all numbers of a weight, in their order.
+static bool allNumbers(WeightOp op, function_ref<bool(float)> holds) {
+  bool all = true;
+  readAsF32(op, [&](ArrayRef<float> numbers) {
+    all = all && llvm::all_of(numbers, holds);
+  });
+  return all;
+}
+
+/// Sinusoidal positions and time steps have frequencies in a fixed ratio.
+static bool isGeometric(WeightOp op) {
+  constexpr int64_t fewestRungs = 3;
+  double tolerance = getByteWidth(elementOf(op)) == 2 ? 0.03 : 1e-3, last = 0,
+         ratio = 0, first = 0;
+  return op.getType().getNumElements() >= fewestRungs &&
+         allNumbers(op,
+                    [&](float number) {
+                      double before = std::exchange(last, number);
+                      first = before == 0 ? number : first;
+                      // The ladder may be given twice, in halves or in pairs.
+                      if (before == 0 || number == before || number == first)
+                        return number > 0;
+                      ratio = ratio == 0 ? number / before : ratio;
+                      return number > 0 &&
+                             std::abs(number / before / ratio - 1) < tolerance;
+                    }) &&
+         ratio != 0;
+}
+
+namespace {
+/// Tells the weights that set a model up from those that it has learned.
+class Settings {
+public:
+  explicit Settings(func::FuncOp function);
+  /// Returns what `op` holds if it is a setting, or nothing.
+  StringRef describe(WeightOp op, bool isNamed) const;
+
+private:
+  SetVector<Operation *> tables, rotations, angles, sizes;
+};
+} // namespace
+
+Settings::Settings(func::FuncOp function) {
+  // The sine of what a layer gave is an activation, and has no angles.
+  DenseSet<Operation *> activations, data;
+  SmallVector<Value> turned, phases, counts;
+  function.walk([&](Operation *op) {
+    auto follows = [&](const DenseSet<Operation *> &ops) {
+      return llvm::any_of(op->getOperands(), [&](Value operand) {
+        return ops.contains(operand.getDefiningOp());
+      });
+    };
+    if (isa<ToSizeOp>(op))
+      counts.push_back(op->getOperand(0));
+    if (!isa<SizedOp>(op))
+      return;
+    if (isProduct(op) || isa<EmbeddingOp>(op) || follows(activations))
+      activations.insert(op);
+    if (follows(data) || llvm::any_of(op->getOperands(), [](Value operand) {
+          return !operand.getType().isIndex() &&
+                 !operand.getDefiningOp<SizedOp>();
+        }))
+      data.insert(op);
+    if (isa<SinOp, CosOp>(op))
+      phases.push_back(op->getOperand(0));
+    else if (isa<RopeOp>(op))
+      llvm::append_range(turned, op->getOperands().slice(1, 2));
+  });
+  auto isActivation = [&](Operation *op) { return activations.contains(op); };
+  tables = findSources(turned, [&](Operation *op) {
+    return isActivation(op) || isa<SinOp, CosOp>(op);
+  });
+  rotations = findSources(turned, isActivation);
+  angles = findSources(phases, isActivation);
+  sizes = findSources(counts, [&](Operation *op) { return data.contains(op); });
+}
+
+StringRef Settings::describe(WeightOp op, bool isNamed) const {
+  if (sizes.contains(op))
+    return "sizes or their scales";
+  // Scaled frequencies of a rotation keep no ratio, but they stay positive.
+  if (tables.contains(op) ||
+      (!isNamed &&
+       (rotations.contains(op)
+            ? allNumbers(op, [](float number) { return number >= 0; })
+            : angles.contains(op) && isGeometric(op))))
+    return "angles";
+  return "";
 }
 
 /// Returns the ops that compute with a weight, behind any views and casts.
@@ -100,7 +178,7 @@ weft::findParameters(func::FuncOp function, ArrayRef<std::string> texts) {
     patterns.push_back(std::move(*pattern));
   }
   SmallVector<bool> hasMatch(patterns.size());
-  SetVector<Operation *> angles = findAngleSources(function);
+  Settings settings(function);
   SmallVector<Parameter, 0> parameters;
   function.walk([&](WeightOp op) {
     if (!isa<FloatType>(elementOf(op)) || isStorageType(elementOf(op)))
@@ -116,18 +194,18 @@ weft::findParameters(func::FuncOp function, ArrayRef<std::string> texts) {
         isChosen = matches = true;
     if (!patterns.empty() && !isChosen)
       return;
-    if (angles.contains(op) ||
-        llvm::any_of(layers, llvm::IsaPred<DequantizeOp>) ||
-        (llvm::none_of(layers,
-                       llvm::IsaPred<LinearOp, LMHeadOp, EmbeddingOp>) &&
-         isMask(op))) {
-      if (isChosen)
-        remarkNote(op.getLoc(), "warning",
-                   "'" + op.getWeightName() +
-                       "' stays fixed, as it holds angles, a mask or the "
-                       "scales of a quantised weight");
-      return;
-    }
+    StringRef setting =
+        settings.describe(op, llvm::is_contained(texts, op.getWeightName()));
+    if (llvm::any_of(layers, llvm::IsaPred<DequantizeOp>))
+      setting = "the scales of a quantised weight";
+    else if (llvm::none_of(layers,
+                           llvm::IsaPred<LinearOp, LMHeadOp, EmbeddingOp>) &&
+             isMask(op))
+      setting = "a mask";
+    if (!setting.empty())
+      return remarkNote(op.getLoc(), isChosen ? "warning" : "not trained",
+                        "'" + op.getWeightName() +
+                            "' stays fixed, as it holds " + setting);
     if (layers.size() > 1 && holdsOneNumber(op))
       remarkNote(op.getLoc(), "warning",
                  "'" + op.getWeightName() + "' trains as one weight in " +

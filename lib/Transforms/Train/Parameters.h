@@ -13,7 +13,8 @@
 namespace mlir::weft {
 
 /// Returns the weights whose names one of `patterns` matches, or without any,
-/// all that are no angles or masks. Fails on a pattern that matches none.
+/// all that are no fixed angles, masks or sizes. Fails on a pattern that
+/// matches none.
 FailureOr<SmallVector<Parameter, 0>>
 findParameters(func::FuncOp function, ArrayRef<std::string> patterns);
 

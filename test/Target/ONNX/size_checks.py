@@ -26,7 +26,7 @@ def test_assumption_that_onnx_would_not_check(folder):
     assert np.array_equal(total, three + one[:, :1])
     try:
         session.run(None, {"x": one, "y": three[:, :1]})
-    except onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument as error:
+    except onnxruntime.capi.onnxruntime_pybind11_state.Fail as error:
         assert "input_sizes_must_agree" in str(error)
     else:
         raise AssertionError("the run should have failed")

@@ -46,6 +46,7 @@ def test_logits_and_ids_at_the_borders(folder):
     assert count_ops(folder / "out.mlir")["all_reduce"] == 2
 
     with Job(folder / "model.so", shards=4) as job:
+        job.run(IDS)
         # Each rank finds the mistake by itself, before it waits for another.
         for rank in job.ranks:
             for wrong in (TOKENS, 47, 63, 64, -TOKENS - 1, 2**40):

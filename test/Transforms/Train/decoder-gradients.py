@@ -116,14 +116,16 @@ def test_a_weight_inside_a_sine(folder):
     g = Graph()
     y = g.op("MatMul", g.input("x", [2, 4]), g.weight("w", [4, 4]))
     y = g.op("Sin", g.op("Mul", y, g.weight("alpha", [4])))
-    angles = g.op("Mul", g.input("time", [2, 1]), g.weight("frequencies", [4]))
+    time, ladder = g.input("time", [2, 1]), 0.1 ** np.arange(4, dtype=np.float32)
+    angles = g.op("Mul", time, g.constant(ladder, "ladder"))
+    angles = g.op("Add", angles, g.op("Mul", time, g.weight("learned", [4])))
     y = g.op("Mul", y, g.op("Cos", angles))
     g.output(g.op("ReduceSum", y, keepdims=0), "loss", [])
     source, step = save_model(g.model(), folder), folder / "step.mlir"
-    flags = "--train", "--trainable=alpha|frequencies"
-    summary = run_tool("opt-tool", source, "-o", step, *flags).stderr
+    summary = run_tool("opt-tool", source, "-o", step, "--train").stderr
+    assert "weight:learned" in step.read_text()
     assert "weight:alpha" in step.read_text()
-    assert "'frequencies' stays fixed" in summary
+    assert "'ladder' stays fixed" in summary
 
 
 def test_recomputing_saves_memory(folder):

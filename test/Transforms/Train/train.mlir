@@ -53,26 +53,26 @@ func.func @main(%x: tensor<1x500x4xf32>) -> tensor<1x500x50xf32> {
 }
 
 //--- fixed.mlir
-// Neither the frequencies of a rotation nor a mask of -inf is learned.
+// Neither frequencies in a fixed ratio nor a mask of -inf is learned.
 // FIXED-NOT: "weight:{{frequencies|mask}}
 // FIXED: "weight:gain"
 // FIXED-NOT: "weight:{{frequencies|mask}}
-func.func @main(%x: tensor<2xf32>) -> tensor<1xf32> {
-  %frequencies = weft.weight dense_resource<frequencies> : tensor<2xf32>
-  %mask = weft.weight dense_resource<mask> : tensor<2xf32>
-  %gain = weft.weight dense_resource<gain> : tensor<2xf32>
-  %0 = weft.mul %x, %frequencies : tensor<2xf32>
-  %1 = weft.cos %0 : tensor<2xf32>
-  %2 = weft.mul %1, %gain : tensor<2xf32>
-  %3 = weft.add %2, %mask : tensor<2xf32>
-  %loss = weft.reduce max %3 over [0] : tensor<2xf32> to tensor<1xf32>
+func.func @main(%x: tensor<3xf32>) -> tensor<1xf32> {
+  %frequencies = weft.weight dense_resource<frequencies> : tensor<3xf32>
+  %mask = weft.weight dense_resource<mask> : tensor<3xf32>
+  %gain = weft.weight dense_resource<gain> : tensor<3xf32>
+  %0 = weft.mul %x, %frequencies : tensor<3xf32>
+  %1 = weft.cos %0 : tensor<3xf32>
+  %2 = weft.mul %1, %gain : tensor<3xf32>
+  %3 = weft.add %2, %mask : tensor<3xf32>
+  %loss = weft.reduce max %3 over [0] : tensor<3xf32> to tensor<1xf32>
   return %loss : tensor<1xf32>
 }
 
 {-# dialect_resources: {builtin: {
-  frequencies: "0x040000000000803F00000040",
-  mask: "0x0400000000000000000080FF",
-  gain: "0x040000000000803F00004040"
+  frequencies: "0x040000000000803F0000004000008040",
+  mask: "0x040000000000000000000000000080FF",
+  gain: "0x040000000000803F0000404000004040"
 }} #-}
 
 //--- refused.mlir

@@ -23,7 +23,7 @@ from support.random_blocks.choices import Recipe
 BLOCKS_PER_GRAPH = 4
 
 
-def _seed_range(text: str) -> range:
+def seed_range(text: str) -> range:
     first, end = text.split(":")
     seeds = range(int(first), int(end))
     if not seeds or seeds.start < 0:
@@ -38,7 +38,7 @@ def _parse_arguments(check_names: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("scratch", type=Path)
     parser.add_argument(
         "--seeds",
-        type=_seed_range,
+        type=seed_range,
         default=os.environ.get("WEFT_SEEDS"),
         metavar="FIRST:END",
     )

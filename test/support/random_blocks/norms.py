@@ -9,7 +9,8 @@ def norm(s: Speller, name: str, x: Value) -> Value:
     with s.scope(name):
         s.op_counts["norm"] += 1
         centred = s.chance("layer norm")
-        epsilon = s.pick("epsilon", 1e-5, 1e-6, 1e-2)
+        # A norm's epsilon is an f32, also in a block of f64.
+        epsilon = float(np.float32(s.pick("epsilon", 1e-5, 1e-6, 1e-2)))
         if s.chance("one node", 0.15):
             return _one_node(s, x, centred, epsilon)
 

@@ -9,7 +9,7 @@
 #define WEFT_TARGET_ONNX_EXPORT_H
 
 #include "mlir/IR/BuiltinOps.h"
-#include "weft/Support/Files.h"
+#include "weft/Support/OutputFiles.h"
 
 namespace mlir::weft {
 

@@ -294,9 +294,11 @@ static void rotateGroupedHeads(Node &node, Operands &given, Value positions) {
         b.eq(node.toIndices(node.toScalar(node.input(6))), b.fromSize(count));
     positions = b.select(isFirst, b.add(first, b.iota(count)), ids);
   }
+  // A layer that reads another's cache has no keys of its own.
   for (Value *x : {&given.query, &given.key})
     *x = rotateHeads(node, *x, 1,
-                     {node.input(7), node.input(8), positions,
+                     {node.input(7), node.input(8),
+                      b.slice(positions, 1, 0, b.size(*x, 2)),
                       2 * typeOf(node.input(7)).getDimSize(1), isInterleaved});
 }
 
@@ -325,8 +327,12 @@ static LogicalResult importGroupQueryAttention(Node &node) {
   Value positions = b.iotaAlong(q[2], 1, 2);
   positions = starts ? b.add(positions, starts) : positions;
   rotateGroupedHeads(node, *given, positions);
+  SizeExpr added = b.size(given->key, 2);
+  b.assumeEqual(added * (added - q[2]), 0,
+                "it needs a new key for each query, or none at all");
   if (starts && !node.hasFailed())
-    appendToPast(node, *given, starts);
+    appendToPast(node, *given,
+                 b.max(b.sub(last, b.fromSize(added - 1)), b.fromSize(0)));
   if (node.hasFailed())
     return failure();
 
@@ -338,7 +344,9 @@ static LogicalResult importGroupQueryAttention(Node &node) {
   if (given->isCausal && starts)
     given->mask = b.both(given->mask, b.le(key, positions));
   if (int64_t window = node.getInt("local_window_size", -1); window > 0) {
-    given->mask = b.both(given->mask, b.lt(b.shift(positions, -window), key));
+    given->mask = b.both(
+        given->mask,
+        b.lt(b.shift(positions, -std::min(window, farthestOffset)), key));
     given->hasNanGuard = true;
   }
   if (Value bias = node.input(10)) {

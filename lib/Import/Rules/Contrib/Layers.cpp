@@ -24,6 +24,7 @@ static Value normalize(Node &node, NormKind kind, Value x, Value scale,
 
 static LogicalResult importSkipNorm(Node &node, NormKind kind) {
   bool isLayer = kind == NormKind::Layer;
+  node.widenInputs();
   Value sum = addIfGiven(node, node.input(0), node.input(1));
   sum = addIfGiven(node, sum, node.input(3 + isLayer));
   Value result = normalize(node, kind, sum, node.input(2),
@@ -31,7 +32,7 @@ static LogicalResult importSkipNorm(Node &node, NormKind kind) {
   auto [mean, inverse] =
       getNormStatistics(node.b, kind, node.b.widen(sum), rankOf(sum) - 1,
                         node.getFloat("epsilon", 1e-12));
-  return node.give({result, mean, inverse, sum});
+  return node.give({node.narrow(result), mean, inverse, node.narrow(sum)});
 }
 
 static LogicalResult importEmbedNorm(Node &node) {
@@ -40,7 +41,7 @@ static LogicalResult importEmbedNorm(Node &node) {
   if (!node.input(2) || !node.input(3) || !node.input(1) != !node.input(4))
     return node.fail("it needs a table for each kind of id");
   auto lookUp = [&](unsigned table, Value ids) {
-    return b.gather(node.input(table), node.toIndices(ids), 0);
+    return b.widen(b.gather(node.input(table), node.toIndices(ids), 0));
   };
   Shape shape = b.shape(node.input(0));
   Value sum = lookUp(2, node.input(0));
@@ -52,9 +53,13 @@ static LogicalResult importEmbedNorm(Node &node) {
       node.input(7) ? node.input(7) : b.broadcast(b.fromSize(0), shape);
   Value counted =
       b.cast(b.eq(mask, b.scalarLike(mask, 1)), b.getBuilder().getI32Type());
+  Type type = elementOf(node.input(2));
   return node.give(
-      {normalize(node, NormKind::Layer, sum, node.input(5), node.input(6)),
-       b.flatten(b.reduce(Combiner::Add, counted, rankOf(counted) - 1)), sum});
+      {b.cast(
+           normalize(node, NormKind::Layer, sum, node.input(5), node.input(6)),
+           type),
+       b.flatten(b.reduce(Combiner::Add, counted, rankOf(counted) - 1)),
+       b.cast(sum, type)});
 }
 
 static LogicalResult importFusedMatMul(Node &node) {
@@ -68,9 +73,12 @@ static LogicalResult importFusedMatMul(Node &node) {
                ? b.swapAxes(x, rank - 2, rank - 1)
                : x;
   };
+  double alpha = node.getFloat("alpha", 1);
+  if (alpha != 1)
+    node.widenInputs();
   Value lhs = read(0, "transBatchA", "transA");
   Value result = multiply(node, lhs, read(1, "transBatchB", "transB"));
-  return node.give(b.scale(result, node.getFloat("alpha", 1)));
+  return node.give(node.narrow(b.scale(result, alpha)));
 }
 
 //===----------------------------------------------------------------------===//
@@ -131,7 +139,7 @@ static LogicalResult importExperts(Node &node) {
   Shape shape = b.shape(node.input(0));
   SizeExpr tokens = product(ArrayRef(shape).drop_back());
   int64_t experts = typeOf(node.input(2)).getDimSize(0);
-  Value x = b.reshape(node.input(0), {tokens, shape.back()});
+  Value x = b.widen(b.reshape(node.input(0), {tokens, shape.back()}));
   Value scores = b.widen(b.reshape(node.input(1), {tokens, experts}));
   Value shares = b.softmax(scores, 1);
   Value chosen = b.topK(scores, node.getInt("k", 1), /*smallest=*/false);
@@ -150,8 +158,8 @@ static LogicalResult importExperts(Node &node) {
       SizeExpr depth = b.size(rows, 1);
       matrix =
           b.reshape(matrix, {floorDiv(product(b.shape(matrix)), depth), depth});
-      rows = b.matmul(rows, b.swapAxes(matrix, 0, 1));
-      return bias ? b.add(rows, b.slice(bias, 0, expert, 1)) : rows;
+      rows = b.matmul(rows, b.swapAxes(b.widen(matrix), 0, 1));
+      return bias ? b.add(rows, b.widen(b.slice(bias, 0, expert, 1))) : rows;
     };
     Value hits = node.toIndices(b.eq(chosen, b.fromSize(expert)));
     Value routed = findTrue(node, b.reduce(Combiner::Max, hits, 1));
@@ -164,7 +172,7 @@ static LogicalResult importExperts(Node &node) {
     sum = b.create<ScatterOp>(elementOf(x), sum, routed, b.mul(hidden, share),
                               CombinerAttr::get(x.getContext(), Combiner::Add));
   }
-  return node.give(b.reshape(sum, shape));
+  return node.give(b.cast(b.reshape(sum, shape), elementOf(node.input(0))));
 }
 
 void weft::addLayerContribRules(ImportRules &rules) {
@@ -175,8 +183,10 @@ void weft::addLayerContribRules(ImportRules &rules) {
        {std::pair("BiasGelu", Kind::Gelu),
         std::pair("FastGelu", Kind::GeluTanh), std::pair("Gelu", Kind::Gelu)})
     add(name, {1, 0, [kind = kind](Node &node) {
-                 return node.give(node.b.map(
-                     kind, addIfGiven(node, node.input(0), node.input(1))));
+                 if (node.input(1))
+                   node.widenInputs();
+                 return node.give(node.narrow(node.b.map(
+                     kind, addIfGiven(node, node.input(0), node.input(1)))));
                }});
   add("EmbedLayerNormalization", {1, 2, importEmbedNorm});
   add("FusedMatMul", {2, 1, importFusedMatMul});
@@ -184,8 +194,10 @@ void weft::addLayerContribRules(ImportRules &rules) {
   add("QuickGelu",
       {1, 0, [](Node &node) {
          TensorBuilder &b = node.b;
+         node.widenInputs();
          Value gate = b.scale(node.input(0), node.getFloat("alpha", 1.702));
-         return node.give(b.mul(node.input(0), b.map(Kind::Sigmoid, gate)));
+         return node.give(
+             node.narrow(b.mul(node.input(0), b.map(Kind::Sigmoid, gate))));
        }});
   add("SkipLayerNormalization",
       {3, 1, [](Node &node) { return importSkipNorm(node, NormKind::Layer); }});

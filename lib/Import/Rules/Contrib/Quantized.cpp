@@ -41,8 +41,7 @@ static Value dequantizeRows(Node &node, Value values, Value scales, Value zeros,
 }
 
 static LogicalResult importMatMulNBits(Node &node) {
-  // This only allows the input to be rounded.
-  node.ignore({"accuracy_level"});
+  int64_t accuracy = node.getInt("accuracy_level", 0);
   node.require(!node.input(4) && !node.getInt("weight_prepacked", 0),
                "g_idx and prepacked weights are not supported");
   Value weight =
@@ -50,6 +49,10 @@ static LogicalResult importMatMulNBits(Node &node) {
                      node.getInt("N", 0), node.getInt("K", 0));
   if (node.hasFailed())
     return failure();
+  // This only allows a runtime to round the input.
+  if (accuracy != 0)
+    weight.getDefiningOp()->setAttr(
+        accuracyAttrName, node.b.getBuilder().getI64IntegerAttr(accuracy));
   return node.give(addBias(
       node, multiply(node, node.input(0), node.b.swapAxes(weight, 0, 1)), 5));
 }

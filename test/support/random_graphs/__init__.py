@@ -1,0 +1,1 @@
+"""Seeded random graphs of any operators, checked against ONNX Runtime and shrunk."""
