@@ -17,9 +17,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from benchmark import contest, process_cost
-from benchmark.engines import OnnxRuntime
-from benchmark.tables import mib, print_table
+from benchmark.engines.ort_engine import OnnxRuntime
+from benchmark.measure import contest, process_cost
+from benchmark.report.tables import mib, print_table
 from examples.script import make_parser, positive, run_main
 from support import layers
 from support.graph import Graph
@@ -103,7 +103,12 @@ def measure(args: argparse.Namespace, folder: Path) -> None:
         contest.check_outputs(name, native.outputs(), expected)
     if not args.no_ort:
         engines["ONNX Runtime"] = peer
-        commands["ONNX Runtime"] = sys.executable, "-m", "benchmark.ort_run", scoring
+        commands["ONNX Runtime"] = (
+            sys.executable,
+            "-m",
+            "benchmark.engines.ort_run",
+            scoring,
+        )
     times = contest.take_turns(engines, args.rounds)
 
     logits_bytes = 4 * args.positions * args.vocabulary

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark import contest
-from benchmark.engines import OnnxRuntime
-from benchmark.tables import mib, print_table
-from benchmark.workloads import random_tokens
+from benchmark.engines.ort_engine import OnnxRuntime
+from benchmark.measure import contest
+from benchmark.models.workloads import random_tokens
+from benchmark.report.tables import mib, print_table
 from examples.real_models import models
 from examples.script import make_parser, positive, run_main
 from support.tensors import write_inputs

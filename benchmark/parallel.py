@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark import contest
-from benchmark.tables import mib, print_table
-from benchmark.workloads import random_tokens
+from benchmark.measure import contest
+from benchmark.models.workloads import random_tokens
+from benchmark.report.tables import mib, print_table
 from examples.real_models import models
 from examples.script import make_parser, positive, run_main
 from support.tensors import write_inputs

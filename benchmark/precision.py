@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark import contest
-from benchmark.sources import find_model
-from benchmark.tables import mib, print_table
-from benchmark.workloads import WORKLOADS
+from benchmark.measure import contest
+from benchmark.models.sources import find_model
+from benchmark.models.workloads import WORKLOADS
+from benchmark.report.tables import mib, print_table
 from examples.script import make_parser, run_main
 from support.compare import largest_error
 from support.reference import Reference

@@ -16,15 +16,20 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from benchmark import contest
-from benchmark.entrants import ENTRANTS, SCHEMES, engine_of
-from benchmark.heat import open_task, reason, run_heat
-from benchmark.llama_engine import describe_build
-from benchmark.perplexity import MOST_PIECES, PIECE, measure_perplexity, read_pieces
-from benchmark.sources import find_model
-from benchmark.tables import Row, mib, print_table, spread
-from benchmark.task import CannotRunError, Setting, Task
-from benchmark.workloads import WORKLOADS
+from benchmark.engines.entrants import ENTRANTS, SCHEMES, engine_of
+from benchmark.engines.llama_engine import describe_build
+from benchmark.engines.task import CannotRunError, Setting, Task
+from benchmark.measure import contest
+from benchmark.measure.heat import open_task, reason, run_heat
+from benchmark.measure.perplexity import (
+    MOST_PIECES,
+    PIECE,
+    measure_perplexity,
+    read_pieces,
+)
+from benchmark.models.sources import find_model
+from benchmark.models.workloads import WORKLOADS
+from benchmark.report.tables import Row, mib, print_table, spread
 from examples.script import make_parser, run_main
 from support.tensors import Array
 

@@ -22,18 +22,19 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmark import contest, llama_engine
-from benchmark.chart import draw_chart
-from benchmark.entrants import ENGINES, engine_of, ort_session
-from benchmark.heat import Heat, open_task, run_heat
-from benchmark.machine import Machine
-from benchmark.report import Results, print_report
-from benchmark.rows import EXTRA_ROWS, ROWS, Limit, SpeedRow
-from benchmark.sources import find_model
-from benchmark.start_costs import StartCost, measure_starts
-from benchmark.tables import cpu_name
-from benchmark.task import CannotRunError, Setting
-from benchmark.workloads import Workload, prefill
+from benchmark.engines import llama_engine
+from benchmark.engines.entrants import ENGINES, engine_of, ort_session
+from benchmark.engines.task import CannotRunError, Setting
+from benchmark.measure import contest
+from benchmark.measure.heat import Heat, open_task, run_heat
+from benchmark.measure.machine import Machine
+from benchmark.measure.rows import EXTRA_ROWS, ROWS, Limit, SpeedRow
+from benchmark.measure.start_costs import StartCost, measure_starts
+from benchmark.models.sources import find_model
+from benchmark.models.workloads import Workload, prefill
+from benchmark.report.chart import draw_chart
+from benchmark.report.results import Results, print_report
+from benchmark.report.tables import cpu_name
 from examples.script import make_parser, positive, run_main
 
 STARTS = "start"

@@ -21,9 +21,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmark import large_models
-from benchmark.process_cost import Cost, measure
-from benchmark.tables import cpu_name, mib, print_table
+from benchmark.measure.process_cost import Cost, measure
+from benchmark.models import large_models
+from benchmark.report.tables import cpu_name, mib, print_table
 from examples.script import make_parser, positive, run_main
 from support.tools import ToolError, Word
 
@@ -75,7 +75,7 @@ def optimisers(args: argparse.Namespace) -> dict[str, Optimiser]:
         return Optimiser(name, ["opt-tool"], flags, ".mlir", weights == "file")
 
     def peer(name: str, python: Word, package: str, copies: bool) -> Optimiser:
-        script = Path(__file__).with_name("peer_optimize.py")
+        script = Path(__file__).parent / "engines/peer_optimize.py"
         return Optimiser(name, [python, script, package], [], ".onnx", copies)
 
     known = {

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark import contest
-from benchmark.tables import mib, print_table
+from benchmark.measure import contest
+from benchmark.report.tables import mib, print_table
 from examples.ranks import time_runs
 from examples.real_models import models
 from examples.script import make_parser, positive, run_main
@@ -46,7 +46,7 @@ class PyTorch:
     peaks: list[int] = field(default_factory=list)
 
     def time(self, repeat: int) -> float:
-        script = Path(__file__).with_name("torch_training.py")
+        script = Path(__file__).parent / "engines/torch_training.py"
         flags = *self.flags, LEARNING_RATE, f"--repeat={repeat}"
         output = run_tool(self.python, script, models.SMOLLM2, *flags).stdout
         figures = json.loads(output.splitlines()[-1])

@@ -25,11 +25,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
-from benchmark import ort_tools
-from benchmark.engines import OnnxRuntime
-from benchmark.sources import cached, find_model
-from benchmark.tables import Row, print_table
-from benchmark.workloads import picture, spectrogram
+from benchmark.engines import ort_tools
+from benchmark.engines.ort_engine import OnnxRuntime
+from benchmark.models.sources import cached, find_model
+from benchmark.models.workloads import picture, spectrogram
+from benchmark.report.tables import Row, print_table
 from examples.real_models import minilm, models
 from examples.real_models.precision import PARAGRAPHS, check_t5, padded
 from examples.script import make_parser, run_main

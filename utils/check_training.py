@@ -28,9 +28,9 @@ import onnx
 import prodigyopt
 import safetensors.torch
 import torch
-from torch_interpreter import OPERATORS, TorchModel, Values, to_torch
+from training.torch_interpreter import OPERATORS, TorchModel, Values, to_torch
 
-from benchmark.tables import print_table
+from benchmark.report.tables import print_table
 from examples.script import make_parser, run_main
 from support.tensors import write_inputs
 from support.tools import compile_model, run_tool
@@ -117,7 +117,8 @@ class Comparison:
         step = compile_model(self.source, self.scratch / "step.so", *flags)
         checkpoint = self.scratch / "checkpoint"
         files = "--inputs", self.scratch / "batches", "--checkpoint", checkpoint
-        log = run_tool("weft-run", step, *files, f"--steps={steps}").stderr
+        options = f"--steps={steps}", "--replace-checkpoint"
+        log = run_tool("weft-run", step, *files, *options).stderr
         losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", log)]
         return losses, safetensors.torch.load(checkpoint.read_bytes())
 

@@ -23,7 +23,7 @@ readers=("${@:2}")
   -DWEFT_ENABLE_FUZZERS=ON
 "$venv/bin/cmake" --build build/fuzz --target "${readers[@]/#/fuzz-}"
 
-"$venv/bin/python" utils/fuzz_seeds.py build/fuzz/corpus
+"$venv/bin/python" utils/fuzzing/seeds.py build/fuzz/corpus
 mkdir -p build/fuzz/findings
 # MLIR and Protobuf are built without the sanitizers, which misleads these checks.
 export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0:detect_leaks=0

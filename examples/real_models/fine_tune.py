@@ -47,6 +47,7 @@ def train(source: Path, state: str, args: argparse.Namespace) -> list[float]:
         f"--inputs={args.folder / 'batches'}",
         f"--steps={args.passes * args.batches}",
         f"--checkpoint={args.folder / state}.checkpoint",
+        "--replace-checkpoint",
     ]
     losses: list[float] = []
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

@@ -19,7 +19,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "Xenova/all-MiniLM-L6-v2"
 T5 = "google-t5/t5-small"
 HERE = Path(__file__).parent
-TOM_SAWYER = HERE.parent.parent / "benchmark/tom_sawyer.txt"
+TOM_SAWYER = HERE.parent.parent / "benchmark/models/tom_sawyer.txt"
 
 
 def require(package: str) -> ModuleType:

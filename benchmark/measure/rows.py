@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from benchmark.entrants import BASELINE
-from benchmark.machine import Machine, has_feature
-from benchmark.workloads import WORKLOADS, Workload
+from benchmark.engines.entrants import BASELINE
+from benchmark.measure.machine import Machine, has_feature
+from benchmark.models.workloads import WORKLOADS, Workload
 
 F32_PEERS = (BASELINE, "ort-fused", "ort-weft", "openvino", "iree", "llama-f32")
 

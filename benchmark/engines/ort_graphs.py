@@ -6,9 +6,9 @@ from pathlib import Path
 
 import onnxruntime
 
-from benchmark import ort_tools
-from benchmark.sources import cached
-from benchmark.workloads import ARCHITECTURES
+from benchmark.engines import ort_tools
+from benchmark.models.sources import cached
+from benchmark.models.workloads import ARCHITECTURES
 
 _blocks = partial(ort_tools.quantize_blocks, accuracy_level=4)
 QUANTISERS: dict[str, Callable[[Path, Path], None]] = {

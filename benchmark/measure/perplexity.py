@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmark.entrants import ENTRANTS, engine_of
-from benchmark.llama_engine import describe_build
-from benchmark.sources import cached
-from benchmark.task import Setting, Task
-from benchmark.workloads import Workload
+from benchmark.engines.entrants import ENTRANTS, engine_of
+from benchmark.engines.llama_engine import describe_build
+from benchmark.engines.task import Setting, Task
+from benchmark.models.sources import cached
+from benchmark.models.workloads import Workload
 from examples.real_models import models
 from examples.real_models.precision import perplexity
 from support.tensors import Array

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.sources import cached
+from benchmark.models.sources import cached
 from examples.real_models import models
 from support.tensors import Array, Tensors
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from benchmark import ort_graphs
-from benchmark.engines import OnnxRuntime
-from benchmark.gguf_file import smollm2_gguf
-from benchmark.iree_engine import Iree
-from benchmark.llama_engine import start_llama
-from benchmark.openvino_engine import OpenVino
-from benchmark.task import Runner, Task
-from benchmark.weft_engine import FIXED_CACHE, WIDE_STORAGE, Weft, compiled
+from benchmark.engines import ort_graphs
+from benchmark.engines.gguf_file import smollm2_gguf
+from benchmark.engines.iree_engine import Iree
+from benchmark.engines.llama_engine import start_llama
+from benchmark.engines.openvino_engine import OpenVino
+from benchmark.engines.ort_engine import OnnxRuntime
+from benchmark.engines.task import Runner, Task
+from benchmark.engines.weft_engine import FIXED_CACHE, WIDE_STORAGE, Weft, compiled
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmark.engines import median_ms
-from benchmark.machine import AVX2_CPU
-from benchmark.sources import cached
-from benchmark.task import CannotRunError, Task
+from benchmark.engines.ort_engine import median_ms
+from benchmark.engines.task import CannotRunError, Task
+from benchmark.measure.machine import AVX2_CPU
+from benchmark.models.sources import cached
 from examples.real_models.models import require
 from support.tensors import Tensors
 from support.tools import Word, run_tool

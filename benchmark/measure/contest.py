@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
 
-from benchmark.tables import Row, cpu_name, speed_up, spread
+from benchmark.report.tables import Row, cpu_name, speed_up, spread
 from examples.ranks import Timing, time_runs, weft_run
 from examples.script import positive
 from support.compare import differences

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
 
-from benchmark.machine import AVX2_CPU
-from benchmark.task import Setting, Task
+from benchmark.engines.task import Setting, Task
+from benchmark.measure.machine import AVX2_CPU
 from examples.ranks import weft_run
 from examples.real_models import models
 from support.tensors import Tensors, read_npy, write_inputs

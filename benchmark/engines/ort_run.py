@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmark.engines import OnnxRuntime
+from benchmark.engines.ort_engine import OnnxRuntime
 from support.tensors import read_npy
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from benchmark import process_cost
-from benchmark.heat import reason
-from benchmark.task import Task
+from benchmark.engines.task import Task
+from benchmark.measure import process_cost
+from benchmark.measure.heat import reason
 from support.tensors import write_inputs
 from support.tools import ToolError, Word
 

@@ -11,12 +11,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmark import contest
-from benchmark.engines import OnnxRuntime
-from benchmark.entrants import BASELINE, ENTRANTS
-from benchmark.task import Runner, Setting, Task
-from benchmark.weft_engine import Memory, Weft
-from benchmark.workloads import Workload
+from benchmark.engines.entrants import BASELINE, ENTRANTS
+from benchmark.engines.ort_engine import OnnxRuntime
+from benchmark.engines.task import Runner, Setting, Task
+from benchmark.engines.weft_engine import Memory, Weft
+from benchmark.measure import contest
+from benchmark.models.workloads import Workload
 from support.compare import differences
 from support.tensors import Tensors
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from benchmark.workloads import Workload
+from benchmark.models.workloads import Workload
 from support.tensors import Tensors
 
 

@@ -3,10 +3,10 @@
 import statistics
 from html import escape
 
-from benchmark.entrants import BASELINE, engine_of
-from benchmark.heat import Heat
-from benchmark.report import Results
-from benchmark.rows import SpeedRow
+from benchmark.engines.entrants import BASELINE, engine_of
+from benchmark.measure.heat import Heat
+from benchmark.measure.rows import SpeedRow
+from benchmark.report.results import Results
 
 # Okabe and Ito's colours, which stay apart for the colour-blind.
 SERIES = {

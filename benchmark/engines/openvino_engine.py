@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from benchmark.engines import median_ms
-from benchmark.task import Setting, Task
+from benchmark.engines.ort_engine import median_ms
+from benchmark.engines.task import Setting, Task
 from examples.real_models.models import require
 from support.tensors import Tensors
 

@@ -3,11 +3,11 @@
 import statistics
 from collections.abc import Iterator
 
-from benchmark.entrants import ENTRANTS
-from benchmark.heat import Heat
-from benchmark.rows import SpeedRow
-from benchmark.start_costs import StartCost
-from benchmark.tables import Row, mib, print_table, spread
+from benchmark.engines.entrants import ENTRANTS
+from benchmark.measure.heat import Heat
+from benchmark.measure.rows import SpeedRow
+from benchmark.measure.start_costs import StartCost
+from benchmark.report.tables import Row, mib, print_table, spread
 
 Results = list[tuple[SpeedRow, Heat]]
 MOST_MEMORY = 1.1

@@ -11,8 +11,8 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from benchmark.gguf_file import smollm2_gguf
-from benchmark.task import CannotRunError, Setting, Task
+from benchmark.engines.gguf_file import smollm2_gguf
+from benchmark.engines.task import CannotRunError, Setting, Task
 from support.tensors import Array, Tensors
 from support.tools import run_tool
 

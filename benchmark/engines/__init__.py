@@ -1,0 +1,1 @@
+"""Weft and its peers: how each prepares a model and runs it."""

@@ -1,0 +1,1 @@
+"""How time, memory, perplexity and the machine's limits are measured."""

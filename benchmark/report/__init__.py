@@ -1,0 +1,1 @@
+"""Prints and draws the results."""

@@ -1,0 +1,1 @@
+"""The PyTorch side of check_training.py."""
