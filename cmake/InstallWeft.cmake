@@ -5,7 +5,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weft
                   ${PROJECT_BINARY_DIR}/include/weft
   DESTINATION include COMPONENT development
   FILES_MATCHING PATTERN "*.h" PATTERN "*.td" PATTERN "*.inc"
-  PATTERN Driver EXCLUDE PATTERN CMakeFiles EXCLUDE)
+  PATTERN "*.def" PATTERN CMakeFiles EXCLUDE)
 if(WEFT_ENABLE_ONNX)
   install(FILES ${WEFT_ONNX_ROOT}/lib/libonnx.a
     DESTINATION lib/weft COMPONENT development)

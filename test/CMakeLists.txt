@@ -8,7 +8,10 @@ add_custom_target(check-weft
   COMMAND "${WEFT_LIT}" --succinct --verbose "${CMAKE_CURRENT_BINARY_DIR}"
   COMMENT "Running Weft's tests"
   USES_TERMINAL)
-weft_tool(faulty-opt-tool Inputs/FaultyOptTool.cpp)
-add_dependencies(check-weft faulty-opt-tool opt-tool weft-run WeftPlugin)
+weft_tool(test-opt-tool Inputs/TestOptTool.cpp)
+add_executable(test-compile-from-c Integration/Inputs/compile.c)
+target_link_libraries(test-compile-from-c PRIVATE WeftCompiler)
+add_dependencies(check-weft test-compile-from-c test-opt-tool opt-tool weft-run
+                 WeftPlugin)
 
 add_subdirectory(Fuzz)

@@ -38,6 +38,18 @@ if shutil.which("chromium"):
 if shutil.which("qemu-aarch64") and Path("/usr/aarch64-linux-gnu/include/c++").exists():
     config.available_features.add("aarch64-emulator")
 
+# A test of kernels that this CPU cannot run is unsupported.
+cpu_flags = set(Path("/proc/cpuinfo").read_text().split())
+for feature, flags in {
+    "x86-64-v3": {"avx2", "fma", "f16c", "bmi2"},
+    "x86-64-v4": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
+    "avx-vnni": {"avx_vnni"},
+    "avx512-vnni": {"avx512_vnni"},
+    "avx512-bf16": {"avx512_bf16"},
+}.items():
+    if flags <= cpu_flags:
+        config.available_features.add(feature)
+
 # The binaries may have been copied out of the build folder that installs them.
 install_from = Path(lit_config.params.get("install_from", build_dir))
 if (install_from / "cmake_install.cmake").exists():
@@ -47,6 +59,7 @@ python = shlex.quote(config.python)
 config.substitutions += [
     ("%check-values", f"{python} -m support.check_values --scratch %t.values"),
     ("%python", python),
+    ("%{path}", shlex.quote(config.environment["PATH"])),
     ("%mlir_lib_dir", config.llvm_lib_dir),
     ("%plugin", shlex.quote(str(build_dir / "lib" / "WeftPlugin.so"))),
     ("%build_dir", shlex.quote(str(install_from))),

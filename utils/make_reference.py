@@ -1,5 +1,6 @@
-"""Write the op and pass references from the .td files and the examples in test/Docs.
+"""Write the op and pass references, and the keywords of the Python module.
 
+They come from the .td files, the examples in test/Docs and the table of options.
 A pass's example is printed with what opt-tool makes of it, so build Weft first.
 """
 
@@ -16,6 +17,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from reference.python_flags import describe_flags
 
 Record: TypeAlias = dict[str, Any]
 
@@ -240,6 +243,20 @@ def describe_ops(llvm: Path) -> Iterator[str]:
     yield table(["Op", "On", "Syntax", "Meaning"], rows)
 
 
+def describe_exec(llvm: Path) -> Iterator[str]:
+    records = Records(llvm, SOURCES / "Exec/Ops.td")
+    yield f"{NOTICE}\n\n# The exec dialect"
+    yield get_description(records.find("Dialect", "Ops.td")[0])
+    rows = [
+        [
+            f"`exec.{op['opName']}`",
+            " ".join([f"{op['summary']}.", *get_description(op).split()]),
+        ]
+        for op in records.find("Op", "Ops.td")
+    ]
+    yield table(["Op", "Meaning"], rows)
+
+
 def find_cases(flags: str) -> list[tuple[str, str]]:
     """An enum's values and their spellings, which a function in Passes.h may list."""
     if call := re.fullmatch(r"(\w+)\(\)", flags):
@@ -321,6 +338,10 @@ def main() -> None:
     pages = {
         args.folder / "ops.md": join(describe_ops(llvm)),
         args.folder / "passes.md": join(describe_passes(llvm, opt_tool)),
+        args.folder / "exec.md": join(describe_exec(llvm)),
+        ROOT / "python/weft/_flags.py": "".join(
+            describe_flags(run([opt_tool, "--list-options"]), COMMAND)
+        ),
     }
     if not args.check:
         args.folder.mkdir(parents=True, exist_ok=True)

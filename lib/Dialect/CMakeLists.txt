@@ -1,11 +1,21 @@
 weft_library(WeftDialect
+  Answers.cpp
+  Attributes.cpp
   Cleanup.cpp
-  Decompositions.cpp
   Entry.cpp
   Evaluator.cpp
   Ops.cpp
+  Ops/Attention.cpp
+  Ops/Conv.cpp
+  Ops/Embedding.cpp
+  Ops/KVUpdate.cpp
+  Ops/Linear.cpp
+  Ops/Norm.cpp
+  Ops/Rope.cpp
+  Ops/Softmax.cpp
   Placement.cpp
   Quantization.cpp
+  ShapeChecks.cpp
   ShapeRules.cpp
   SizeAnalysis.cpp
   SizeExpr.cpp

@@ -121,8 +121,25 @@ static bool isWorthFolding(Operation *op, const KnownTensor &known) {
          known.type.getNumElements() <= largestOperand;
 }
 
-void weft::foldShapeArithmetic(func::FuncOp function) {
+/// Returns the floats that follow from a tensor that may be learned.
+static DenseSet<Value> findLearnedValues(func::FuncOp function) {
+  DenseSet<Value> learned;
+  function.walk([&](SizedOp op) {
+    Value result = op->getResult(0);
+    if (isa<FloatType>(elementOf(result)) &&
+        (mayBeLearned(result) ||
+         llvm::any_of(op->getOperands(), [&](Value operand) {
+           return learned.contains(operand);
+         })))
+      learned.insert(result);
+  });
+  return learned;
+}
+
+void weft::foldShapeArithmetic(func::FuncOp function, bool keepsParameters) {
   tidyUp(function);
+  DenseSet<Value> learned =
+      keepsParameters ? findLearnedValues(function) : DenseSet<Value>();
   SizeAnalysis sizes(function);
   OpBuilder builder(function);
   TensorBuilder b(builder, sizes, function.getLoc());
@@ -137,7 +154,9 @@ void weft::foldShapeArithmetic(func::FuncOp function) {
         continue;
       builder.setInsertionPoint(op);
       b.setLoc(op->getLoc());
-      const KnownTensor *known = evaluator.evaluate(op->getResult(0));
+      const KnownTensor *known = learned.contains(op->getResult(0))
+                                     ? nullptr
+                                     : evaluator.evaluate(op->getResult(0));
       if (known && isWorthFolding(op, *known)) {
         Value folded = known->isConstant() ? b.constant(known->getAttr())
                                            : buildFromSizes(b, *known);
@@ -217,6 +236,8 @@ void weft::makeSizesStatic(func::FuncOp function) {
     Value better = rebuildWithShape(b, op, shape),
           same = b.conform(better, old.getType());
     old.replaceAllUsesWith(same);
+    if (isKeptWide(op) && better.getDefiningOp())
+      keepWide(better.getDefiningOp());
     if (same != better)
       refined[same] = better;
   }
@@ -244,8 +265,8 @@ LogicalResult weft::stateAssumptions(func::FuncOp function) {
     builder.setInsertionPoint(op);
     b.setLoc(op->getLoc());
     Operation *previous = op->getPrevNode();
-    if (auto sized = dyn_cast<SizedOp>(op))
-      (void)b.assumeDemandsOf(sized);
+    if (hasShapeRule(op))
+      (void)b.assumeDemandsOf(op);
     else if (isa<scf::YieldOp>(op))
       assumeSizesAreKept(b, dyn_cast<scf::ForOp>(op->getParentOp()));
     hasAdded |= op->getPrevNode() != previous;

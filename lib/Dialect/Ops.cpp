@@ -54,10 +54,27 @@ std::string weft::getInputName(BlockArgument argument) {
   return "input_" + std::to_string(number);
 }
 
+void weft::keepWide(Operation *op) {
+  if (hasShapeRule(op) && !isa<ConstantOp, WeightOp>(op))
+    op->setAttr(wideAttrName, UnitAttr::get(op->getContext()));
+}
+
+StringRef weft::getNodeName(Location loc) {
+  auto name = loc->findInstanceOf<NameLoc>();
+  return name ? name.getName().getValue() : "";
+}
+
 Type weft::detail::getBooleansLike(Type tensor) {
   auto ranked = dyn_cast<RankedTensorType>(tensor);
   return ranked ? ranked.clone(IntegerType::get(tensor.getContext(), 1))
                 : tensor;
+}
+
+bool weft::mayBeLearned(Value tensor) {
+  if (auto weight = tensor.getDefiningOp<WeightOp>())
+    return isa<FloatType>(elementOf(tensor)) && !weight.getFixed();
+  auto constant = tensor.getDefiningOp<ConstantOp>();
+  return constant && constant.getParameter();
 }
 
 OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }

@@ -112,7 +112,7 @@ FailureOr<Shape> DequantizeOp::inferShape(ShapeQuery &) {
   return Shape(shape.begin(), shape.end());
 }
 
-Value DequantizeOp::decompose(TensorBuilder &b) {
+SmallVector<Value> DequantizeOp::decompose(TensorBuilder &b) {
   ArrayRef<int64_t> shape = getType().getShape();
   Type wide = getAccumulatorType(getType().getElementType());
   auto read = [&](Value stored, int64_t columns) {
@@ -131,7 +131,7 @@ Value DequantizeOp::decompose(TensorBuilder &b) {
     x = b.sub(x, spread(getZeroPoints()));
   else if (getZero() != 0)
     x = b.sub(x, b.scalar(wide, getZero()));
-  return b.cast(b.mul(x, spread(getScales())), getType().getElementType());
+  return {b.cast(b.mul(x, spread(getScales())), getType().getElementType())};
 }
 
 //===----------------------------------------------------------------------===//
@@ -158,7 +158,7 @@ static Value findBlockPeaks(TensorBuilder &b, Value sizes, int64_t block) {
   return spreadBlocks(b, b.squeeze(peaks, last + 1), last, block, length);
 }
 
-Value FakeQuantizeOp::decompose(TensorBuilder &b) {
+SmallVector<Value> FakeQuantizeOp::decompose(TensorBuilder &b) {
   int64_t last = getType().getRank() - 1;
   Value x = b.widen(getInput()), zero = b.scalarLike(x, 0), inliers = x;
   Value isOutlier;
@@ -181,6 +181,12 @@ Value FakeQuantizeOp::decompose(TensorBuilder &b) {
               ? b.map(ScalarKind::Round, steps)
               : b.cast(castSaturating(b, steps, getNarrowType()), elementOf(x));
   Value rounded = b.mul(steps, scale);
-  return b.cast(isOutlier ? b.select(isOutlier, x, rounded) : rounded,
-                getType().getElementType());
+  return {b.cast(isOutlier ? b.select(isOutlier, x, rounded) : rounded,
+                getType().getElementType())};
 }
+
+/// A part of the activations is rounded by its own magnitudes.
+Factors FakeQuantizeOp::getFactors() { return Factors::getElementwise(*this); }
+
+/// It is narrower already, and its kernels sum in f32.
+Precision FakeQuantizeOp::getPrecision() { return Precision::Wide; }

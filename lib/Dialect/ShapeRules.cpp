@@ -8,9 +8,11 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "weft/Dialect/Ops.h"
+#include "weft/Dialect/ShapeChecks.h"
 
 using namespace mlir;
 using namespace mlir::weft;
+using namespace mlir::weft::shapes;
 
 //===----------------------------------------------------------------------===//
 // Verification
@@ -40,7 +42,17 @@ private:
 };
 } // namespace
 
-LogicalResult weft::detail::verifySizedOp(Operation *op) {
+FailureOr<SmallVector<Shape>> weft::inferShapes(Operation *op,
+                                                ShapeQuery &query) {
+  if (auto several = dyn_cast<MultiResultOp>(op))
+    return several.inferShapes(query);
+  FailureOr<Shape> shape = cast<SizedOp>(op).inferShape(query);
+  if (failed(shape))
+    return failure();
+  return SmallVector<Shape>{std::move(*shape)};
+}
+
+LogicalResult weft::detail::verifyShapes(Operation *op) {
   for (TypeRange types :
        {TypeRange(op->getOperandTypes()), TypeRange(op->getResultTypes())})
     for (Type type : types)
@@ -48,88 +60,31 @@ LogicalResult weft::detail::verifySizedOp(Operation *op) {
           tensor && !isWithinLimits(tensor.getShape()))
         return op->emitOpError("has a tensor with ") << beyondLimits;
   StaticShapeQuery query;
-  FailureOr<Shape> shape = cast<SizedOp>(op).inferShape(query);
-  if (failed(shape))
+  FailureOr<SmallVector<Shape>> shapes = inferShapes(op, query);
+  if (failed(shapes))
     return failure();
   for (const auto &[lhs, rhs] : query.equalities)
     if (lhs.getConstant() && rhs.getConstant())
       return op->emitOpError("needs equal sizes, but has ")
              << lhs.str() << " and " << rhs.str();
 
-  RankedTensorType type = typeOf(op->getResult(0));
-  SmallVector<int64_t> inferred = getStaticShape(*shape);
-  if (llvm::any_of(inferred, [](int64_t size) {
-        return size < 0 && ShapedType::isStatic(size);
-      }))
-    return op->emitOpError("gives a negative size");
-  if (failed(verifyCompatibleShape(inferred, type.getShape())))
-    return op->emitOpError("gives ")
-           << type.clone(inferred) << ", not " << type;
+  for (auto [result, shape] : llvm::zip_equal(op->getResults(), *shapes)) {
+    RankedTensorType type = typeOf(result);
+    SmallVector<int64_t> inferred = getStaticShape(shape);
+    if (llvm::any_of(inferred, [](int64_t size) {
+          return size < 0 && ShapedType::isStatic(size);
+        }))
+      return op->emitOpError("gives a negative size");
+    if (failed(verifyCompatibleShape(inferred, type.getShape())))
+      return op->emitOpError("gives ")
+             << type.clone(inferred) << ", not " << type;
+  }
   return success();
 }
 
 //===----------------------------------------------------------------------===//
 // Shared rules
 //===----------------------------------------------------------------------===//
-
-static LogicalResult checkAxis(Operation *op, int64_t axis, Value tensor) {
-  if (axis < 0 || axis >= rankOf(tensor))
-    return op->emitOpError("has no axis ")
-           << axis << " in a tensor of rank " << rankOf(tensor);
-  return success();
-}
-
-static LogicalResult checkRank(Operation *op, StringRef role, Value tensor,
-                               int64_t rank) {
-  if (tensor && rankOf(tensor) != rank)
-    return op->emitOpError("needs rank ")
-           << rank << " for its " << role << ", not " << rankOf(tensor);
-  return success();
-}
-
-static LogicalResult checkHasAxes(Operation *op, Value tensor) {
-  if (rankOf(tensor) == 0)
-    return op->emitOpError("needs an input of rank 1 or more");
-  return success();
-}
-
-static void requireEqual(ShapeQuery &query, ArrayRef<SizeExpr> lhs,
-                         ArrayRef<SizeExpr> rhs) {
-  for (auto [left, right] : llvm::zip_equal(lhs, rhs))
-    query.requireEqual(left, right);
-}
-
-/// Demands that the leading axes of `tensor` broadcast to `target`.
-static void requireBroadcast(ShapeQuery &query, Value tensor,
-                             ArrayRef<SizeExpr> target) {
-  Shape shape = query.getShape(tensor);
-  for (auto [axis, size] : llvm::enumerate(target))
-    if (typeOf(tensor).getDimSize(axis) != 1)
-      query.requireEqual(shape[axis], size);
-}
-
-static LogicalResult requireVector(Operation *op, ShapeQuery &query,
-                                   StringRef role, Value vector,
-                                   const SizeExpr &length) {
-  if (failed(checkRank(op, role, vector, 1)))
-    return failure();
-  if (vector)
-    query.requireEqual(query.getShape(vector)[0], length);
-  return success();
-}
-
-static FailureOr<Shape> getCommonShape(Operation *op, ShapeQuery &query,
-                                       StringRef role, ValueRange tensors) {
-  if (tensors.empty())
-    return op->emitOpError("needs ") << role;
-  Shape shape = query.getShape(tensors.front());
-  for (Value other : tensors.drop_front()) {
-    if (failed(checkRank(op, role, other, shape.size())))
-      return failure();
-    requireEqual(query, query.getShape(other), shape);
-  }
-  return shape;
-}
 
 /// Fills the dynamic entries of `declared` from the operands `sizes`.
 static FailureOr<Shape> getDeclaredShape(Operation *op, ShapeQuery &query,
@@ -161,18 +116,6 @@ static FailureOr<Shape> resizeAxis(Operation *op, ShapeQuery &query,
   Shape shape = query.getShape(input);
   shape[axis] = size->front();
   return shape;
-}
-
-static FailureOr<Shape> getIndexedShape(Operation *op, ShapeQuery &query,
-                                        Value input, ValueRange indices,
-                                        int64_t axis) {
-  FailureOr<Shape> picked = getCommonShape(op, query, "indices", indices);
-  if (failed(picked) || failed(checkAxis(op, axis, input)) ||
-      failed(checkAxis(op, axis + indices.size() - 1, input)))
-    return failure();
-  Shape shape = query.getShape(input);
-  return joinShapes(ArrayRef(shape).take_front(axis), *picked,
-                    ArrayRef(shape).drop_front(axis + indices.size()));
 }
 
 static FailureOr<Shape> getStaticResultShape(Operation *op, ShapeQuery &query) {
@@ -263,27 +206,8 @@ FailureOr<Shape> SliceOp::inferShape(ShapeQuery &query) {
   return shape;
 }
 
-template <typename OverwriteOp>
-static FailureOr<Shape> getOverwrittenShape(OverwriteOp op, ShapeQuery &query) {
-  int64_t axis = op.getAxis();
-  if (failed(checkAxis(op, axis, op.getInput())) ||
-      failed(checkRank(op, "part", op.getPart(), rankOf(op.getInput()))))
-    return failure();
-  Shape shape = query.getShape(op.getInput()),
-        part = query.getShape(op.getPart());
-  SizeExpr start = query.getSize(op.getStart());
-  if (start.getConstant().value_or(0) < 0 ||
-      (shape[axis] - part[axis]).getConstant().value_or(0) < 0 ||
-      (shape[axis] - start - part[axis]).getConstant().value_or(0) < 0)
-    return op.emitOpError("reaches outside an axis of size ")
-           << shape[axis].str();
-  part[axis] = shape[axis];
-  requireEqual(query, part, shape);
-  return shape;
-}
-
 FailureOr<Shape> InsertOp::inferShape(ShapeQuery &query) {
-  return getOverwrittenShape(*this, query);
+  return getOverwrittenShape(*this, query, getAxis());
 }
 
 FailureOr<Shape> ConcatOp::inferShape(ShapeQuery &query) {
@@ -355,147 +279,4 @@ FailureOr<Shape> MatmulOp::inferShape(ShapeQuery &query) {
   query.requireEqual(lhs.back(), rhs[rhs.size() - 2]);
   lhs.back() = rhs.back();
   return lhs;
-}
-
-//===----------------------------------------------------------------------===//
-// Composite ops
-//===----------------------------------------------------------------------===//
-
-FailureOr<Shape> RopeOp::inferShape(ShapeQuery &query) {
-  if (failed(checkHasAxes(*this, getInput())))
-    return failure();
-  Shape shape = query.getShape(getInput());
-  int64_t rank = shape.size(), width = getWidth();
-  if (width <= 0 || width % 2 != 0 ||
-      width > getInput().getType().getShape().back())
-    return emitOpError("needs an even width within a static last axis");
-  if (failed(checkRank(*this, "tables", getCos(), getPositions() ? 2 : rank)) ||
-      failed(checkRank(*this, "positions", getPositions(), rank - 1)))
-    return failure();
-  int64_t entries = getCos().getType().getShape().back();
-  if (entries != width && entries != width / 2)
-    return emitOpError("needs tables with ")
-           << width << " or " << width / 2 << " entries in a row";
-
-  requireEqual(query, query.getShape(getSin()), query.getShape(getCos()));
-  requireBroadcast(query, getPositions() ? Value(getPositions()) : getCos(),
-                   ArrayRef(shape).drop_back());
-  return shape;
-}
-
-FailureOr<Shape> AttentionOp::inferShape(ShapeQuery &query) {
-  if (failed(checkRank(*this, "query", getQuery(), 4)) ||
-      failed(checkRank(*this, "key", getKey(), 4)) ||
-      failed(checkRank(*this, "value", getValue(), 4)) ||
-      failed(checkRank(*this, "mask", getMask(), 4)) ||
-      failed(checkRank(*this, "bias", getBias(), 4)))
-    return failure();
-  Shape q = query.getShape(getQuery()), k = query.getShape(getKey());
-  Shape v = query.getShape(getValue());
-  std::optional<int64_t> heads = q[1].getConstant();
-  std::optional<int64_t> keyHeads = k[1].getConstant();
-  if (!heads || !keyHeads)
-    query.requireEqual(k[1], q[1]);
-  else if (*heads != *keyHeads && (*keyHeads == 0 || *heads % *keyHeads != 0))
-    return emitOpError("cannot share ")
-           << *keyHeads << " key heads among " << *heads << " query heads";
-  if (getSoftcap() && !(getSoftcap()->convertToFloat() > 0))
-    return emitOpError("needs a positive soft cap");
-
-  if (getLength()) {
-    SizeExpr length = query.getSize(getLength());
-    if (minOf(length, k[2] - length).getConstant().value_or(0) < 0)
-      return emitOpError("needs a length from 0 to that of its keys");
-  }
-  query.requireEqual(k[0], q[0]);
-  query.requireEqual(k[3], q[3]);
-  requireEqual(query, ArrayRef(v).drop_back(), ArrayRef(k).drop_back());
-  for (Value term : {Value(getMask()), Value(getBias())})
-    if (term)
-      requireBroadcast(query, term, {q[0], q[1], q[2], k[2]});
-  if (failed(requireVector(*this, query, "sinks", getSinks(), q[1])))
-    return failure();
-  q.back() = v.back();
-  return q;
-}
-
-FailureOr<Shape> KVUpdateOp::inferShape(ShapeQuery &query) {
-  return getOverwrittenShape(*this, query);
-}
-
-FailureOr<Shape> NormOp::inferShape(ShapeQuery &query) {
-  Shape shape = query.getShape(getInput());
-  if (failed(checkHasAxes(*this, getInput())) ||
-      failed(requireVector(*this, query, "scale", getScale(), shape.back())) ||
-      failed(requireVector(*this, query, "bias", getBias(), shape.back())))
-    return failure();
-  return shape;
-}
-
-template <typename ProjectionOp>
-static FailureOr<Shape> getProjectedShape(ProjectionOp op, ShapeQuery &query) {
-  if (failed(checkHasAxes(op, op.getInput())) ||
-      failed(checkRank(op, "weight", op.getWeight(), 2)))
-    return failure();
-  if (op.getBias() && elementOf(op.getBias()) != elementOf(op.getInput()))
-    return op.emitOpError("needs a bias of the input's element type");
-  Shape shape = query.getShape(op.getInput());
-  Shape weight = query.getShape(op.getWeight());
-  if (op.getTransposed())
-    std::swap(weight[0], weight[1]);
-  query.requireEqual(shape.back(), weight[0]);
-  shape.back() = weight[1];
-  if (failed(requireVector(op, query, "bias", op.getBias(), weight[1])))
-    return failure();
-  return shape;
-}
-
-FailureOr<Shape> LinearOp::inferShape(ShapeQuery &query) {
-  return getProjectedShape(*this, query);
-}
-
-FailureOr<Shape> LMHeadOp::inferShape(ShapeQuery &query) {
-  if (getSoftcap() && !(getSoftcap()->convertToFloat() > 0))
-    return emitOpError("needs a positive soft cap");
-  return getProjectedShape(*this, query);
-}
-
-FailureOr<Shape> EmbeddingOp::inferShape(ShapeQuery &query) {
-  if (failed(checkRank(*this, "table", getTable(), 2)))
-    return failure();
-  return getIndexedShape(*this, query, getTable(), Value(getIds()), /*axis=*/0);
-}
-
-FailureOr<Shape> SoftmaxOp::inferShape(ShapeQuery &query) {
-  if (failed(checkAxis(*this, getAxis(), getInput())))
-    return failure();
-  return query.getShape(getInput());
-}
-
-FailureOr<Shape> ConvOp::inferShape(ShapeQuery &query) {
-  size_t spatial = getStrides().size();
-  if (failed(checkRank(*this, "input", getInput(), spatial + 2)) ||
-      failed(checkRank(*this, "filter", getFilter(), spatial + 2)))
-    return failure();
-  auto isPositive = [](int64_t number) { return number > 0; };
-  ArrayRef<int64_t> filter = getFilter().getType().getShape();
-  if (!llvm::all_of(filter, isPositive))
-    return emitOpError("needs a filter of a static shape that is not empty");
-  if (getDilations().size() != spatial ||
-      !llvm::all_of(getStrides(), isPositive) ||
-      !llvm::all_of(getDilations(), isPositive))
-    return emitOpError("needs a positive stride and dilation for each axis");
-  for (auto [taps, dilation] : llvm::zip(filter.drop_front(2), getDilations()))
-    if (!isWithinLimits({taps, dilation}))
-      return emitOpError("has a window that is too wide");
-  if (getGroups() <= 0 || filter[0] % getGroups() != 0)
-    return emitOpError("needs a number of groups that divides its outputs");
-
-  Shape shape = query.getShape(getInput());
-  query.requireEqual(shape[1], SizeExpr(filter[1]) * getGroups());
-  shape[1] = filter[0];
-  for (size_t i = 0; i < spatial; ++i)
-    shape[i + 2] = countWindows(shape[i + 2], filter[i + 2], getStrides()[i],
-                                getDilations()[i]);
-  return shape;
 }

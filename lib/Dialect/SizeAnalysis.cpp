@@ -85,13 +85,13 @@ SizeExpr SizeAnalysis::getSymbol(Value value, std::optional<int64_t> axis) {
   return SizeExpr::getSymbol(symbolCount++, value, axis);
 }
 
-FailureOr<Shape>
-SizeAnalysis::infer(SizedOp op,
+FailureOr<SmallVector<Shape>>
+SizeAnalysis::infer(Operation *op,
                     std::vector<std::pair<SizeExpr, SizeExpr>> &equalities) {
   Query query(*this);
-  FailureOr<Shape> shape = op.inferShape(query);
+  FailureOr<SmallVector<Shape>> shapes = inferShapes(op, query);
   llvm::append_range(equalities, query.equalities);
-  return shape;
+  return shapes;
 }
 
 /// Returns a tensor that has the shape of `tensor` by the structure of the op
@@ -140,10 +140,12 @@ Shape SizeAnalysis::computeShape(Value tensor) {
 
   ArrayRef<int64_t> declared = typeOf(tensor).getShape();
   FailureOr<Shape> inferred = failure();
-  auto op = tensor.getDefiningOp<SizedOp>();
-  if (op && !typeOf(tensor).hasStaticShape()) {
+  Operation *op = tensor.getDefiningOp();
+  if (op && hasShapeRule(op) && !typeOf(tensor).hasStaticShape()) {
     Query query(*this);
-    inferred = op.inferShape(query);
+    if (FailureOr<SmallVector<Shape>> all = inferShapes(op, query);
+        succeeded(all))
+      inferred = std::move((*all)[cast<OpResult>(tensor).getResultNumber()]);
   }
   Shape shape;
   for (auto [axis, size] : llvm::enumerate(declared)) {

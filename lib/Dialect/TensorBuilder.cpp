@@ -140,7 +140,9 @@ void TensorBuilder::addAssumption(const SizeExpr &lhs, const SizeExpr &rhs,
     return;
   }
   Value leftValue = materialize(left), rightValue = materialize(right);
-  sizes.record(AssumeOp::create(builder, loc, leftValue, rightValue, text));
+  bool isCondition = !message.isTriviallyEmpty() && right != 0;
+  sizes.record(
+      AssumeOp::create(builder, loc, leftValue, rightValue, text, isCondition));
 }
 
 void TensorBuilder::assumeNonNegative(const SizeExpr &size,
@@ -148,9 +150,9 @@ void TensorBuilder::assumeNonNegative(const SizeExpr &size,
   assumeEqual(minOf(simplify(size), 0), 0, message);
 }
 
-FailureOr<Shape> TensorBuilder::assumeDemandsOf(SizedOp op) {
+FailureOr<SmallVector<Shape>> TensorBuilder::assumeDemandsOf(Operation *op) {
   std::vector<std::pair<SizeExpr, SizeExpr>> equalities;
-  FailureOr<Shape> shape = sizes.infer(op, equalities);
+  FailureOr<SmallVector<Shape>> shape = sizes.infer(op, equalities);
   failed |= mlir::failed(shape);
   for (const auto &[lhs, rhs] : equalities)
     assumeEqual(lhs, rhs);
@@ -160,14 +162,15 @@ FailureOr<Shape> TensorBuilder::assumeDemandsOf(SizedOp op) {
 Value TensorBuilder::inferType(Operation *op) {
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPoint(op);
-  FailureOr<Shape> shape = assumeDemandsOf(mlir::cast<SizedOp>(op));
+  FailureOr<SmallVector<Shape>> shapes = assumeDemandsOf(op);
   Value result = op->getResult(0);
   // These ops have one type for their first operand and their result.
   if (isa<RopeOp, NormOp, SoftmaxOp, ScanOp, ScatterOp, InsertOp, KVUpdateOp,
           AllReduceOp, FakeQuantizeOp, AfterOp, ReplicaMeanOp>(op))
     result.setType(op->getOperand(0).getType());
-  else if (succeeded(shape))
-    result.setType(RankedTensorType::get(getDims(*shape), elementOf(result)));
+  else if (succeeded(shapes))
+    result.setType(
+        RankedTensorType::get(getDims(shapes->front()), elementOf(result)));
   return result;
 }
 

@@ -15,27 +15,29 @@ using namespace mlir;
 using namespace mlir::weft;
 using onnx::TensorProto;
 
-int64_t weft::getMostInlineFloats(StringRef name,
-                                  const ImportOptions &options) {
-  if (!options.isForTraining)
-    return largestInlineFloats;
-  // Only its name tells a parameter of one number from a constant.
-  return name.ends_with("bias") || name.ends_with("weight") ? 0 : 1;
-}
-
 static bool holdsFloats(const TensorProto &tensor) {
   const ElementTypeInfo *info = findElementType(tensor.data_type());
   return info && info->name.contains("float");
 }
 
-static bool isWeight(const TensorProto &tensor, const ImportOptions &options) {
+static bool isLargerThan(const TensorProto &tensor, uint64_t limit) {
   uint64_t count = 1;
   for (uint64_t size : tensor.dims())
     count = llvm::SaturatingMultiply(count, size);
-  return count >
-         static_cast<uint64_t>(holdsFloats(tensor)
-                                   ? getMostInlineFloats(tensor.name(), options)
-                                   : largestInlineIntegers);
+  return count > limit;
+}
+
+static bool isWeight(const TensorProto &tensor) {
+  return isLargerThan(tensor, holdsFloats(tensor) ? largestInlineFloats
+                                                  : largestInlineIntegers);
+}
+
+bool weft::isParameter(const TensorProto &tensor) {
+  // Only its name tells a parameter of one number from a constant.
+  StringRef name = tensor.name();
+  return holdsFloats(tensor) &&
+         isLargerThan(tensor,
+                      !name.ends_with("bias") && !name.ends_with("weight"));
 }
 
 ListedInitializers weft::sortListedInitializers(const onnx::ModelProto &model,
@@ -45,23 +47,21 @@ ListedInitializers weft::sortListedInitializers(const onnx::ModelProto &model,
   llvm::StringSet<> inputs;
   for (const onnx::ValueInfoProto &input : model.graph().input())
     inputs.insert(input.name());
-  auto weights = llvm::make_filter_range(
-      model.graph().initializer(),
-      [&](const TensorProto &tensor) { return isWeight(tensor, options); });
+  auto weights = llvm::make_filter_range(model.graph().initializer(), isWeight);
   bool listsAll =
       !weights.empty() && llvm::all_of(weights, [&](const TensorProto &tensor) {
         return inputs.contains(tensor.name());
       });
 
   auto isFixed = [&](const TensorProto &tensor) {
-    if (options.defaults != Defaults::Auto)
+    if (options.defaults == Defaults::Inputs ||
+        options.defaults == Defaults::Weights)
       return options.defaults == Defaults::Weights;
     // Such a file lists its shapes and axes too, which fusion must know.
     return model.ir_version() < firstWithDefaults ||
-           (listsAll && (isWeight(tensor, options) ||
-                         tensor.data_type() == TensorProto::INT64)) ||
-           (options.isForTraining && holdsFloats(tensor) &&
-            isWeight(tensor, options));
+           (listsAll &&
+            (isWeight(tensor) || tensor.data_type() == TensorProto::INT64)) ||
+           (options.defaults == Defaults::Parameters && isParameter(tensor));
   };
   ListedInitializers listed;
   for (const TensorProto &tensor : model.graph().initializer()) {
@@ -69,8 +69,7 @@ ListedInitializers weft::sortListedInitializers(const onnx::ModelProto &model,
       continue;
     // A packed tensor is stored in another type than it has.
     const ElementTypeInfo *info = findElementType(tensor.data_type());
-    if (!info || (info->packedBits && isWeight(tensor, options)) ||
-        isFixed(tensor))
+    if (!info || (info->packedBits && isWeight(tensor)) || isFixed(tensor))
       listed.fixed.push_back(tensor.name());
     else
       listed.defaults[tensor.name()] = &tensor;

@@ -27,9 +27,8 @@ struct ListedInitializers {
 ListedInitializers sortListedInitializers(const onnx::ModelProto &model,
                                           const ImportOptions &options);
 
-/// Up to so many floats, an initializer of this name is a constant and no
-/// weight.
-int64_t getMostInlineFloats(StringRef name, const ImportOptions &options);
+/// Returns true for an initializer that may have been learned.
+bool isParameter(const onnx::TensorProto &tensor);
 
 } // namespace mlir::weft
 

@@ -86,8 +86,6 @@ GraphImporter::GraphImporter(ModelFile &file, func::FuncOp function,
   forgetEvaluations();
   multiplies = llvm::any_of(file.getModel().graph().node(), isProductNode) ||
                !file.getModel().functions().empty();
-  if (options.isForTraining)
-    function->setAttr(learnsAttrName, builder.getUnitAttr());
 }
 
 Location GraphImporter::locate(const Twine &name) {
@@ -130,37 +128,27 @@ Value GraphImporter::shortenSizes(Value tensor) {
                            dynamicSizes);
 }
 
-/// Returns the op of a float weight that training may change, or null.
-static WeightOp findLearned(Value tensor, const ImportOptions &options) {
-  return options.isForTraining && isa<FloatType>(elementOf(tensor))
-             ? tensor.getDefiningOp<WeightOp>()
-             : nullptr;
-}
-
-Value GraphImporter::learnApart(Value tensor, StringRef name) {
-  WeightOp weight = findLearned(tensor, options);
-  if (!weight)
+Value GraphImporter::rename(Value tensor, StringRef name) {
+  if (!mayBeLearned(tensor))
     return tensor;
-  MappedFile bytes = findStoredBytes(tensor);
-  return WeightOp::create(
-      builder, weight.getLoc(), weight.getType(),
-      makeWeightAttr(weight.getType(), name, bytes->getBuffer(), bytes));
+  Operation *copy = builder.clone(*tensor.getDefiningOp());
+  copy->setAttr("parameter", builder.getStringAttr(name));
+  return copy->getResult(0);
 }
 
 Value GraphImporter::keepFixed(Value tensor) {
-  WeightOp weight = findLearned(tensor, options);
-  return weight ? b.constant(makeDenseAttr(weight.getType(),
-                                           getBytes(weight.getValue())))
-                : tensor;
+  if (!mayBeLearned(tensor))
+    return tensor;
+  if (auto weight = tensor.getDefiningOp<WeightOp>())
+    return WeightOp::create(builder, weight.getLoc(), weight.getType(),
+                            weight.getValue(), StringAttr(), /*fixed=*/true);
+  return b.constant(tensor.getDefiningOp<ConstantOp>().getValue());
 }
 
 Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
                                   StringRef name, bool isInitializer) {
-  int64_t mostInlineFloats = options.isForTraining && !isInitializer
-                                 ? INT64_MAX
-                                 : getMostInlineFloats(name, options);
   Expected<ElementsAttr> data =
-      file.readTensor(tensor, name, builder.getContext(), mostInlineFloats);
+      file.readTensor(tensor, name, builder.getContext());
   if (!data) {
     emitError(function.getLoc(), "cannot read the tensor '")
         << name << "': " << llvm::toString(data.takeError());
@@ -170,6 +158,10 @@ Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
   Value stored = weight ? WeightOp::create(builder, builder.getUnknownLoc(),
                                            weight.getType(), weight)
                         : b.constant(cast<DenseElementsAttr>(*data));
+  if (!isInitializer)
+    stored = keepFixed(stored);
+  else if (!weight && isParameter(tensor))
+    stored.getDefiningOp<ConstantOp>().setParameter(name);
   const ElementTypeInfo &info = *findElementType(tensor.data_type());
   if (!weight || !info.packedBits)
     return stored;
@@ -304,7 +296,7 @@ GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
   return outputs;
 }
 
-static std::string getNodeName(const onnx::NodeProto &node) {
+static std::string findNodeName(const onnx::NodeProto &node) {
   if (!node.name().empty())
     return node.name();
   auto output = llvm::find_if(node.output(),
@@ -348,7 +340,7 @@ LogicalResult GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
     return success();
   const onnx::NodeProto &stuck = *llvm::find_if(
       nodes, [&](const auto &node) { return !findMissing(node).empty(); });
-  return emitError(locate(scope.frame.prefix + getNodeName(stuck)))
+  return emitError(locate(scope.frame.prefix + findNodeName(stuck)))
          << "its input '" << findMissing(stuck)
          << "' is never computed, or is part of a cycle";
 }
@@ -373,7 +365,7 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
                                         Scope &scope) {
   const Frame &frame = scope.frame;
   if (frame.namesNodes) {
-    StringAttr name = builder.getStringAttr(frame.prefix + getNodeName(proto));
+    StringAttr name = builder.getStringAttr(frame.prefix + findNodeName(proto));
     std::string module = options.recordsModules ? getModulePath(proto) : "";
     b.setLoc(module.empty() ? NameLoc::get(name)
                             : NameLoc::get(name, locate(module)));

@@ -32,14 +32,13 @@ public:
   Evaluator &getEvaluator() { return *evaluator; }
   Broadcaster &getBroadcaster() { return broadcaster; }
   int64_t takeRandomStream() { return randomStreams++; }
-  bool allowsDropout() const { return options.allowsDropout; }
 
   /// Returns null after reporting an error.
   Value importTensor(const onnx::TensorProto &tensor, StringRef name,
                      bool isInitializer = false);
-  /// For training, these make of a weight another one of the same values, or a
-  /// constant. They return anything else as it is.
-  Value learnApart(Value tensor, StringRef name);
+  /// Return a parameter as one of another name, or as one that is not learned,
+  /// and anything else as it is.
+  Value rename(Value tensor, StringRef name);
   Value keepFixed(Value tensor);
   /// Returns the bytes that a tensor of 2 or 4 bits was unpacked from, or null.
   Value findPackedBytes(Value tensor) const {

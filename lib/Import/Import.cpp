@@ -128,8 +128,8 @@ static PinnedSizes findPinnedSizes(func::FuncOp function) {
 static LogicalResult setDefault(func::FuncOp function, ModelFile &file,
                                 const onnx::TensorProto &tensor,
                                 DictionaryAttr &description) {
-  Expected<ElementsAttr> value = file.readTensor(
-      tensor, tensor.name(), function.getContext(), largestInlineFloats);
+  Expected<ElementsAttr> value =
+      file.readTensor(tensor, tensor.name(), function.getContext());
   if (!value)
     return emitError(function.getLoc(), "cannot read the tensor '")
            << tensor.name() << "': " << llvm::toString(value.takeError());
@@ -253,8 +253,9 @@ OwningOpRef<ModuleOp> weft::importOnnx(StringRef path, MLIRContext &context,
   context.loadDialect<WeftDialect>();
   Builder builder(&context);
   std::unique_ptr<ModelFile> file;
-  if (failed(emitIfError(builder.getUnknownLoc(),
-                         ModelFile::open(path).moveInto(file))))
+  if (failed(
+          emitIfError(builder.getUnknownLoc(),
+                      ModelFile::open(path, options.contents).moveInto(file))))
     return nullptr;
   OwningOpRef<func::FuncOp> function =
       importFunction(*file, context, options, PinnedSizes());
@@ -275,7 +276,7 @@ OwningOpRef<ModuleOp> weft::importOnnx(StringRef path, MLIRContext &context,
                          .str());
   if (options.onDataFile)
     llvm::for_each(file->getDataFiles(), options.onDataFile);
-  foldShapeArithmetic(*function);
+  foldShapeArithmetic(*function, /*keepsParameters=*/true);
 
   OwningOpRef<ModuleOp> module = ModuleOp::create(builder.getUnknownLoc());
   module.get()->setAttr(versionAttrName,

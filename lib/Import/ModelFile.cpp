@@ -57,10 +57,13 @@ static Error parseModel(StringRef path, StringRef contents,
   return Error::success();
 }
 
-Expected<std::unique_ptr<ModelFile>> ModelFile::open(StringRef path) {
+Expected<std::unique_ptr<ModelFile>> ModelFile::open(StringRef path,
+                                                     MappedFile contents) {
   auto result = std::make_unique<ModelFile>();
   result->path = path;
-  Error error = mapFile(path).moveInto(result->file);
+  result->file = std::move(contents);
+  Error error =
+      result->file ? Error::success() : mapFile(path).moveInto(result->file);
   if (!error)
     error = parseModel(path, result->file->getBuffer(), result->model);
   if (error)
@@ -232,8 +235,7 @@ Expected<ModelFile::Bytes> ModelFile::findBytes(const TensorProto &tensor,
 
 Expected<ElementsAttr> ModelFile::readTensor(const TensorProto &tensor,
                                              StringRef name,
-                                             MLIRContext *context,
-                                             int64_t mostInlineFloats) {
+                                             MLIRContext *context) {
   Expected<uint64_t> size = getByteSize(tensor);
   if (!size)
     return size.takeError();
@@ -243,7 +245,7 @@ Expected<ElementsAttr> ModelFile::readTensor(const TensorProto &tensor,
   Type element = findElementType(tensor.data_type())->getType(context);
   auto type = RankedTensorType::get(llvm::to_vector(tensor.dims()), element);
   if (type.getNumElements() <=
-      (isa<FloatType>(element) ? mostInlineFloats : largestInlineIntegers))
+      (isa<FloatType>(element) ? largestInlineFloats : largestInlineIntegers))
     return cast<ElementsAttr>(makeDenseAttr(type, unpack(tensor, bytes->data)));
   if (findElementType(tensor.data_type())->packedBits)
     type = RankedTensorType::get(*size,

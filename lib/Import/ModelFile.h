@@ -18,7 +18,8 @@ namespace mlir::weft {
 
 class ModelFile {
 public:
-  static Expected<std::unique_ptr<ModelFile>> open(StringRef path);
+  static Expected<std::unique_ptr<ModelFile>> open(StringRef path,
+                                                   MappedFile contents);
 
   const onnx::ModelProto &getModel() const { return model; }
   auto getDataFiles() const { return dataPaths.keys(); }
@@ -26,8 +27,7 @@ public:
   /// Returns a dense attribute for a small tensor, and for a large one a
   /// resource of the given name. One of packed elements is a vector of bytes.
   Expected<ElementsAttr> readTensor(const onnx::TensorProto &tensor,
-                                    StringRef name, MLIRContext *context,
-                                    int64_t mostInlineFloats);
+                                    StringRef name, MLIRContext *context);
 
 private:
   struct Bytes {

@@ -13,15 +13,17 @@ endfunction()
 
 function(weft_kernels family lanes registers)
   weft_runtime_library(WeftKernels${family}
-    Kernels/Attention.cpp Kernels/Decode.cpp Kernels/Embedding.cpp
-    Kernels/Linear.cpp Kernels/Quantized.cpp Kernels/Reductions.cpp
-    Kernels/Rounding.cpp Kernels/Rows.cpp Kernels/Tile.cpp Kernels/Transpose.cpp
+    CPU/Kernels/Attention.cpp CPU/Kernels/Decode.cpp CPU/Kernels/Embedding.cpp
+    CPU/Kernels/Linear.cpp CPU/Kernels/Quantized.cpp CPU/Kernels/Reductions.cpp
+    CPU/Kernels/Rounding.cpp CPU/Kernels/Rows.cpp CPU/Kernels/Tile.cpp
+    CPU/Kernels/Transpose.cpp
     OPTIONS -DWEFT_LANES=${lanes} -DWEFT_REGISTERS=${registers} ${ARGN})
 endfunction()
 
-weft_runtime_library(WeftRuntime 
-  Cores.cpp DLPack.cpp Host.cpp Inputs.cpp Memory.cpp Pipeline.cpp Ranks.cpp
-  Session.cpp ThreadPool.cpp)
+weft_runtime_library(WeftRuntime
+  Core/DLPack.cpp Core/Inputs.cpp Core/Memory.cpp Core/Pipeline.cpp
+  Core/Ranks.cpp Core/Session.cpp
+  CPU/Cores.cpp CPU/Device.cpp CPU/Host.cpp CPU/ThreadPool.cpp)
 
 # Keep these in step with lib/Target/CPU/Linker.cpp.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -2,5 +2,6 @@ weft_library(WeftSupport
   ElementTypes.cpp
   Files.cpp
   Mappings.cpp
+  Messages.cpp
   OutputFiles.cpp
 )

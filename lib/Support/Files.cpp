@@ -11,6 +11,7 @@
 #include "llvm/Support/Path.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -38,16 +39,22 @@ Error weft::rejectImpostor(StringRef contents) {
 bool weft::nestsTooDeeply(StringRef text) {
   constexpr size_t deepest = 1000;
   SmallString<64> open;
+  // Operators and aliases nest too, without a bracket.
+  size_t operators = 0, depth = 0;
+  llvm::StringMap<size_t> aliasDepths;
+  size_t *defined = nullptr;
   bool isQuoted = false;
-  for (size_t i = 0; i < text.size() && open.size() <= deepest; ++i) {
+  for (size_t i = 0; i < text.size() && depth <= deepest; ++i) {
     char next = text[i];
+    StringRef rest = text.substr(i);
+    size_t aliased = 0;
     if (isQuoted && next == '\\') {
       ++i;
     } else if (next == '"' || next == '\n') {
       isQuoted = !isQuoted && next == '"';
     } else if (isQuoted) {
       continue;
-    } else if (next == '/' && text.substr(i).starts_with("//")) {
+    } else if (rest.starts_with("//")) {
       i = std::min(text.find('\n', i), text.size());
     } else if (StringRef("([{<").contains(next)) {
       open.push_back(next);
@@ -58,9 +65,27 @@ bool weft::nestsTooDeeply(StringRef text) {
     } else if (StringRef(")]}").contains(next)) {
       while (!open.empty() && open.pop_back_val() == '<')
         ;
+    } else if (StringRef("+-*").contains(next) || rest.starts_with("div") ||
+               rest.starts_with("mod")) {
+      ++operators;
+    } else if (StringRef(",%@").contains(next)) {
+      operators = 0;
+    } else if (next == '#' || next == '!') {
+      StringRef name = rest.take_front(rest.find_first_of(" \n=,<>()[]{}"));
+      if (open.empty() && rest.substr(name.size()).ltrim().starts_with("="))
+        defined = &aliasDepths[name];
+      else
+        aliased = aliasDepths.lookup(name);
+      operators = 0;
+      i += name.size() - 1;
     }
+    depth = open.size() + operators + aliased;
+    if (next == '@' || next == '%')
+      defined = nullptr;
+    if (defined)
+      *defined = std::max(*defined, depth);
   }
-  return open.size() > deepest;
+  return depth > deepest;
 }
 
 Error weft::makeWriteError(StringRef path, std::error_code code) {

@@ -1,4 +1,3 @@
-add_subdirectory(Linalg)
 if(WEFT_ENABLE_ONNX)
   add_subdirectory(ONNX)
 endif()

@@ -1,6 +1,5 @@
 weft_library(WeftTransforms
   AttachWeights.cpp
-  Axes.cpp
   Decompose.cpp
   Extract.cpp
   Fuse/AttentionMatcher.cpp
@@ -13,6 +12,7 @@ weft_library(WeftTransforms
   Fuse/Lanes.cpp
   GraphRewriter.cpp
   IdentityGathers.cpp
+  InlineCalls.cpp
   Interface/AppendingBranches.cpp
   Interface/CacheChecks.cpp
   Interface/CrossCache.cpp
@@ -21,7 +21,6 @@ weft_library(WeftTransforms
   Interface/Loss.cpp
   Interface/PadToCapacity.cpp
   Interface/SetHead.cpp
-  Matchers.cpp
   NamePattern.cpp
   Normalize/ArithmeticRules.cpp
   Normalize/ChoiceRules.cpp
@@ -46,19 +45,16 @@ weft_library(WeftTransforms
   Precision/Masks.cpp
   Precision/Quantize.cpp
   Precision/Quantizer.cpp
-  Precision/Ranges.cpp
   Precision/RepairMasks.cpp
-  Precision/Sensitive.cpp
   Stages/AssignStages.cpp
   Stages/Balance.cpp
   Stages/FindBatch.cpp
-  Stages/Layers.cpp
   Stages/Outline.cpp
   Stages/StageBuilder.cpp
-  Stages/WorkGraph.cpp
   Train/AttentionBackward.cpp
   Train/Backward.cpp
   Train/Derivatives.cpp
+  Train/FreeParameters.cpp
   Train/HeadBackward.cpp
   Train/LoadWeights.cpp
   Train/Optimizer.cpp
@@ -66,7 +62,7 @@ weft_library(WeftTransforms
   Train/State.cpp
   Train/Train.cpp
   Train/Twin.cpp
-  LINK WeftDialect WeftWeights
+  LINK WeftAnalysis
 )
 
 # Its loops visit every weight of a model many times.

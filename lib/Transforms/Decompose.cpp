@@ -24,7 +24,12 @@ void weft::decomposeOps(func::FuncOp function,
     rewriter.forEach<CompositeOp>([&](CompositeOp op) {
       if (!shouldDecompose(op))
         return;
-      rewriter.replace(op->getResult(0), op.decompose(rewriter.b));
+      SmallVector<Value> results = op.decompose(rewriter.b);
+      // The op goes with the last of its results that is in use.
+      for (auto [old, result] :
+           llvm::zip_equal(llvm::to_vector(op->getResults()), results))
+        if (!rewriter.isErased(op))
+          rewriter.replace(old, result);
       changed = true;
     });
   }
@@ -39,7 +44,8 @@ struct DecomposePass : weft::impl::WeftDecomposeBase<DecomposePass> {
     DenseSet<OperationName> chosen;
     for (StringRef name : ops) {
       name.consume_front("weft.");
-      OperationName op(("weft." + name).str(), &getContext());
+      OperationName op(name.contains('.') ? name.str() : ("weft." + name).str(),
+                       &getContext());
       if (!op.hasInterface<CompositeOp>()) {
         emitError(getOperation().getLoc(), "cannot decompose '")
             << name << "': it is not a composite op, such as rope or attention";

@@ -17,22 +17,17 @@ GraphRewriter::GraphRewriter(func::FuncOp function)
       rewriter(function.getContext(), &sizes),
       b(rewriter, sizes, function.getLoc()) {}
 
+void RewriteListener::notifyOperationInserted(Operation *op,
+                                              OpBuilder::InsertPoint previous) {
+  SizeAnalysis::notifyOperationInserted(op, previous);
+  if (marksWide && !previous.isSet())
+    keepWide(op);
+}
+
 void GraphRewriter::moveBefore(Operation *op) {
+  sizes.startRewriting(op);
   rewriter.setInsertionPoint(op);
   b.setLoc(op->getLoc());
-}
-
-static constexpr llvm::StringLiteral wideMark = "weft.wide";
-
-bool weft::isKeptWide(Operation *op) {
-  auto fused = dyn_cast<FusedLocWith<StringAttr>>(op->getLoc());
-  return fused && fused.getMetadata() == wideMark;
-}
-
-void weft::keepWide(Operation *op) {
-  if (!isKeptWide(op))
-    op->setLoc(FusedLoc::get(op->getContext(), {op->getLoc()},
-                             StringAttr::get(op->getContext(), wideMark)));
 }
 
 /// Marks the op that does the work, behind any reshapes and casts.
@@ -50,7 +45,7 @@ void GraphRewriter::replace(Value old, Value replacement) {
   candidates.insert(old.getDefiningOp());
   while (!candidates.empty()) {
     Operation *op = candidates.pop_back_val();
-    if (!isa<SizedOp>(op) || !op->use_empty())
+    if (!hasShapeRule(op) || !op->use_empty())
       continue;
     for (Value operand : op->getOperands())
       if (Operation *producer = operand.getDefiningOp())

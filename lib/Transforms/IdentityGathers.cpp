@@ -5,9 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "IdentityGathers.h"
+#include "weft/Analysis/Axes.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
-#include "weft/Transforms/Axes.h"
 #include "weft/Transforms/GraphRewriter.h"
 
 using namespace mlir;

@@ -29,18 +29,21 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   phase = normalizePhase;
   onlyIf(!options.keepWide.patterns.empty(), "keep-wide",
          [=] { return createWeftKeepWide(options.keepWide); });
+  bool trains = options.train.has_value(),
+       loads = !options.trainedWeights.path.empty();
+  onlyIf(trains || loads, "free-parameters", createWeftFreeParameters);
   // Folding would make an overflow look as if it were meant.
   always("hoist-mask",
          [] { return createWeftHoistMask({/*onlyInfinite=*/true}); });
-  bool trains = options.train.has_value(),
-       loads = !options.trainedWeights.path.empty();
   always("share-weights", [=] {
     return createWeftShareWeights(
         {/*keepsUniform=*/trains || loads,
          /*onlyHeads=*/(trains || loads) && !options.tiesEqualWeights});
   });
-  onlyIf(loads, "load-weights",
-         [=] { return createWeftLoadWeights(options.trainedWeights); });
+  onlyIf(loads, "load-weights", [=] {
+    return createWeftLoadWeights(
+        {options.trainedWeights.path, /*endsTraining=*/!trains});
+  });
   always("normalize", createWeftNormalize);
 
   phase = fusePhase;
@@ -105,10 +108,15 @@ void weft::addDefaultPipeline(OpPassManager &passes,
                               function_ref<bool(const PipelineStep &)> isWanted,
                               const PipelineOptions &options) {
   bool isOnFunctions = passes.getOpName() == func::FuncOp::getOperationName();
-  for (const PipelineStep &step : getPipeline(options))
-    if (!isWanted || isWanted(step))
-      (isOnFunctions ? passes : passes.nest<func::FuncOp>())
-          .addPass(step.create());
+  bool inlines = !isOnFunctions;
+  for (const PipelineStep &step : getPipeline(options)) {
+    if (isWanted && !isWanted(step))
+      continue;
+    if (std::exchange(inlines, false))
+      passes.addPass(createWeftInlineCalls());
+    (isOnFunctions ? passes : passes.nest<func::FuncOp>())
+        .addPass(step.create());
+  }
 }
 
 SmallVector<StringRef> weft::getPhases() {

@@ -114,6 +114,32 @@ Error weft::checkWeightsPresent(Operation *root) {
   return Error::success();
 }
 
+void weft::upgradeModule(ModuleOp module) {
+  // The mark of `--keep-wide` may be part of a location.
+  module.walk([](Operation *op) {
+    auto fused = dyn_cast<FusedLocWith<StringAttr>>(op->getLoc());
+    if (!fused || fused.getMetadata() != wideAttrName)
+      return;
+    op->setLoc(FusedLoc::get(op->getContext(), fused.getLocations()));
+    keepWide(op);
+  });
+}
+
+void weft::printModule(ModuleOp module, raw_ostream &stream) {
+  OpPrintingFlags flags;
+  bool isModel = module->hasAttr(versionAttrName);
+  if (isModel)
+    flags.enableDebugInfo();
+  // In a local scope, locations stand in line and resources are left out.
+  if (isModel || module->hasAttr(weightsAttrName) ||
+      module->hasAttr(referencesAttrName))
+    flags.useLocalScope();
+  std::string text;
+  llvm::raw_string_ostream buffer(text);
+  module->print(buffer, flags);
+  stream << StringRef(text).rtrim() << "\n";
+}
+
 Error weft::inlineWeights(ModuleOp module) {
   if (Error error = checkWeightsPresent(module))
     return error;

@@ -9,7 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, overload
 
-from weft._flags import Flags, StrPath, spell
+from weft._flags import Flags, StrPath
+from weft._keywords import spell
 from weft._tools import Error, run_tool
 
 if TYPE_CHECKING:

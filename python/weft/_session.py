@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from weft._flags import Flags, StrPath, spell
+from weft._flags import Flags, StrPath
+from weft._keywords import spell
 from weft._library import Library, Tensor
 from weft._optimize import compile_model
 from weft._tools import Error

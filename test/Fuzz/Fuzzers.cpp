@@ -10,9 +10,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../../lib/Driver/Tensor.h"
 #include "mlir/Parser/Parser.h"
 #include "weft/Import/Import.h"
+#include "weft/Run/Tensor.h"
 #include "weft/Weights/Weights.h"
 
 using namespace mlir;

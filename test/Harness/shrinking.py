@@ -29,9 +29,9 @@ def buried_rotation():
 
 def test_planted_fault(folder):
     case = buried_rotation()
-    route = Route("onnx", ("faulty-opt-tool", *REVERSE_ROPE))
+    route = Route("onnx", ("test-opt-tool", *REVERSE_ROPE))
     assert (
-        Route("onnx", ("faulty-opt-tool", REVERSE_ROPE[0])).check(case, folder) is None
+        Route("onnx", ("test-opt-tool", REVERSE_ROPE[0])).check(case, folder) is None
     )
     failure = route.check(case, folder)
     assert failure.stage.startswith("values"), failure

@@ -4,6 +4,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 
 from support import layers
 from support.check_model import MODEL_TOLERANCE, save_model
@@ -149,6 +150,16 @@ def test_generate(folder):
 def test_prompts_of_unequal_length_are_refused(folder):
     """The operator takes padding to be on the right, and the cache on the left."""
     command = generate(folder, [5, 9, 33, 2], [8, 1])
+    assert_refused(command, folder, "padding to be on the right")
+
+
+def test_so_they_are_if_the_mask_has_other_uses(folder):
+    model = DECODER.model()
+    graph, helper = model.graph, onnx.helper
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(1), "along"))
+    graph.node.append(helper.make_node("CumSum", ["attention_mask", "along"], ["sums"]))
+    graph.output.append(helper.make_tensor_value_info("sums", 7, ["batch", "total"]))
+    command = ["weft-run", save_model(model, folder), "--generate=1", "--prompt=5;9,20"]
     assert_refused(command, folder, "padding to be on the right")
 
 

@@ -116,6 +116,19 @@ def test_sort_of_a_long_row_with_ties(folder):
     check_capped(g.model(), folder, data_sets)
 
 
+def test_depth_without_brackets(folder):
+    depth, source = 200000, folder / "deep.mlir"
+    aliases = "".join(f"!t{i + 1} = tuple<!t{i}>\n" for i in range(depth))
+    for text in (
+        f"#map = affine_map<(d) -> ({'-' * depth}d)>",
+        f"#map = affine_map<(d)[s] -> (d{' mod s + d' * depth})>",
+        f"!t0 = f32\n{aliases}func.func private @f(!t{depth})",
+    ):
+        source.write_text(text)
+        command = capped("opt-tool", source, "-o", folder / "out.mlir")
+        assert_refused(command, folder, "1000 deep")
+
+
 def test_type_deeper_than_the_stack(folder):
     depth, source = 200000, folder / "deep.mlir"
     source.write_text(f"func.func private @f({'tuple<' * depth}f32{'>' * depth})\n")

@@ -15,7 +15,7 @@ def reproduce(model, folder, *flags):
     """Returns the test, moved away from its model."""
     source = save_model(model, folder)
     flags = (*flags, f"--reproducer={folder / 'saved'}", "-o", folder / "out.mlir")
-    done = run_tool("faulty-opt-tool", source, *flags, status=1)
+    done = run_tool("test-opt-tool", source, *flags, status=1)
     assert str(folder / "saved" / "reproducer.mlir") in done.stderr, done.stderr
     source.unlink()
     assert [file.name for file in folder.iterdir()] == ["saved"]
@@ -28,7 +28,7 @@ def run_line(test):
     (line,) = re.findall(r"^// RUN[:] opt-tool (.*)", test.read_text(), re.M)
     paths = {"%s": test, "%S": test.parent, "%t": test.parent / "scratch"}
     words = (re.sub("%.", lambda key: str(paths[key[0]]), w) for w in shlex.split(line))
-    return ["faulty-opt-tool", *words]
+    return ["test-opt-tool", *words]
 
 
 def computing_ops(test):

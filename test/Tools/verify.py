@@ -93,14 +93,14 @@ def test_given_inputs_that_are_incomplete(folder):
 def test_wrong_pass_is_named_and_nothing_is_written(folder):
     source = save_model(MODEL, folder)
     (folder / "out.onnx").write_text("an earlier result")
-    command = ["faulty-opt-tool", source, *REVERSE_ROPE, "--verify"]
+    command = ["test-opt-tool", source, *REVERSE_ROPE, "--verify"]
     command += ["-o", folder / "out.onnx", f"--report={folder / 'report.json'}"]
     assert_refused(command, folder, "MISMATCH", "first in the pass 'test-reverse-rope'")
 
 
 def test_wrong_pass_prints_no_ir(folder):
     source = save_model(MODEL, folder)
-    done = run_tool("faulty-opt-tool", source, *REVERSE_ROPE, "--verify", status=1)
+    done = run_tool("test-opt-tool", source, *REVERSE_ROPE, "--verify", status=1)
     assert done.stdout == ""
 
 

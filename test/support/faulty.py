@@ -1,4 +1,4 @@
-"""A small model for faulty-opt-tool to spoil, and the flags that spoil it."""
+"""A small model for test-opt-tool to spoil, and the flags that spoil it."""
 
 import onnx
 

@@ -5,6 +5,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "weft/Driver/Tools.h"
+#include "OptTool.h"
 
 int main(int argc, char **argv) { return mlir::weft::runOptTool(argc, argv); }

@@ -11,6 +11,7 @@
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "weft/Dialect/Interfaces.td"
 
 def Weft_Dialect : Dialect {
   let name = "weft";
@@ -24,6 +25,9 @@ def Weft_Dialect : Dialect {
     Floats of 8 bits or fewer and integers of 2 or 4 bits are only moved and
     cast. Each takes a byte.
   }];
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
     "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"
@@ -58,44 +62,7 @@ def Weft_NormKind : Weft_Enum<"NormKind", "whether the mean is subtracted",
 def Weft_RopeLayout : Weft_Enum<"RopeLayout", "which lanes form pairs",
   ["halves", "interleaved"], ["Halves", "Interleaved"]>;
 
-def Weft_SizedOp : OpInterface<"SizedOp"> {
-  let cppNamespace = "::mlir::weft";
-  let description = [{
-    An op with one tensor result, whose sizes follow from its operands. The one
-    rule serves the verifier, the size analysis and the builder.
-  }];
-  let methods = [
-    InterfaceMethod<[{
-        Returns the result's shape and tells `query` which sizes must agree.
-        Emits an error if the operands' ranks or the attributes are unsuitable.
-      }],
-      "::mlir::FailureOr<::mlir::weft::Shape>", "inferShape",
-      (ins "::mlir::weft::ShapeQuery &":$query)>
-  ];
-  let verify = [{ return ::mlir::weft::detail::verifySizedOp($_op); }];
-}
 
-def Weft_ElementwiseOp : OpInterface<"ElementwiseOp"> {
-  let cppNamespace = "::mlir::weft";
-  let description = [{
-    An op that applies one scalar function to operands of the same shape.
-  }];
-  let methods = [
-    InterfaceMethod<"Returns the function that is applied.",
-      "::mlir::weft::ScalarKind", "getScalarKind">
-  ];
-}
-
-def Weft_CompositeOp : OpInterface<"CompositeOp"> {
-  let cppNamespace = "::mlir::weft";
-  let description = [{
-    An op that is defined by its decomposition into simpler ops.
-  }];
-  let methods = [
-    InterfaceMethod<"Builds the op's result out of simpler ops.",
-      "::mlir::Value", "decompose", (ins "::mlir::weft::TensorBuilder &":$b)>
-  ];
-}
 
 def Weft_Float : AnyTypeOf<[F16, BF16, F32, F64]>;
 def Weft_Integer : AnyTypeOf<[I8, I16, I32, I64, UI8, UI16, UI32, UI64]>;
@@ -122,8 +89,9 @@ class Weft_KeepsElementType<list<string> operands = ["input"]>
 // An op whose result is `input`, with `part` in place of the positions from
 // `start` on along `axis`.
 class Weft_OverwriteOp<string mnemonic, list<Trait> traits = []>
-    : Weft_TensorOp<mnemonic, traits # [AllTypesMatch<["input", "result"]>,
-                                        Weft_KeepsElementType<["part"]>]> {
+    : Weft_TensorOp<mnemonic, traits # [
+          AllTypesMatch<["input", "result"]>, Weft_KeepsElementType<["part"]>,
+          Weft_Answers<Weft_StatefulOp>]> {
   let arguments = (ins Weft_Tensor:$input, Weft_Tensor:$part, Index:$start,
                        SI64Attr:$axis);
   let results = (outs Weft_Tensor:$result);

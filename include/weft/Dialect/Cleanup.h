@@ -17,8 +17,9 @@ namespace mlir::weft {
 void tidyUp(func::FuncOp function);
 
 /// Replaces small tensors that follow from constants and sizes by those, spells
-/// each size canonically, and tidies up.
-void foldShapeArithmetic(func::FuncOp function);
+/// each size canonically, and tidies up. With `keepsParameters`, floats that
+/// follow from a tensor that may be learned stay computed.
+void foldShapeArithmetic(func::FuncOp function, bool keepsParameters = false);
 
 /// Puts into the types the sizes that have become constant.
 void makeSizesStatic(func::FuncOp function);

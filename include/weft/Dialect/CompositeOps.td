@@ -19,7 +19,11 @@ class Weft_DecomposedOp<string mnemonic, list<Trait> traits = []>
 def Weft_PositiveAttr : ConfinedAttr<I64Attr, [IntPositive]>;
 
 def Weft_RopeOp : Weft_DecomposedOp<"rope", [
-    AllTypesMatch<["input", "result"]>, AllTypesMatch<["cos", "sin"]>]> {
+    AllTypesMatch<["input", "result"]>, AllTypesMatch<["cos", "sin"]>,
+    Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_PrecisionOp, ["getOperandRole"]>,
+    Weft_Answers<Weft_DifferentiableOp, ["hasDerivative"]>,
+    Weft_OptsOutOf<[Weft_WeightedOp, Weft_CostedOp, Weft_StatefulOp]>]> {
   let summary = "Rotary position embedding";
   let description = [{
     Computes `x * cos + turn(x) * sin` on the first `width` lanes of the last
@@ -50,7 +54,14 @@ def Weft_RopeOp : Weft_DecomposedOp<"rope", [
 
 def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
     AttrSizedOperandSegments,
-    Weft_KeepsElementType<["query", "key", "value"]>]> {
+    Weft_KeepsElementType<["query", "key", "value"]>,
+    Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_PrecisionOp, ["getOperandRole", "estimateReach",
+                                    "normalizes", "takesMasks"]>,
+    Weft_Answers<Weft_CostedOp, ["isProduct"]>,
+    // Training differentiates its decomposition, one slice of queries at a time.
+    Weft_OptsOutOf<[Weft_WeightedOp, Weft_StatefulOp,
+                    Weft_DifferentiableOp]>]> {
   let summary = "Scaled dot-product attention";
   let description = [{
     The operands are laid out as [batch, heads, positions, size]. Where the keys
@@ -109,8 +120,11 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
   }];
 }
 
-def Weft_KVUpdateOp : Weft_OverwriteOp<"kv_update",
-    [DeclareOpInterfaceMethods<Weft_CompositeOp>]> {
+def Weft_KVUpdateOp : Weft_OverwriteOp<"kv_update", [
+    Weft_Answers<Weft_CompositeOp>, Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_CostedOp>,
+    Weft_OptsOutOf<[Weft_WeightedOp, Weft_PrecisionOp,
+                    Weft_DifferentiableOp]>]> {
   let summary = "Writes new keys or values into a cache of a fixed size";
   let description = [{
     A `weft.insert` into a cache. The cache is an argument that `weft.tied` ties
@@ -119,7 +133,11 @@ def Weft_KVUpdateOp : Weft_OverwriteOp<"kv_update",
 }
 
 def Weft_NormOp : Weft_DecomposedOp<"norm", [
-    AttrSizedOperandSegments, AllTypesMatch<["input", "result"]>]> {
+    AttrSizedOperandSegments, AllTypesMatch<["input", "result"]>,
+    Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_PrecisionOp, ["estimateReach", "normalizes"]>,
+    Weft_OptsOutOf<[Weft_WeightedOp, Weft_CostedOp, Weft_StatefulOp,
+                    Weft_DifferentiableOp]>]> {
   let summary = "RMS or layer normalisation of the last axis";
   let description = [{
     Computes `x / sqrt(mean(x²) + epsilon) * scale + bias` in f32 or wider. A
@@ -134,9 +152,13 @@ def Weft_NormOp : Weft_DecomposedOp<"norm", [
   }];
 }
 
-class Weft_ProjectionOp<string mnemonic, dag extra = (ins)>
-    : Weft_DecomposedOp<mnemonic,
-                        [Weft_KeepsElementType<["input", "weight"]>]> {
+class Weft_ProjectionOp<string mnemonic, dag extra, list<Trait> traits>
+    : Weft_DecomposedOp<mnemonic, traits # [
+          Weft_KeepsElementType<["input", "weight"]>,
+          Weft_Answers<Weft_WeightedOp, ["putSummedAxisFirst"]>,
+          Weft_Answers<Weft_PrecisionOp, ["estimateReach"]>,
+          Weft_Answers<Weft_CostedOp, ["isProduct"]>,
+          Weft_OptsOutOf<[Weft_StatefulOp]>]> {
   let arguments = !con((ins Weft_FloatTensor:$input, Weft_FloatTensor:$weight,
                             Optional<Weft_FloatTensor>:$bias,
                             UnitAttr:$transposed), extra);
@@ -147,7 +169,9 @@ class Weft_ProjectionOp<string mnemonic, dag extra = (ins)>
   }];
 }
 
-def Weft_LinearOp : Weft_ProjectionOp<"linear", (ins UnitAttr:$reduces)> {
+def Weft_LinearOp : Weft_ProjectionOp<"linear", (ins UnitAttr:$reduces), [
+    Weft_Answers<Weft_FactoredOp, ["buildSumOverRanks"]>,
+    Weft_Answers<Weft_DifferentiableOp, ["hasDerivative"]>]> {
   let summary = "`input · weight + bias` on the last axis";
   let description = [{
     The weight is [inputs, outputs], or [outputs, inputs] if `transposed`.
@@ -157,7 +181,8 @@ def Weft_LinearOp : Weft_ProjectionOp<"linear", (ins UnitAttr:$reduces)> {
 }
 
 def Weft_LMHeadOp : Weft_ProjectionOp<"lm_head",
-    (ins OptionalAttr<F32Attr>:$scale, OptionalAttr<F32Attr>:$softcap)> {
+    (ins OptionalAttr<F32Attr>:$scale, OptionalAttr<F32Attr>:$softcap),
+    [Weft_Answers<Weft_FactoredOp>, Weft_OptsOutOf<[Weft_DifferentiableOp]>]> {
   let summary = "The projection of a language model onto its vocabulary";
   let description = [{
     A `weft.linear`, whose result is multiplied by `scale` and then capped as
@@ -166,7 +191,10 @@ def Weft_LMHeadOp : Weft_ProjectionOp<"lm_head",
 }
 
 def Weft_EmbeddingOp : Weft_DecomposedOp<"embedding", [
-    Weft_KeepsElementType<["table"]>]> {
+    Weft_KeepsElementType<["table"]>, Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_WeightedOp>, Weft_Answers<Weft_PrecisionOp>,
+    Weft_Answers<Weft_CostedOp>,
+    Weft_OptsOutOf<[Weft_StatefulOp, Weft_DifferentiableOp]>]> {
   let summary = "Rows of a table, picked as by `weft.gather`";
   let arguments = (ins Weft_FloatTensor:$table, Weft_IndexTensor:$ids);
   let assemblyFormat = [{
@@ -176,14 +204,22 @@ def Weft_EmbeddingOp : Weft_DecomposedOp<"embedding", [
 }
 
 def Weft_SoftmaxOp : Weft_DecomposedOp<"softmax", [
-    AllTypesMatch<["input", "result"]>]> {
+    AllTypesMatch<["input", "result"]>, Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_PrecisionOp, ["estimateReach", "normalizes",
+                                    "takesMasks"]>,
+    Weft_Answers<Weft_DifferentiableOp>,
+    Weft_OptsOutOf<[Weft_WeightedOp, Weft_CostedOp, Weft_StatefulOp]>]> {
   let summary = "Softmax along one axis, computed in f32 or wider";
   let arguments = (ins Weft_FloatTensor:$input, SI64Attr:$axis);
   let assemblyFormat = "$input `axis` $axis attr-dict `:` type($result)";
 }
 
 def Weft_ConvOp : Weft_DecomposedOp<"conv", [
-    Weft_KeepsElementType<["input", "filter"]>]> {
+    Weft_KeepsElementType<["input", "filter"]>, Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_WeightedOp>,
+    Weft_Answers<Weft_PrecisionOp, ["estimateReach"]>,
+    Weft_Answers<Weft_CostedOp, ["isProduct"]>,
+    Weft_OptsOutOf<[Weft_StatefulOp, Weft_DifferentiableOp]>]> {
   let summary = "Convolution without padding";
   let description = [{
     The input is [batch, channels, ...] and the filter is

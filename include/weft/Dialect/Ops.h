@@ -16,6 +16,7 @@
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "weft/Dialect/Answers.h"
 #include "weft/Dialect/SizeExpr.h"
 
 #include <cmath>
@@ -58,6 +59,10 @@ inline RankedTensorType typeOf(Value tensor) {
 inline int64_t rankOf(Value tensor) { return typeOf(tensor).getRank(); }
 inline Type elementOf(Value tensor) { return typeOf(tensor).getElementType(); }
 
+/// Returns true for a float weight that is not fixed, and for a constant that
+/// is a parameter.
+bool mayBeLearned(Value tensor);
+
 /// Returns how many bytes an element takes in a file or a buffer.
 inline int64_t getByteWidth(Type element) {
   return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
@@ -81,8 +86,33 @@ Type getAccumulatorType(Type element);
 /// Returns the name of a function's argument, or a made-up one.
 std::string getInputName(BlockArgument argument);
 
+/// Returns the name of the source's node at `loc`, or nothing.
+StringRef getNodeName(Location loc);
+
+/// Marks an op to stay f32. Rewrites pass the mark on to what replaces the op.
+inline constexpr llvm::StringLiteral wideAttrName = "weft.wide";
+inline bool isKeptWide(Operation *op) { return op->hasAttr(wideAttrName); }
+/// Constants and weights compute nothing, and take no mark.
+void keepWide(Operation *op);
+
+/// Runs the shape rule of a `SizedOp` or a `MultiResultOp`.
+FailureOr<SmallVector<Shape>> inferShapes(Operation *op, ShapeQuery &query);
+
+/// These ask an interface of Interfaces.td, and give its default without it.
+SmallVector<WeightUse> getWeights(Operation *op);
+bool hasWeight(Operation *op, ArrayRef<WeightUse::Role> roles);
+SmallVector<StateUse> getStates(Operation *op);
+OperandRole getOperandRole(OpOperand &operand);
+bool normalizes(Operation *op);
+
+/// Returns the interfaces that a composite op neither implements nor opts out
+/// of.
+SmallVector<StringRef> findUnansweredInterfaces(OperationName op);
+
 namespace detail {
-LogicalResult verifySizedOp(Operation *op);
+LogicalResult verifyShapes(Operation *op);
+Value buildSumOverRanks(TensorBuilder &b, Operation *op, ValueRange parts);
+double getLargestReach(Operation *op, ReachQuery &query);
 FailureOr<Shape> inferElementwiseShape(Operation *op, ShapeQuery &query);
 Type getBooleansLike(Type tensor);
 } // namespace detail
@@ -95,5 +125,11 @@ Type getBooleansLike(Type tensor);
 
 #define GET_OP_CLASSES
 #include "weft/Dialect/Ops.h.inc"
+
+namespace mlir::weft {
+inline bool hasShapeRule(Operation *op) {
+  return isa<SizedOp, MultiResultOp>(op);
+}
+} // namespace mlir::weft
 
 #endif // WEFT_DIALECT_OPS_H

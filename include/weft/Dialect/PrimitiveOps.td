@@ -18,9 +18,18 @@ include "weft/Dialect/Base.td"
 def Weft_ConstantOp : Weft_TensorOp<"constant", [
     ConstantLike, AllTypesMatch<["value", "result"]>]> {
   let summary = "A tensor whose elements stand in the IR";
-  let arguments = (ins Builtin_DenseIntOrFPElementsAttr:$value);
+  let description = [{
+    With `parameter`, it is a small weight of that name. Normalising drops the
+    name, unless `--weft-free-parameters` has made a `weft.weight` of it.
+  }];
+  let arguments = (ins Builtin_DenseIntOrFPElementsAttr:$value,
+                       OptionalAttr<StrAttr>:$parameter);
   let results = (outs Weft_Tensor:$result);
-  let assemblyFormat = "attr-dict $value";
+  let assemblyFormat = "attr-dict $value (`parameter` $parameter^)?";
+  let builders = [
+    OpBuilder<(ins "Type":$type, "DenseIntOrFPElementsAttr":$value),
+              "build($_builder, $_state, type, value, StringAttr());">
+  ];
   let hasFolder = 1;
 }
 
@@ -31,10 +40,21 @@ def Weft_WeightOp : Weft_TensorOp<"weight", [
     The elements are row-major and little-endian, with a byte for each boolean,
     and need not be aligned. Folding never copies a weight: a transpose or a
     slice of one stays in the IR, and a back end reads through it.
+
+    Two marks concern only training. With `parameter`, it is another weight, of
+    that name, which starts with the same elements. A `fixed` one is never
+    learned.
   }];
-  let arguments = (ins Builtin_DenseResourceElementsAttr:$value);
+  let arguments = (ins Builtin_DenseResourceElementsAttr:$value,
+                       OptionalAttr<StrAttr>:$parameter, UnitAttr:$fixed);
   let results = (outs Weft_Tensor:$result);
-  let assemblyFormat = "attr-dict $value";
+  let assemblyFormat = [{
+    attr-dict $value (`parameter` $parameter^)? (`fixed` $fixed^)?
+  }];
+  let builders = [
+    OpBuilder<(ins "Type":$type, "DenseResourceElementsAttr":$value),
+              "build($_builder, $_state, type, value, StringAttr());">
+  ];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     StringRef getWeightName() { return getValue().getRawHandle().getKey(); }
@@ -93,8 +113,12 @@ def Weft_AssumeOp : Weft_Op<"assume"> {
     Passes take the equality as a fact throughout the op's block. A run in which
     it does not hold ends with `message`. Assumptions stand as early in their
     block as they can, so those about the inputs form one list at the entry.
+
+    The message is followed by the two sizes, unless they only encode a
+    condition: if `rhs` is the constant 0, or with `condition`.
   }];
-  let arguments = (ins Index:$lhs, Index:$rhs, StrAttr:$message);
+  let arguments = (ins Index:$lhs, Index:$rhs, StrAttr:$message,
+                       UnitAttr:$condition);
   let assemblyFormat = "$lhs `,` $rhs `,` $message attr-dict";
 }
 

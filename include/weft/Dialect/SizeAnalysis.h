@@ -46,8 +46,8 @@ public:
 
   /// Runs the shape rule of `op`, whose result type need not be right yet, and
   /// appends the equalities that it demands.
-  FailureOr<Shape>
-  infer(SizedOp op, std::vector<std::pair<SizeExpr, SizeExpr>> &equalities);
+  FailureOr<SmallVector<Shape>>
+  infer(Operation *op, std::vector<std::pair<SizeExpr, SizeExpr>> &equalities);
 
   bool hasSeenNewOps() const { return hasNewOps; }
 

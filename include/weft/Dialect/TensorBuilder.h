@@ -55,7 +55,7 @@ public:
   SizeExpr withoutClamps(const SizeExpr &size);
   void assumeWithinClamps(const SizeExpr &size);
   /// Assumes, at the insertion point, whatever the shape rule of `op` demands.
-  FailureOr<Shape> assumeDemandsOf(SizedOp op);
+  FailureOr<SmallVector<Shape>> assumeDemandsOf(Operation *op);
 
   //===--------------------------------------------------------------------===//
   // Data

@@ -11,6 +11,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "weft/Support/Files.h"
+#include "weft/Support/Mappings.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace onnx {
@@ -34,19 +35,20 @@ enum class Defaults {
   /// An optional input, unless the file lists all its weights so.
   Auto,
   Inputs,
+  /// As `Auto`, but a weight if it can be learned.
+  Parameters,
   Weights,
 };
 
 struct ImportOptions {
+  /// The model's bytes, if they are not to be read from its path. External data
+  /// is still found beside that path.
+  MappedFile contents;
   /// Sizes for the axes of inputs that carry these labels.
   llvm::StringMap<int64_t> fixedSizes;
   /// Puts the path of the module that a node came from into its location.
   bool recordsModules = false;
-  /// Makes weights of all initializers of several floats, however small, and of
-  /// no Constant node, so that the weights are what can be learned.
-  bool isForTraining = false;
-  /// Without this a Dropout does nothing, even in training mode.
-  bool allowsDropout = true;
+
   Defaults defaults = Defaults::Auto;
   /// Called for each tensor of the main graph, with its ONNX name.
   std::function<void(StringRef, Value)> onTensor;

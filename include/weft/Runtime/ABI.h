@@ -15,48 +15,8 @@
 #define WEFT_RUNTIME_ABI_H
 
 #include "weft/Runtime/Model.h"
-#include "weft/Runtime/Quantized.h"
 
 namespace mlir::weft::runtime {
-
-class ThreadPool;
-
-/// One of the threads that run a kernel together.
-struct Worker {
-  int64_t index, count;
-  float *scratch;
-  ThreadPool *pool;
-};
-
-using Kernel = void (*)(const int64_t *arguments, Worker *worker);
-
-/// The limits that each worker's scratch memory sets.
-inline constexpr int64_t scratchFloats = 1 << 19;
-inline constexpr int64_t largestHeadSize = 1024;
-inline constexpr int64_t mostFusedProducts = 3;
-inline constexpr int64_t mostEpilogueOperands = 16;
-
-/// Returns how many columns of a weight are packed side by side.
-constexpr int64_t getPanelWidth(int64_t lanes, int64_t registers) {
-  return lanes * (registers >= 32 ? 4 : 2);
-}
-
-/// Packed weights are [panels][depth][panel width], padded with zeros.
-enum class WeightFormat : int64_t {
-  F32,
-  F16,
-  /// Lane i of two adjacent vectors shares a 32-bit word, the first vector's in
-  /// its low half, so that a shift and a mask widen them.
-  BF16,
-  /// Two adjacent depths share a 32-bit word, as in the left matrix, which is
-  /// bf16
-  /// too. Both are given in words, for the CPU's own dot products.
-  BF16Pairs,
-  /// An unpacked f32 matrix that is only known at run time.
-  Strided,
-  /// As a `QuantizedLayout` says.
-  Quantized,
-};
 
 /// A compiled model is its shared library, a section of weights for each rank,
 /// where each of those lies, and then the trailer.
@@ -136,16 +96,18 @@ struct Plan {
 extern "C" const WeftSignature weftSignature;
 extern "C" const mlir::weft::runtime::Plan weftPlan;
 
-// The runtime defines these.
+// The runtime defines these. A flag is a word too.
 extern "C" {
 /// Return memory that stays valid for this run, or null.
 char *weftReserveSlot(WeftSession *session, int64_t slot, int64_t bytes);
-char *weftReserveOutput(WeftSession *session, int64_t output, int64_t bytes);
+/// With `isFinal` the output's sizes are set, and this is all its memory.
+char *weftReserveOutput(WeftSession *session, int64_t output, int64_t bytes,
+                        int64_t isFinal);
 void weftSetOutputSize(WeftSession *session, int64_t output, int64_t axis,
                        int64_t size);
-/// `work` estimates the operations, to tell whether threads will pay.
-void weftLaunch(WeftSession *session, mlir::weft::runtime::Kernel kernel,
-                const int64_t *arguments, int64_t work);
+/// `work` estimates the operations, to tell whether sharing them out will pay.
+void weftLaunch(WeftSession *session, void *kernel, const int64_t *arguments,
+                int64_t work);
 /// Starts to sum `{data, count, element bytes}` over the shards, in place,
 /// after finishing the sum before it.
 bool weftStartAllReduce(WeftSession *session, const int64_t *arguments);
@@ -156,14 +118,12 @@ bool weftAverageReplicas(WeftSession *session, const int64_t *arguments);
 bool weftReleaseWeights(WeftSession *session, const int64_t *arguments);
 /// Takes a `Gathering`.
 bool weftAllGather(WeftSession *session, const int64_t *arguments);
-/// Waits for the other workers of the launch.
-void weftBarrier(mlir::weft::runtime::Worker *worker);
-/// Returns how often it has been called for `owner` in this launch.
-int64_t weftCountTask(mlir::weft::runtime::Worker *worker, int64_t owner);
-float *weftGetScratch(mlir::weft::runtime::Worker *worker, int64_t owner);
+/// Waits for a number that a kernel writes.
+int64_t weftReadSize(WeftSession *session, const int64_t *source);
+
 /// Return false, and note `message`, unless the check holds.
 bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,
-                    const char *message);
+                    const char *message, int64_t showsSizes);
 bool weftCheckIndices(WeftSession *session, const int64_t *indices,
                       int64_t count, int64_t length, const char *message);
 }

@@ -124,6 +124,39 @@ typedef struct WeftCommunicator {
   void (*poll)(void *context);
 } WeftCommunicator;
 
+/// Threads of the caller's, which a session borrows for the length of each run.
+typedef struct WeftThreadPool {
+  void *context;
+  /// How many calls can run at a time.
+  int64_t threads;
+  /// Calls `work(argument, i)` for each i below `count`, on any threads and in
+  /// any order, and returns when all have. The first call runs the model, and
+  /// the others help it from when they start.
+  void (*run)(void *context, int64_t count,
+              void (*work)(void *argument, int64_t index), void *argument);
+} WeftThreadPool;
+
+/// Zeros are the defaults. Later versions may add members at the end.
+typedef struct WeftSessionOptions {
+  /// `sizeof(WeftSessionOptions)`.
+  int64_t size;
+  /// As for `weftCreateSession`. It does not count if there is a `pool`.
+  int64_t threads;
+  /// With one, the session starts no threads, and calls the communicator from
+  /// one of the pool's.
+  const WeftThreadPool *pool;
+  const WeftCommunicator *communicator;
+  /// Which of the devices of the model's type runs it.
+  int64_t device;
+  /// The queue that the work goes to, on a device that has such.
+  void *stream;
+} WeftSessionOptions;
+
+/// Returns memory for an output of these sizes, which overlaps no input, or
+/// null to end the run.
+typedef void *(*WeftAllocateOutput)(void *context, int64_t output, int64_t rank,
+                                    const int64_t *shape);
+
 /// Threads and memory for running the model, one call at a time.
 typedef struct WeftSession WeftSession;
 
@@ -136,16 +169,27 @@ WEFT_MODEL_API const WeftTensor *weftGetOptionalInputs(int64_t *count);
 WEFT_MODEL_API const WeftProperty *weftGetProperties(int64_t *count);
 
 /// Says whether this host can run the model. If not, and `message` is not null,
-/// that gets the reason. This exists from version 2 on.
+/// that gets the reason.
 WEFT_MODEL_API WeftStatus weftCheckHost(const char **message);
 
 /// Uses all CPUs that the process may if `threads` is 0, and never more.
 /// Returns null if the CPU does not suit, or memory or threads cannot be had.
 WEFT_MODEL_API WeftSession *weftCreateSession(int64_t threads);
 
-/// Does the same for one rank. All ranks must run with the same inputs, apart
-/// from their state, and the first stage gets the outputs. If a run fails on
-/// one rank the host must end the others. These three exist from version 2 on.
+/// Returns the type of the device that the model runs on and that holds its
+/// tensors, numbered as in DLPack: 1 for the CPU. Some models of version 2 lack
+/// this and the next two, and `weftRunInto`.
+WEFT_MODEL_API int64_t weftGetDeviceType(void);
+/// If it returns null, and `message` is not null, that gets the reason.
+WEFT_MODEL_API WeftSession *
+weftCreateSessionWithOptions(const WeftSessionOptions *options,
+                             const char **message);
+/// Sends later runs to another stream. The CPU has only the null one.
+WEFT_MODEL_API WeftStatus weftSetStream(WeftSession *session, void *stream);
+
+/// Does what `weftCreateSession` does, for one rank. All ranks must run with
+/// the same inputs, apart from their state, and the first stage gets the
+/// outputs. If a run fails on one rank the host must end the others.
 WEFT_MODEL_API WeftSession *
 weftCreateRankSession(int64_t threads, const WeftCommunicator *communicator);
 /// Sets into how many parts a pipeline splits a batch of independent rows. All
@@ -171,8 +215,16 @@ WEFT_MODEL_API WeftStatus weftSetOptionalInputs(WeftSession *session,
 WEFT_MODEL_API const char *
 weftRun(WeftSession *session, const WeftTensor *inputs, WeftTensor *outputs);
 
-/// How the last run ended, and why. These exist from version 2 on, as does the
-/// next.
+/// Does what `weftRun` does, but calls `allocate` once for each output that is
+/// no state, and leaves it there. Kernels write to that memory themselves where
+/// they can, so it may hold anything after a failure.
+WEFT_MODEL_API WeftStatus weftRunInto(WeftSession *session,
+                                      const WeftTensor *inputs,
+                                      WeftTensor *outputs,
+                                      WeftAllocateOutput allocate,
+                                      void *context);
+
+/// How the last run ended, and why.
 WEFT_MODEL_API WeftStatus weftGetStatus(const WeftSession *session);
 WEFT_MODEL_API const char *weftGetMessage(const WeftSession *session);
 

@@ -23,8 +23,8 @@ std::string toUTF8(StringRef text);
 /// The error's message completes a sentence about the file.
 Error rejectImpostor(StringRef contents);
 
-/// Returns true if the brackets of `text`, outside its strings and comments,
-/// nest so deeply that a parser of JSON or MLIR could run out of stack.
+/// Returns true if `text`, outside its strings and comments, nests so deeply
+/// that a parser of JSON or MLIR could run out of stack.
 bool nestsTooDeeply(StringRef text);
 
 /// Returns true for a pipe or a device, such as /dev/null.

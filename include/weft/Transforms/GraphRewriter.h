@@ -12,6 +12,23 @@
 
 namespace mlir::weft {
 
+/// A size analysis that listens to a rewriter, and also marks as wide what is
+/// built for an op that is marked so.
+class RewriteListener : public SizeAnalysis {
+public:
+  using SizeAnalysis::SizeAnalysis;
+
+  void startRewriting(Operation *op) { marksWide = isKeptWide(op); }
+  void notifyPatternBegin(const Pattern &, Operation *op) override {
+    startRewriting(op);
+  }
+  void notifyOperationInserted(Operation *op,
+                               OpBuilder::InsertPoint previous) override;
+
+private:
+  bool marksWide = false;
+};
+
 /// A `TensorBuilder` for one function that can also replace values, and keeps
 /// its size analysis valid while it does.
 class GraphRewriter {
@@ -48,7 +65,7 @@ public:
 
 private:
   func::FuncOp function;
-  SizeAnalysis sizes;
+  RewriteListener sizes;
   IRRewriter rewriter;
   DenseSet<Operation *> erased;
   bool hasReplaced = false;
@@ -57,10 +74,9 @@ public:
   TensorBuilder b;
 };
 
-/// Marks an op to stay f32. The mark is part of its location, and passes to
-/// whatever the op is fused into.
-void keepWide(Operation *op);
-bool isKeptWide(Operation *op);
+/// Replaces each call of a function that has a body by that body, and erases
+/// the private functions that this leaves unused.
+LogicalResult inlineCalls(ModuleOp module);
 
 /// Says that something of the kind `what`, such as "rope", was fused.
 void remarkFused(Location loc, StringRef what, const Twine &details);

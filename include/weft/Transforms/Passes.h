@@ -27,6 +27,23 @@ enum class Optimizer { SGD, Adagrad, Adam, AdamW, Prodigy };
 enum class StateType { F32, Int8 };
 
 /// These give passes, pipelines and tools the same spellings.
+inline llvm::cl::ValuesClass listLogits() {
+  return llvm::cl::values(
+      clEnumValN(Logits::All, "all", "All of them (default)"),
+      clEnumValN(Logits::Last, "last", "Only the last"));
+}
+inline llvm::cl::ValuesClass listHeads() {
+  return llvm::cl::values(
+      clEnumValN(Head::Logits, "logits", "The logits (default)"),
+      clEnumValN(Head::Argmax, "argmax", "The likeliest token"),
+      clEnumValN(Head::Logprobs, "logprobs",
+                 "The log-probability of each of the 'labels'"),
+      clEnumValN(Head::Loss, "loss", "The mean cross entropy of the 'labels'"));
+}
+inline llvm::cl::ValuesClass listNarrowTypes() {
+  return llvm::cl::values(clEnumValN(NarrowType::BF16, "bf16", "bfloat16"),
+                          clEnumValN(NarrowType::F16, "f16", "float16"));
+}
 inline llvm::cl::ValuesClass listSchemes() {
   return llvm::cl::values(
       clEnumValN(Scheme::Int8, "int8", "A scale for each output"),

@@ -32,6 +32,15 @@ def WeftAttachWeights : Pass<"weft-attach-weights", "::mlir::ModuleOp"> {
   ];
 }
 
+def WeftInlineCalls : Pass<"weft-inline-calls", "::mlir::ModuleOp"> {
+  let summary = "Replace calls by the functions' bodies";
+  let description = [{
+    Every other pass sees one function at a time, so the pipeline and the back
+    ends start with this. A call of a function without a body stays, and
+    recursion is an error.
+  }];
+}
+
 def WeftNormalize : Weft_FunctionPass<"weft-normalize"> {
   let summary = "Give each computation one spelling";
   let description = [{
@@ -133,15 +142,9 @@ def WeftSetHead : Weft_FunctionPass<"weft-set-head"> {
   }];
   let options = [
     Option<"logits", "logits", "::mlir::weft::Logits", "Logits::All",
-           "The positions to keep", [{::llvm::cl::values(
-             clEnumValN(Logits::All, "all", "All of them"),
-             clEnumValN(Logits::Last, "last", "Only the last"))}]>,
+           "The positions to keep", "listLogits()">,
     Option<"head", "head", "::mlir::weft::Head", "Head::Logits",
-           "The output", [{::llvm::cl::values(
-             clEnumValN(Head::Logits, "logits", "The logits"),
-             clEnumValN(Head::Argmax, "argmax", "The likeliest token"),
-             clEnumValN(Head::Logprobs, "logprobs", "Each label's score"),
-             clEnumValN(Head::Loss, "loss", "The mean cross entropy"))}]>
+           "The output", "listHeads()">
   ];
 }
 
@@ -201,9 +204,7 @@ def WeftAutocast : Weft_FunctionPass<"weft-autocast"> {
   let summary = "Wrap a function's computation in an autocast region";
   let options = [
     Option<"type", "type", "::mlir::weft::NarrowType", "NarrowType::BF16",
-           "The 16-bit type", [{::llvm::cl::values(
-             clEnumValN(NarrowType::BF16, "bf16", "bfloat16"),
-             clEnumValN(NarrowType::F16, "f16", "float16"))}]>
+           "The 16-bit type", "listNarrowTypes()">
   ];
 }
 
@@ -294,6 +295,10 @@ def WeftChunkLMHead : Weft_FunctionPass<"weft-chunk-lm-head"> {
            "The bytes of logits, or of widened weights, to hold at a time">,
     Option<"kernels", "kernels", "std::string", "",
            "For native code, the name of the kernels' family of CPUs">,
+    Option<"tileBytes", "tile-bytes", "uint64_t", "1 << 20",
+           "With `kernels`, the most bytes of a slice">,
+    Option<"panel", "panel", "int64_t", "128",
+           "What the tokens of a slice are a multiple of, unless `size` says">,
     Option<"keepsNarrowProducts", "keeps-narrow-products", "bool", "false",
            "The target multiplies 16-bit weights as they are">
   ];
@@ -314,7 +319,13 @@ def WeftAssignStages : Weft_FunctionPass<"weft-assign-stages"> {
     Option<"memoryLimit", "memory-limit", "uint64_t", "0",
            "The most bytes of weights and state on one rank, or 0">,
     Option<"positions", "positions", "int64_t", "128",
-           "What a dynamic size, other than the batch, is taken to be">
+           "What a dynamic size, other than the batch, is taken to be">,
+    Option<"operationRate", "operation-rate", "double", "100e9",
+           "A rank's operations in a second; only the rates' ratios matter">,
+    Option<"readRate", "read-rate", "double", "30e9",
+           "The bytes that it reads in a second">,
+    Option<"sendRate", "send-rate", "double", "4e9",
+           "The bytes that it sends in a second">
   ];
 }
 
@@ -353,6 +364,15 @@ def WeftTrain : Weft_FunctionPass<"weft-train"> {
   ];
 }
 
+def WeftFreeParameters : Weft_FunctionPass<"weft-free-parameters"> {
+  let summary = "Make weights of exactly the tensors that training may change";
+  let description = [{
+    Each `parameter` becomes a weight of its own, and each `fixed` weight a
+    constant. No later pass folds a float weight of the function. This must run
+    before normalising, which drops the parameters' names.
+  }];
+}
+
 def WeftLoadWeights : Weft_FunctionPass<"weft-load-weights"> {
   let summary = "Replace weights by those of a checkpoint";
   let description = [{
@@ -360,7 +380,11 @@ def WeftLoadWeights : Weft_FunctionPass<"weft-load-weights"> {
     weights stay as they are, unless the checkpoint trained them as one with a
     weight that it holds.
   }];
-  let options = [Option<"path", "path", "std::string", "", "The checkpoint">];
+  let options = [
+    Option<"path", "path", "std::string", "", "The checkpoint">,
+    Option<"endsTraining", "ends-training", "bool", "false",
+           "Also take out dropout">
+  ];
 }
 
 //===----------------------------------------------------------------------===//

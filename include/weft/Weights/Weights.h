@@ -63,6 +63,12 @@ Error checkWeightsPresent(Operation *root);
 /// Moves the elements of all weights into the IR.
 Error inlineWeights(ModuleOp module);
 
+/// Brings what an earlier release wrote into today's form.
+void upgradeModule(ModuleOp module);
+
+/// Prints IR. That of an imported model shows its nodes' names, and no weights.
+void printModule(ModuleOp module, raw_ostream &stream);
+
 /// Returns `out.weights.safetensors` for `out.mlir`.
 std::string getSideFilePath(StringRef mlirPath);
 
@@ -81,10 +87,10 @@ Error attachReferences(ModuleOp module, StringRef mlirPath);
 /// Returns the path of `file` from the folder that `neighbour` is in.
 std::string getPathFrom(StringRef neighbour, StringRef file);
 
-/// Maps the side file that `module`, read from `mlirPath`, has recorded. It is
-/// the one named after `mlirPath`, or else another in the same folder that has
-/// the fingerprint, so renaming either file is harmless. Maps the files that
-/// it refers to as well.
+/// Upgrades `module`, and maps the side file that it, read from `mlirPath`, has
+/// recorded. It is the one named after `mlirPath`, or else another in the same
+/// folder that has the fingerprint, so renaming either file is harmless. Maps
+/// the files that it refers to as well.
 Error attachSideFile(ModuleOp module, StringRef mlirPath);
 
 } // namespace mlir::weft

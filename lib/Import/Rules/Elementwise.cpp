@@ -37,7 +37,7 @@ static LogicalResult importPow(Node &node) {
   if (exponent && (*exponent == 1 || *exponent == 2 || *exponent == 3) &&
       typeOf(node.input(1)).hasStaticShape() &&
       typeOf(node.input(1)).getNumElements() == 1 &&
-      rankOf(node.input(1)) <= rankOf(base)) {
+      !mayBeLearned(node.input(1)) && rankOf(node.input(1)) <= rankOf(base)) {
     Value power = base;
     for (int i = 1; i < *exponent; ++i)
       power = b.mul(power, base);
@@ -119,9 +119,7 @@ static LogicalResult importDropout(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
   node.ignore({"ratio", "seed"});
-  std::optional<double> trains = node.input(2) && node.importer.allowsDropout()
-                                     ? getSplat(node.input(2))
-                                     : 0;
+  std::optional<double> trains = node.input(2) ? getSplat(node.input(2)) : 0;
   if (!node.require(trains.has_value(), "its training mode must be constant"))
     return failure();
   if (*trains == 0 || (node.input(1) && getSplat(node.input(1)) == 0.0))
@@ -240,9 +238,8 @@ void weft::addElementwiseRules(ImportRules &rules) {
   };
   // PyTorch stores parameters that happen to be equal once, and so links them.
   addFormula("Identity", [](Node &node, TensorBuilder &, Value x) {
-    return node.wantsOutput(0)
-               ? node.importer.learnApart(x, node.proto.output(0))
-               : x;
+    return node.wantsOutput(0) ? node.importer.rename(x, node.proto.output(0))
+                               : x;
   });
   addFormula("Cast", [](Node &node, TensorBuilder &, Value x) {
     node.require(node.findAttribute("to"), "it lacks the attribute 'to'");

@@ -25,7 +25,7 @@ static SizeExpr isEmpty(const SizeExpr &size) {
 /// `source` that is not.
 static SizeExpr copiesAnother(const SizeExpr &size, const SizeExpr &source) {
   if (divideExactly(source, size) ||
-      (source.getTerms().size() > 0 &&
+      (!source.getTerms().empty() &&
        divideExactly(size, source).value_or(size).getConstant()))
     return 0;
   return isEmpty(size) * (1 - isEmpty(source));

@@ -1,22 +1,14 @@
 weft_library(WeftCPU
-  Clusters.cpp
-  Collectives.cpp
   Compile.cpp
-  HostCode.cpp
-  KernelLibrary.cpp
-  KernelLowering.cpp
+  DispatchRules.cpp
+  GeneratedKernels.cpp
   Linker.cpp
-  MemoryPlan.cpp
   Packing.cpp
   Prepare.cpp
   QuantizedMatrix.cpp
-  Scheduler.cpp
-  Signature.cpp
-  State.cpp
   TunedKernels.cpp
-  View.cpp
   WeightSource.cpp
-  LINK WeftLinalg WeftWeights ${CMAKE_DL_LIBS}
+  LINK WeftExec ${CMAKE_DL_LIBS}
 )
 add_dependencies(WeftCPU ${WEFT_RUNTIME_LIBRARIES})
 list(TRANSFORM WEFT_RUNTIME_LIBRARIES

@@ -7,13 +7,14 @@
 
 #include "weft/Target/CPU/Compile.h"
 
-#include "HostCode.h"
+#include "GeneratedKernels.h"
 #include "Linker.h"
 #include "Prepare.h"
-#include "Scheduler.h"
-#include "Signature.h"
+#include "QuantizedMatrix.h"
+#include "TunedKernels.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Placement.h"
+#include "weft/Exec/Signature.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -79,13 +80,6 @@ static const KernelFamily &chooseKernels(const llvm::TargetMachine &machine) {
   });
 }
 
-std::string weft::getKernelFamilyName(StringRef cpu) {
-  std::unique_ptr<llvm::TargetMachine> machine;
-  if (llvm::errorToBool(createMachine(cpu).moveInto(machine)))
-    return "";
-  return chooseKernels(*machine).name.str();
-}
-
 /// Lists the machine's features that a host can be asked about.
 static std::string listFeatures(const llvm::TargetMachine &machine) {
   llvm::StringMap<bool> detectable = llvm::sys::getHostCPUFeatures();
@@ -140,69 +134,54 @@ static std::string emitObject(llvm::Module &module,
   return std::string(object);
 }
 
-/// Many weights start at a multiple of this, so that large pages can map them.
-static constexpr int64_t largePage = 2 << 20;
+namespace {
+class CPUTarget : public exec::Target {
+public:
+  CPUTarget(NativeOptions options,
+            std::unique_ptr<llvm::TargetMachine> machine);
 
-/// Appends a section for each rank, and what weft/Runtime/ABI.h wants after
-/// them.
-static Error appendWeights(StringRef path, ArrayRef<ConstantPool> stages,
-                           int64_t shards, std::optional<int64_t> onlyRank) {
-  uint64_t size = 0;
-  if (std::error_code code = llvm::sys::fs::file_size(path, size))
-    return llvm::createFileError(path, code);
-  auto append = [&](raw_ostream &stream) {
-    // The system caches a file in pieces as large as those it was written in.
-    stream.SetBufferSize(4 * largePage);
-    SmallVector<runtime::WeightSection> sections(stages.size() * shards,
-                                                 {0, -1});
-    for (auto [rank, section] : llvm::enumerate(sections)) {
-      if (onlyRank.value_or(rank) != static_cast<int64_t>(rank))
-        continue;
-      const ConstantPool &constants = stages[rank / shards];
-      section = {static_cast<int64_t>(
-                     llvm::alignTo(size, constants.getSize() < 8 * largePage
-                                             ? runtime::weightAlignment
-                                             : largePage)),
-                 constants.getSize()};
-      stream.write_zeros(section.offset - size);
-      constants.write(stream, rank % shards);
-      size = section.offset + section.size;
-    }
-    runtime::WeightTrailer trailer = {llvm::size(sections),
-                                      runtime::weightMagic};
-    stream.write(reinterpret_cast<const char *>(sections.data()),
-                 sections.size_in_bytes());
-    stream.write(reinterpret_cast<const char *>(&trailer), sizeof(trailer));
-    return Error::success();
-  };
-  return writeFile(path, append, llvm::sys::fs::OF_Append);
-}
+  void tune(PipelineOptions &pipeline) const override;
 
-LogicalResult weft::compileNative(ModuleOp source, StringRef path,
-                                  const NativeOptions &options) {
-  auto report = [&](Error error) {
-    return emitIfError(source.getLoc(), std::move(error));
-  };
-  MLIRContext *context = source.getContext();
-  context->loadAllAvailableDialects();
-  FailureOr<func::FuncOp> function = findEntry(source);
-  if (failed(function) || failed(report(checkWeightsPresent(source))))
-    return failure();
-  OwningOpRef<ModuleOp> reordered;
-  if (llvm::any_of(function->getArguments(), getDefault)) {
-    reordered = withOptionalInputsLast(*function);
-    function = findEntry(*reordered);
+  void prepare(ArrayRef<func::FuncOp> functions) const override {
+    TiedTables tied(functions);
+    for (func::FuncOp function : functions)
+      cpu::prepare(function, tied, options.tuned);
   }
-  FailureOr<Outline> outline = outlineStages(*function);
+
+  SmallVector<std::unique_ptr<exec::DispatchRules>>
+  getRules(ArrayRef<func::FuncOp> functions) const override {
+    return getDispatchRules(functions, unit, options.tuned);
+  }
+
+  void lower(exec::Lowering &lowering,
+             const exec::Dispatch &dispatch) const override {
+    lowerTunedKernel(lowering, dispatch, unit);
+  }
+
+  void pack(exec::PackOp op, int64_t shard,
+            raw_ostream &stream) const override {
+    (op.getLayout() == quantizedLayout ? QuantizedMatrix::write
+                                       : writePanels)(op, shard, stream);
+  }
+
+  LogicalResult link(const exec::Program &program,
+                     StringRef path) const override;
+
+private:
+  NativeOptions options;
   std::unique_ptr<llvm::TargetMachine> machine;
-  if (failed(outline) ||
-      failed(
-          report(createMachine(options.cpu, options.triple).moveInto(machine))))
-    return failure();
-  const KernelFamily &family =
-      options.triple.empty() ? chooseKernels(*machine) : portableKernels;
-  std::string features = listFeatures(*machine);
-  VectorUnit unit = family.unit;
+  const KernelFamily &family;
+  std::string features;
+  VectorUnit unit;
+};
+} // namespace
+
+CPUTarget::CPUTarget(NativeOptions given,
+                     std::unique_ptr<llvm::TargetMachine> created)
+    : options(std::move(given)), machine(std::move(created)),
+      family(options.triple.empty() ? chooseKernels(*machine)
+                                    : portableKernels),
+      features(listFeatures(*machine)), unit(family.unit) {
   unit.hasFastBF16Dot = unit.lanes == 16 && hasFastBF16Dot(features);
   unit.hasByteDot =
       machine->getTargetTriple().isAArch64()
@@ -210,52 +189,51 @@ LogicalResult weft::compileNative(ModuleOp source, StringRef path,
           : StringRef(features).contains(unit.lanes == 16 ? "+avx512vnni"
                                                           : "+avxvnni");
   unit.narrowsExactly = options.narrowsExactly;
-  int64_t shards = std::max<int64_t>(getShardCount(*function), 1);
-  std::optional<int64_t> onlyRank =
-      getShardCount(*function) > 0 && options.onlyRank
-          ? std::optional(*options.onlyRank %
-                          (shards * getStageCount(*function)))
-          : std::nullopt;
+}
 
-  KernelLibrary library(context);
-  TiedTables tied(*function);
-  ConstantPool common;
-  SmallVector<int64_t> defaults;
-  for (BlockArgument input : function->getArguments())
-    if (ElementsAttr value = getDefault(input))
-      defaults.push_back(common.place(makeConstantBuffer(value)));
-  std::vector<ConstantPool> constants(getStageCount(*function), common);
-  std::vector<std::optional<Schedule>> schedules(outline->stretches.size());
-  for (auto [stretch, schedule] :
-       llvm::zip_equal(outline->stretches, schedules)) {
-    if (stretch.stage && onlyRank && *stretch.stage != *onlyRank / shards)
-      continue;
-    func::FuncOp body = *stretch.module->getOps<func::FuncOp>().begin();
-    if (failed(prepare(body, tied, options.tuned)))
-      return failure();
-    if (schedule = Scheduler(body, library, tied, unit, options.tuned).run();
-        !schedule)
-      return failure();
-    // The checks come first, so their constants lie alike on all stages.
-    planMemory(*schedule, constants[stretch.stage.value_or(0)]);
-    if (!stretch.stage)
-      llvm::fill(llvm::drop_begin(constants), constants.front());
-  }
+void CPUTarget::tune(PipelineOptions &pipeline) const {
+  pipeline.chunk.kernels = family.name.str();
+  // A round of a native loop costs little, so its tile can stay in the L2
+  // cache.
+  pipeline.chunk.tileBytes = 1 << 20;
+  // Slices start where a panel of packed weights does, on any CPU.
+  pipeline.chunk.panel = 128;
+  pipeline.stages.operationRate = 100e9;
+  pipeline.stages.readRate = 30e9;
+  pipeline.stages.sendRate = 4e9;
+}
 
-  llvm::LLVMContext llvmContext;
-  std::unique_ptr<llvm::Module> code = library.translate(llvmContext);
+LogicalResult CPUTarget::link(const exec::Program &program,
+                              StringRef path) const {
+  program.entry->getContext()->loadAllAvailableDialects();
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> code =
+      translateKernels(*program.module, context);
   if (!code)
     return failure();
-  int64_t slots = 0;
-  auto entries = llvm::map_to_vector(
-      schedules, [&](const std::optional<Schedule> &schedule) {
-        slots = std::max(slots, schedule ? countSlots(*schedule) : 0);
-        return schedule ? emitHostCode(*schedule, *code) : nullptr;
-      });
-  emitSignature(*function, features, *code);
-  emitPlan(*function, *outline, entries, slots, defaults, *code);
-  Error error =
-      linkModel(emitObject(*code, *machine), family, options.linkedFiles, path);
-  return report(error ? std::move(error)
-                      : appendWeights(path, constants, shards, onlyRank));
+  exec::emitModel(program, features, *code);
+  return emitIfError(program.entry->getLoc(),
+                     linkModel(emitObject(*code, *machine), family,
+                               options.linkedFiles, path));
+}
+
+Expected<std::shared_ptr<const exec::Target>>
+weft::createCPUTarget(const NativeOptions &options) {
+  std::unique_ptr<llvm::TargetMachine> machine;
+  if (Error error =
+          createMachine(options.cpu, options.triple).moveInto(machine))
+    return error;
+  return std::make_shared<CPUTarget>(options, std::move(machine));
+}
+
+LogicalResult weft::compileNative(ModuleOp module, StringRef path,
+                                  const NativeOptions &options) {
+  std::shared_ptr<const exec::Target> target;
+  if (failed(emitIfError(module.getLoc(),
+                         createCPUTarget(options).moveInto(target))))
+    return failure();
+  FailureOr<exec::Program> program =
+      exec::lowerToExec(module, target, options.onlyRank);
+  return failed(program) ? failure()
+                         : exec::writeProgram(*program, *target, path);
 }

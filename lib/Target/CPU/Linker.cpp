@@ -9,33 +9,21 @@
 
 #include "llvm/Support/Program.h"
 
+#include "weft/Support/Embed.h"
 #include <dlfcn.h>
 
 using namespace mlir;
 using namespace mlir::weft;
 using namespace mlir::weft::cpu;
 
-/// Defines `get<Name>()`, which returns an archive of lib/Runtime.
-// NOLINTBEGIN(bugprone-macro-parentheses): the argument is pasted into names.
-#define WEFT_EMBED(Name)                                                       \
-  asm(".pushsection .rodata\n"                                                 \
-      "weft" #Name "Begin:\n"                                                  \
-      ".incbin \"" WEFT_ARCHIVE_DIR "/libWeft" #Name ".a\"\n"                  \
-      "weft" #Name "End:\n"                                                    \
-      ".popsection");                                                          \
-  extern "C" __attribute__((visibility("hidden")))                             \
-  const char weft##Name##Begin[],                                              \
-      weft##Name##End[];                                                       \
-  static StringRef get##Name() {                                               \
-    return {weft##Name##Begin, size_t(weft##Name##End - weft##Name##Begin)};   \
-  }
-// NOLINTEND(bugprone-macro-parentheses)
+#define WEFT_EMBED_ARCHIVE(Name)                                               \
+  WEFT_EMBED(Name, WEFT_ARCHIVE_DIR "/libWeft" #Name ".a")
 
-WEFT_EMBED(Runtime)
-WEFT_EMBED(KernelsBaseline)
+WEFT_EMBED_ARCHIVE(Runtime)
+WEFT_EMBED_ARCHIVE(KernelsBaseline)
 #ifdef __x86_64__
-WEFT_EMBED(KernelsAVX2)
-WEFT_EMBED(KernelsAVX512)
+WEFT_EMBED_ARCHIVE(KernelsAVX2)
+WEFT_EMBED_ARCHIVE(KernelsAVX512)
 #endif
 
 ArrayRef<KernelFamily> cpu::getKernelFamilies() {

@@ -8,6 +8,7 @@
 #include "Packing.h"
 
 #include "weft/Dialect/Ops.h"
+#include "weft/Exec/Storage.h"
 #include "weft/Support/Mappings.h"
 #include "llvm/Support/Endian.h"
 
@@ -42,8 +43,8 @@ static bool isExactInBF16(StringRef data) {
 /// Writes one panel at a time. `places` says where in a row each column goes,
 /// and `group` how many depths lie side by side.
 template <typename Stored>
-static void writePanels(const Matrix &matrix, ArrayRef<int64_t> places,
-                        int64_t group, raw_ostream &stream) {
+static void writeAs(const Matrix &matrix, ArrayRef<int64_t> places,
+                    int64_t group, raw_ostream &stream) {
   int64_t width = places.size();
   std::vector<Stored> panel;
   for (int64_t first = 0; first < matrix.columns; first += width) {
@@ -61,48 +62,67 @@ static void writePanels(const Matrix &matrix, ArrayRef<int64_t> places,
   }
 }
 
-PackedWeight cpu::packWeight(const Buffer &source, const View &view,
+NamedAttribute cpu::makeParameter(MLIRContext *context, StringRef name,
+                                  int64_t value) {
+  return {name, Builder(context).getI64IntegerAttr(value)};
+}
+
+int64_t cpu::getParameter(exec::PackOp op, StringRef name) {
+  return op.getParameters().getAs<IntegerAttr>(name).getInt();
+}
+
+/// In the order of `WeightFormat`.
+static constexpr llvm::StringLiteral layouts[] = {"f32_panels", "f16_panels",
+                                                  "bf16_panels", "bf16_pairs"};
+
+PackedWeight cpu::packPanels(exec::Lowering &lowering, const exec::View &view,
                              VectorUnit unit, bool inPairs) {
-  int64_t bytes = getByteWidth(view.element);
-  int64_t offset = *view.offset.getConstant() * bytes;
-  Matrix matrix = {nullptr, *view.sizes[0].getConstant(),
-                   *view.sizes[1].getConstant(),
-                   *view.strides[0].getConstant() * bytes,
-                   *view.strides[1].getConstant() * bytes};
+  int64_t sourceBytes = getByteWidth(view.element), bytes = sourceBytes;
+  int64_t start = *view.offset.getConstant() * bytes;
   WeightFormat format =
       inPairs ? WeightFormat::BF16Pairs : getFormat(view.element);
   if (format == WeightFormat::F32 && unit.narrowsExactly &&
-      isExactInBF16(source.data)) {
+      isExactInBF16(exec::getWholeBytes(view.buffer)->getBuffer())) {
     format = WeightFormat::BF16;
     bytes = 2;
-    offset += 2;
+    start += 2;
   }
-
+  int64_t depth = *view.sizes[0].getConstant(),
+          columns = *view.sizes[1].getConstant();
   int64_t width = runtime::getPanelWidth(unit.lanes, unit.registers);
-  auto places = llvm::map_to_vector(llvm::seq(width), [&](int64_t column) {
-    int64_t vector = column / unit.lanes, lane = column % unit.lanes;
-    return format == WeightFormat::BF16
-               ? vector / 2 * 2 * unit.lanes + 2 * lane + vector % 2
-               : column;
-  });
-  Buffer buffer{Buffer::Constant,
-                static_cast<int64_t>(llvm::alignTo(matrix.columns, width)) *
-                    matrix.depth * bytes};
-  buffer.key = llvm::formatv(
-      "{0} packed from {1} as {2}x{3} by {4}, {5} in {6}", source.key, offset,
-      matrix.depth, matrix.columns, matrix.depthStride, matrix.columnStride,
-      llvm::to_underlying(format));
-  buffer.write = [=](raw_ostream &stream, int64_t shard) mutable {
-    std::string part;
-    if (source.isShard) {
-      llvm::raw_string_ostream gatherer(part);
-      source.write(gatherer, shard);
-    }
-    matrix.start = (source.isShard ? part.data() : source.data.data()) + offset;
-
-    (bytes == 2 ? writePanels<uint16_t>
-                : writePanels<uint32_t>)(matrix, places, 1 + inPairs, stream);
-    releasePages(source.data);
+  auto name = [&](StringRef key, int64_t value) {
+    return makeParameter(view.element.getContext(), key, value);
   };
-  return {buffer, format};
+  Value buffer = lowering.pack(
+      view.buffer, layouts[llvm::to_underlying(format)],
+      {name("start", start), name("depth", depth), name("columns", columns),
+       name("depth_stride", *view.strides[0].getConstant() * sourceBytes),
+       name("column_stride", *view.strides[1].getConstant() * sourceBytes),
+       name("lanes", unit.lanes), name("width", width)},
+      llvm::alignTo(columns, width) * depth * bytes);
+  return {buffer, {depth / (1 + inPairs), columns}, format};
+}
+
+void cpu::writePanels(exec::PackOp op, int64_t shard, raw_ostream &stream) {
+  auto format =
+      static_cast<WeightFormat>(llvm::find(layouts, op.getLayout()) - layouts);
+  int64_t lanes = getParameter(op, "lanes");
+  auto places = llvm::map_to_vector(
+      llvm::seq(getParameter(op, "width")), [&](int64_t column) {
+        int64_t vector = column / lanes, lane = column % lanes;
+        return format == WeightFormat::BF16
+                   ? vector / 2 * 2 * lanes + 2 * lane + vector % 2
+                   : column;
+      });
+  Value source = op.getSources().front();
+  MappedFile bytes = exec::getOwnBytes(source, shard);
+  Matrix matrix = {bytes->getBufferStart() + getParameter(op, "start"),
+                   getParameter(op, "depth"), getParameter(op, "columns"),
+                   getParameter(op, "depth_stride"),
+                   getParameter(op, "column_stride")};
+  (format == WeightFormat::F32
+       ? writeAs<uint32_t>
+       : writeAs<uint16_t>)(matrix, places,
+                            1 + (format == WeightFormat::BF16Pairs), stream);
+  releasePages(exec::getWholeBytes(source)->getBuffer());
 }

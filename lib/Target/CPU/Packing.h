@@ -8,9 +8,9 @@
 #ifndef WEFT_LIB_TARGET_CPU_PACKING_H
 #define WEFT_LIB_TARGET_CPU_PACKING_H
 
-#include "Schedule.h"
+#include "weft/Exec/Lowering.h"
 
-#include "weft/Runtime/ABI.h"
+#include "weft/Runtime/CPU.h"
 
 namespace mlir::weft::cpu {
 
@@ -24,15 +24,23 @@ struct VectorUnit {
 runtime::WeightFormat getFormat(Type element);
 
 struct PackedWeight {
-  Buffer buffer;
+  Value buffer;
+  /// The depth and the columns, as the kernels count them.
+  Shape shape;
   runtime::WeightFormat format;
   runtime::QuantizedLayout layout = {};
 };
 
-/// Packs a [depth, columns] view of `source`, whose sizes and strides are
+/// Packs a [depth, columns] view of a constant, whose sizes and strides are
 /// constant. An f32 weight whose values are all exact in bf16 is stored so.
-PackedWeight packWeight(const Buffer &source, const View &matrix,
+PackedWeight packPanels(exec::Lowering &lowering, const exec::View &matrix,
                         VectorUnit unit, bool inPairs);
+void writePanels(exec::PackOp op, int64_t shard, raw_ostream &stream);
+
+/// The parameters of an `exec.pack` are numbers by name.
+NamedAttribute makeParameter(MLIRContext *context, StringRef name,
+                             int64_t value);
+int64_t getParameter(exec::PackOp op, StringRef name);
 
 } // namespace mlir::weft::cpu
 

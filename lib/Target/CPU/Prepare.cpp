@@ -12,8 +12,8 @@
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Placement.h"
 #include "weft/Dialect/Quantization.h"
-#include "weft/Runtime/ABI.h"
-#include "weft/Target/Linalg/Lowering.h"
+#include "weft/Linalg/Lowering.h"
+#include "weft/Runtime/CPU.h"
 #include "weft/Transforms/GraphRewriter.h"
 
 using namespace mlir;
@@ -129,15 +129,7 @@ static void unpackWhatKernelsCannotRead(func::FuncOp function) {
     });
 }
 
-LogicalResult cpu::prepare(func::FuncOp function, const TiedTables &tied,
-                           bool tuned) {
-  inlineRegions(function);
-  WalkResult search = function.walk([](OpaqueOp op) -> WalkResult {
-    return emitError(op.getLoc(), "the operator ")
-           << op.getOperatorName() << " is not supported in native code";
-  });
-  if (search.wasInterrupted() || failed(stateAssumptions(function)))
-    return failure();
+void cpu::prepare(func::FuncOp function, const TiedTables &tied, bool tuned) {
   decomposeOps(function, [&](CompositeOp op) {
     auto embedding = dyn_cast<EmbeddingOp>(*op);
     return !tuned || !hasKernel(op) ||
@@ -162,5 +154,4 @@ LogicalResult cpu::prepare(func::FuncOp function, const TiedTables &tied,
   else
     tidyUp(function);
   unpackWhatKernelsCannotRead(function);
-  return success();
 }

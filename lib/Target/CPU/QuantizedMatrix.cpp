@@ -6,7 +6,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantizedMatrix.h"
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Exec/Storage.h"
 #include "weft/Weights/Numbers.h"
 
 using namespace mlir;
@@ -48,6 +49,21 @@ bool QuantizedMatrix::chooseBlock() {
   return false;
 }
 
+void QuantizedMatrix::setPositions(int64_t depth, int64_t columns) {
+  wholeSizes[0] = depth;
+  wholeSizes[1] = columns;
+  for (int64_t axis : {0, 1})
+    positions[axis] = {llvm::to_vector(llvm::seq(wholeSizes[axis]))};
+  if (cutAxis == noAxis)
+    return;
+  ArrayRef<int64_t> runs = cast<DenseI64ArrayAttr>(parts[0]);
+  int64_t count = 0;
+  for (size_t i = 1; i < runs.size(); i += 2)
+    count += runs[i];
+  positions[cutAxis] =
+      Partition::decode(parts, count, wholeSizes[cutAxis])->positions;
+}
+
 std::optional<QuantizedMatrix>
 QuantizedMatrix::match(const WeightSource &source) {
   auto shard = source.matrix.getDefiningOp<ShardOp>();
@@ -58,22 +74,17 @@ QuantizedMatrix::match(const WeightSource &source) {
     return std::nullopt;
   QuantizedMatrix matrix;
   matrix.isTransposed = source.isTransposed;
-  for (auto [tensor, kept] :
-       llvm::zip(op->getOperands(), std::array{&matrix.values, &matrix.scales,
-                                               &matrix.zeroPoints})) {
-    *kept = {findStoredBytes(tensor), typeOf(tensor)};
-    if (!kept->bytes)
-      return std::nullopt;
+  llvm::append_range(matrix.operands, op->getOperands());
+  if (!llvm::all_of(matrix.operands, findStoredBytes))
+    return std::nullopt;
+  for (int64_t axis : {0, 1})
+    matrix.sourceBlock[axis] = op.getBlock()[axis ^ source.isTransposed];
+  if (shard) {
+    matrix.cutAxis = shard.getAxis() ^ source.isTransposed;
+    matrix.parts = shard.getParts();
   }
-  for (int64_t axis : {0, 1}) {
-    int64_t own = axis ^ source.isTransposed;
-    matrix.sourceBlock[axis] = op.getBlock()[own];
-    matrix.positions[axis] = {
-        llvm::to_vector(llvm::seq(op.getType().getDimSize(own)))};
-    if (shard && shard.getAxis() == own)
-      matrix.positions[axis] = getPartition(shard).positions;
-  }
-  matrix.key = getIdentity(source);
+  matrix.setPositions(op.getType().getDimSize(source.isTransposed),
+                      op.getType().getDimSize(!source.isTransposed));
 
   runtime::QuantizedLayout &layout = matrix.layout = {};
   layout.bits = op.getBits();
@@ -139,21 +150,26 @@ bool cpu::staysRounded(FakeQuantizeOp op) {
 /// Reads the op's operands by depth and column, with integers made unsigned.
 class QuantizedMatrix::Reader {
 public:
-  explicit Reader(const QuantizedMatrix &matrix)
-      : matrix(matrix), bits(matrix.layout.bits),
-        sign(matrix.values.type.getElementType().isSignlessInteger()
+  struct Operand {
+    MappedFile bytes;
+    RankedTensorType type;
+  };
+
+  Reader(const QuantizedMatrix &matrix, ArrayRef<Operand> operands)
+      : matrix(matrix), operands(operands), bits(matrix.layout.bits),
+        sign(operands[0].type.getElementType().isSignlessInteger()
              << (bits - 1)),
-        start(matrix.values.bytes->getBufferStart()),
-        rowFields(matrix.values.type.getDimSize(1) * 8 / bits) {}
+        start(operands[0].bytes->getBufferStart()),
+        rowFields(operands[0].type.getDimSize(1) * 8 / bits) {}
 
   uint8_t getValue(int64_t depth, int64_t column) const {
     return readField(start, locate(depth, column, rowFields), bits) ^ sign;
   }
   float getScale(int64_t depth, int64_t column) const {
-    return readForBlock(matrix.scales, depth, column);
+    return readForBlock(operands[1], depth, column);
   }
   float getZeroPoint(int64_t depth, int64_t column) const {
-    return readForBlock(matrix.zeroPoints, depth, column) + sign;
+    return readForBlock(operands[2], depth, column) + sign;
   }
 
 private:
@@ -176,6 +192,7 @@ private:
   }
 
   const QuantizedMatrix &matrix;
+  ArrayRef<Operand> operands;
   int bits, sign;
   const char *start;
   int64_t rowFields;
@@ -226,25 +243,66 @@ void QuantizedMatrix::writePanel(const Reader &reader, ArrayRef<int64_t> depths,
   }
 }
 
-PackedWeight QuantizedMatrix::pack(VectorUnit unit) const {
-  int64_t width = runtime::getPanelWidth(unit.lanes, unit.registers);
-  Buffer buffer{Buffer::Constant,
-                static_cast<int64_t>(llvm::alignTo(getColumns(), width)) *
-                    layout.getColumnBytes(getDepth())};
-  buffer.key = key;
-  buffer.write = [matrix = *this, width](raw_ostream &stream, int64_t shard) {
-    auto getHeld = [&](int axis) -> ArrayRef<int64_t> {
-      return matrix
-          .positions[axis][matrix.positions[axis].size() > 1 ? shard : 0];
-    };
-    Reader reader(matrix);
-    for (int64_t first = 0; first < matrix.getColumns(); first += width)
-      matrix.writePanel(reader, getHeld(0),
-                        getHeld(1).drop_front(first).take_front(width), width,
-                        stream);
-    releasePages(matrix.values.bytes->getBuffer());
+void QuantizedMatrix::write(exec::PackOp op, int64_t shard,
+                            raw_ostream &stream) {
+  auto get = [&](StringRef name) { return getParameter(op, name); };
+  QuantizedMatrix matrix;
+  matrix.isTransposed = get("transposed");
+  matrix.layout = llvm::bit_cast<runtime::QuantizedLayout>(get("format"));
+  matrix.sourceBlock[0] = get("block_depth");
+  matrix.sourceBlock[1] = get("block_columns");
+  matrix.cutAxis = get("cut_axis");
+  matrix.parts = op.getParameters().getAs<ArrayAttr>("parts");
+  matrix.setPositions(get("depth"), get("columns"));
+  SmallVector<Reader::Operand> operands;
+  for (auto [source, type] :
+       llvm::zip_equal(op.getSources(), op.getParameters()
+                                            .getAs<ArrayAttr>("types")
+                                            .getAsValueRange<TypeAttr>()))
+    operands.push_back(
+        {exec::getWholeBytes(source), cast<RankedTensorType>(type)});
+
+  auto getHeld = [&](int axis) -> ArrayRef<int64_t> {
+    return matrix.positions[axis][axis == matrix.cutAxis ? shard : 0];
   };
-  PackedWeight packed{buffer, runtime::WeightFormat::Quantized, layout};
+  Reader reader(matrix, operands);
+  for (int64_t first = 0, width = get("width"); first < matrix.getColumns();
+       first += width)
+    matrix.writePanel(reader, getHeld(0),
+                      getHeld(1).drop_front(first).take_front(width), width,
+                      stream);
+  releasePages(operands[0].bytes->getBuffer());
+}
+
+PackedWeight QuantizedMatrix::pack(exec::Lowering &lowering,
+                                   VectorUnit unit) const {
+  Builder builder(operands[0].getContext());
+  int64_t width = runtime::getPanelWidth(unit.lanes, unit.registers);
+  auto name = [&](StringRef key, int64_t value) {
+    return makeParameter(builder.getContext(), key, value);
+  };
+  SmallVector<NamedAttribute> parameters = {
+      name("transposed", isTransposed),
+      name("format", llvm::bit_cast<int64_t>(layout)),
+      name("block_depth", sourceBlock[0]),
+      name("block_columns", sourceBlock[1]),
+      name("depth", wholeSizes[0]),
+      name("columns", wholeSizes[1]),
+      name("cut_axis", cutAxis),
+      name("width", width),
+      {"types", builder.getTypeArrayAttr(ValueRange(operands).getTypes())}};
+  if (parts)
+    parameters.emplace_back("parts", parts);
+  auto sources = llvm::map_to_vector(operands, [&](Value operand) {
+    return lowering.getBoundView(operand).buffer;
+  });
+  Value buffer = lowering.pack(sources, "quantized", parameters,
+                               llvm::alignTo(getColumns(), width) *
+                                   layout.getColumnBytes(getDepth()));
+  PackedWeight packed{buffer,
+                      {getDepth(), getColumns()},
+                      runtime::WeightFormat::Quantized,
+                      layout};
   packed.layout.hasDotProduct = unit.hasByteDot;
   return packed;
 }

@@ -23,7 +23,9 @@ public:
 
   /// Returns true if it can be multiplied with the integers of `input`.
   bool suits(FakeQuantizeOp input) const;
-  PackedWeight pack(VectorUnit unit) const;
+  PackedWeight pack(exec::Lowering &lowering, VectorUnit unit) const;
+  /// Writes one rank's bytes of what that has made.
+  static void write(exec::PackOp op, int64_t shard, raw_ostream &stream);
 
   int64_t getDepth() const { return positions[0].front().size(); }
   int64_t getColumns() const { return positions[1].front().size(); }
@@ -31,6 +33,7 @@ public:
 private:
   class Reader;
 
+  void setPositions(int64_t depth, int64_t columns);
   bool chooseBlock();
   void writePanel(const Reader &reader, ArrayRef<int64_t> depths,
                   ArrayRef<int64_t> columns, int64_t width,
@@ -41,14 +44,14 @@ private:
   /// Along the depth and the columns, what each shard takes. An axis that is
   /// not cut has one entry.
   std::vector<SmallVector<int64_t>> positions[2];
-  /// What is kept of the op, which is gone by the time that it is packed.
-  struct Operand {
-    MappedFile bytes;
-    RankedTensorType type;
-  } values, scales, zeroPoints;
+  /// The axis that shards cut, or `noAxis`, and what each takes of it.
+  int64_t cutAxis = noAxis;
+  ArrayAttr parts;
+  int64_t wholeSizes[2];
+  /// The op's values, scales and perhaps zero points.
+  SmallVector<Value, 3> operands;
   int64_t sourceBlock[2];
   runtime::QuantizedLayout layout;
-  std::string key;
 };
 
 /// Returns true if nothing but the kernels reads the result of `op`.

@@ -8,8 +8,8 @@
 #include "WeightSource.h"
 
 #include "mlir/IR/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Quantization.h"
-#include "weft/Transforms/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -84,10 +84,11 @@ std::string cpu::getIdentity(const WeightSource &source) {
   return text;
 }
 
-TiedTables::TiedTables(func::FuncOp function) {
-  function.walk([&](Operation *op) {
-    if (isa<LinearOp, LMHeadOp>(op) && !elementOf(op->getResult(0)).isF64())
-      if (std::string key = getIdentity(findProductSource(op)); !key.empty())
-        tables[key] |= canMultiplyPairs(op);
-  });
+TiedTables::TiedTables(ArrayRef<func::FuncOp> functions) {
+  for (func::FuncOp function : functions)
+    function.walk([&](Operation *op) {
+      if (isa<LinearOp, LMHeadOp>(op) && !elementOf(op->getResult(0)).isF64())
+        if (std::string key = getIdentity(findProductSource(op)); !key.empty())
+          tables[key] |= canMultiplyPairs(op);
+    });
 }

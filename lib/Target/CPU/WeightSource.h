@@ -43,7 +43,7 @@ bool canMultiplyPairs(Operation *op);
 /// there, so that they are stored once.
 class TiedTables {
 public:
-  explicit TiedTables(func::FuncOp function);
+  explicit TiedTables(ArrayRef<func::FuncOp> functions);
 
   bool contains(EmbeddingOp op) const {
     return tables.contains(getIdentity(findWeightSource(op)));

@@ -13,6 +13,7 @@
 #include "weft/Dialect/Entry.h"
 #include "weft/Import/Import.h"
 #include "weft/Support/ElementTypes.h"
+#include "weft/Transforms/GraphRewriter.h"
 #include "weft/Weights/Numbers.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/LEB128.h"
@@ -324,6 +325,8 @@ FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
                                           OutputFiles &outputs,
                                           const ExportOptions &options) {
   OwningOpRef<ModuleOp> module = original.clone();
+  if (failed(inlineCalls(*module)))
+    return failure();
   FailureOr<func::FuncOp> function = findEntry(*module);
   if (failed(function) ||
       failed(emitIfError(original.getLoc(), checkWeightsPresent(*module))))

@@ -42,7 +42,7 @@ StringRef onnx_export::findAttentionObstacle(AttentionOp op) {
   return "";
 }
 
-/// Attention adds its mask, which does not hide a score of NaN or infinity.
+/// Attention adds its mask, which hides no score that is huge or NaN.
 static Value getFiniteKeys(TensorBuilder &b, AttentionOp op, Type type) {
   Value key = b.cast(op.getKey(), type);
   if (!op.getSelects())
@@ -51,9 +51,9 @@ static Value getFiniteKeys(TensorBuilder &b, AttentionOp op, Type type) {
   if (hidesWholeKeys(op))
     return b.select(b.swapAxes(op.getMask(), 2, 3), key, zero);
   // A visible infinity must still push its score as far down as it did.
-  Value isFinite = b.lt(b.map(ScalarKind::Abs, key), b.scalar(type, HUGE_VAL));
-  Value isPositive = b.lt(zero, key), far = b.scalar(type, 1e20);
-  return b.select(isFinite, key, b.select(isPositive, far, b.neg(far)));
+  Value far = b.scalar(type, 1e20);
+  return b.select(b.lt(b.map(ScalarKind::Abs, key), far), key,
+                  b.select(b.lt(zero, key), far, b.neg(far)));
 }
 
 /// Returns the op's masks and bias as one bias, or null if it has none.

@@ -9,8 +9,8 @@
 
 #include "Legalize.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Entry.h"
-#include "weft/Transforms/Matchers.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/Base64.h"

@@ -10,9 +10,6 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-/// Adding a score to anything this low leaves it unchanged in f32.
-static bool absorbsScores(double fill) { return fill <= -1e30; }
-
 static constexpr double lowestF16 = -65504;
 
 static std::string describeOtherUse(StringRef what, Value value,

@@ -8,9 +8,12 @@
 #ifndef WEFT_LIB_TRANSFORMS_FUSE_ATTENTIONMATCHER_H
 #define WEFT_LIB_TRANSFORMS_FUSE_ATTENTIONMATCHER_H
 
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 namespace mlir::weft {
+
+/// Adding a score to anything this low leaves it unchanged in f32.
+inline bool absorbsScores(double fill) { return fill <= -1e30; }
 
 /// A boolean tensor, and which of its values lets a score through.
 struct Mask {

@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 #include <map>

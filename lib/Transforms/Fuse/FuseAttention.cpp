@@ -52,9 +52,13 @@ static Value buildBias(TensorBuilder &b, const Attention &attention) {
       term = b.select(visible, term, b.scalarLike(term, 0));
     sum = sum ? b.add(sum, term) : term;
   }
-  return attention.lowestBias
-             ? b.max(sum, b.scalarLike(sum, *attention.lowestBias))
-             : sum;
+  if (!attention.lowestBias)
+    return sum;
+  Value floor = b.scalarLike(sum, *attention.lowestBias);
+  if (absorbsScores(*attention.lowestBias))
+    return b.max(sum, floor);
+  // Clamped scores are all equal, which in f32 takes a far lower bias.
+  return b.select(b.lt(floor, sum), b.cast(sum, f32), b.scalar(f32, -1e30));
 }
 
 static Value takeScale(Value operand, double &scale) {

@@ -7,9 +7,9 @@
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Iterators.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {
@@ -96,7 +96,7 @@ static void rewrite(GraphRewriter &rewriter, LinearOp op) {
       std::optional<Scaled> scaled = isa<MulOp, DivOp>(user)
                                          ? matchScaled(user->getResult(0))
                                          : std::nullopt;
-      if (!scaled || scaled->factor < 0 || elementOf(value).isF64())
+      if (!scaled || scaled->factor <= 0 || elementOf(value).isF64())
         break;
       factor *= scaled->factor;
       value = user->getResult(0);
@@ -113,16 +113,15 @@ static void rewrite(GraphRewriter &rewriter, LinearOp op) {
 
   TensorBuilder &b = rewriter.b;
   auto getUnlessOne = [&](double number) {
-    return static_cast<float>(number) == 1
-               ? FloatAttr()
-               : b.getBuilder().getF32FloatAttr(number);
+    return number == 1 ? FloatAttr() : b.getBuilder().getF32FloatAttr(number);
   };
   remarkFused(op.getLoc(), "lm_head",
               Twine(op.getType().getShape().back()) + " tokens");
   rewriter.replace(
       result, b.create<LMHeadOp>(elementOf(op), op.getInput(), op.getWeight(),
                                  op.getBias(), op.getTransposedAttr(),
-                                 getUnlessOne(scale), getUnlessOne(softcap)));
+                                 getUnlessOne(static_cast<float>(scale)),
+                                 getUnlessOne(softcap)));
 }
 
 namespace {

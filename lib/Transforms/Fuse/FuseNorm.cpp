@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {
@@ -370,13 +370,16 @@ static void rewrite(GraphRewriter &rewriter, Norm norm, Location loc) {
   b.setLoc(loc);
   Value scale;
   for (Value factor : norm.scales) {
-    Value vector = toRowVector(b, factor);
+    // The factors' product may not fit their type, though the result does.
+    Value vector = b.widen(toRowVector(b, factor));
     scale = scale ? b.mul(scale, vector) : vector;
   }
   if (norm.uniformScale != 1)
-    scale = scale ? b.scale(scale, norm.uniformScale)
-                  : b.broadcast(b.scalarLike(norm.result, norm.uniformScale),
-                                b.shape(norm.result).back());
+    scale =
+        scale ? b.scale(scale, norm.uniformScale)
+              : b.broadcast(b.scalar(getAccumulatorType(elementOf(norm.result)),
+                                     norm.uniformScale),
+                            b.shape(norm.result).back());
   Value bias = norm.bias ? toRowVector(b, norm.bias) : Value();
   Type type = elementOf(norm.result);
   rewriter.replace(norm.result,

@@ -8,7 +8,7 @@
 #ifndef WEFT_LIB_TRANSFORMS_FUSE_LANES_H
 #define WEFT_LIB_TRANSFORMS_FUSE_LANES_H
 
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 namespace mlir::weft {
 

@@ -6,9 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "KVCache.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 using namespace mlir;

@@ -6,9 +6,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "KVCache.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -67,6 +68,19 @@ findOutputOf(Value start, function_ref<bool(OpOperand &)> isSkipped) {
   return std::nullopt;
 }
 
+/// Returns the output that the caller is meant to feed back as `input`, if its
+/// name shows one and it is not `present`.
+static std::optional<unsigned>
+findOtherPresent(func::FuncOp function, BlockArgument input, Value present) {
+  std::string name =
+      llvm::Regex("past(_key_values)?").sub("present", getInputName(input));
+  for (OpOperand &result : function.front().getTerminator()->getOpOperands())
+    if (result.get() != present &&
+        getOutputName(function, result.getOperandNumber()) == name)
+      return result.getOperandNumber();
+  return std::nullopt;
+}
+
 LogicalResult weft::checkOnlyAppends(func::FuncOp function,
                                      ArrayRef<Cache> caches) {
   auto refuse = [&](BlockArgument input) {
@@ -79,11 +93,12 @@ LogicalResult weft::checkOnlyAppends(func::FuncOp function,
   Shape lengths;
   for (Cache cache : caches) {
     lengths.push_back(b.size(cache.input, cache.concat.getAxis()));
-    if (llvm::any_of(cache.present.getUsers(), llvm::IsaPred<func::ReturnOp>))
-      continue;
-
-    if (std::optional<unsigned> output =
-            findOutputOf(cache.input, [](OpOperand &) { return false; }))
+    std::optional<unsigned> output =
+        findOtherPresent(function, cache.input, cache.present);
+    if (!output &&
+        llvm::none_of(cache.present.getUsers(), llvm::IsaPred<func::ReturnOp>))
+      output = findOutputOf(cache.input, [](OpOperand &) { return false; });
+    if (output)
       return refuse(cache.input)
              << "is trimmed or changed before it comes out as '"
              << getOutputName(function, *output)

@@ -7,8 +7,8 @@
 
 #include "KVCache.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Entry.h"
-#include "weft/Transforms/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;

@@ -7,11 +7,12 @@
 
 #include "KVCache.h"
 
+#include "weft/Analysis/Axes.h"
+#include "../IdentityGathers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Placement.h"
 #include "weft/Runtime/Model.h"
-#include "weft/Transforms/Axes.h"
 #include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {

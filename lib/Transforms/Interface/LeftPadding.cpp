@@ -6,7 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "KVCache.h"
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -18,6 +18,33 @@ static bool isOnlyCounted(Value mask) {
       return isOnlyCounted(user->getResult(0));
     return isa<ReduceOp, tensor::DimOp>(user);
   });
+}
+
+/// Returns true if a sum over one of `masks` decides what an attention sees.
+static bool isLengthOfKeys(func::FuncOp function,
+                           ArrayRef<BlockArgument> masks) {
+  SetVector<Value> reached;
+  function.walk([&](AttentionOp op) {
+    for (Value term :
+         std::array<Value, 3>{op.getMask(), op.getBias(), op.getLength()})
+      if (term)
+        reached.insert(term);
+  });
+  for (size_t next = 0; next < reached.size(); ++next) {
+    Operation *op = reached[next].getDefiningOp();
+    if (!op || isProduct(op) || isa<tensor::DimOp>(op))
+      continue;
+    reached.insert_range(op->getOperands());
+    auto sum = dyn_cast<ReduceOp>(op);
+    if (!sum || sum.getCombiner() != Combiner::Add)
+      continue;
+    Value counted = sum.getInput();
+    while (isa_and_present<CastOp, ReshapeOp>(counted.getDefiningOp()))
+      counted = counted.getDefiningOp()->getOperand(0);
+    if (llvm::is_contained(masks, counted))
+      return true;
+  }
+  return false;
 }
 
 /// Returns true if `value` follows from `cached`, and from no input's elements.
@@ -40,7 +67,7 @@ static bool countsFromCache(TensorBuilder &b, Value value,
 StringRef weft::findLeftPaddingObstacle(TensorBuilder &b, func::FuncOp function,
                                         ArrayRef<BlockArgument> masks,
                                         const SizeExpr &cached) {
-  if (llvm::any_of(masks, isOnlyCounted))
+  if (llvm::any_of(masks, isOnlyCounted) || isLengthOfKeys(function, masks))
     return "the model only counts the ones of its attention mask, and takes "
            "padding to be on the right";
   // A rotation shows only the distance of two positions, and so may be shifted.

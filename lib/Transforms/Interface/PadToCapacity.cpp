@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "weft/Analysis/Axes.h"
 #include "KVCache.h"
-#include "weft/Transforms/Axes.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -55,7 +55,7 @@ Value Padder::rebuild(Operation *op, int64_t axis) {
       continue;
     if (operand = pad(operand, along); !operand)
       return nullptr;
-    if (index == 0 || !isa<GatherOp, EmbeddingOp>(op))
+    if (index == 0 || !(isa<GatherOp>(op) || hasWeight(op, WeightUse::Table)))
       continue;
     // Indices past the length must not end the run.
     Value isInUse =

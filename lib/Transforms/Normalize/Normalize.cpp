@@ -21,7 +21,7 @@ using namespace mlir;
 using namespace mlir::weft;
 
 void weft::normalize(func::FuncOp function) {
-  SizeAnalysis sizes(function);
+  RewriteListener sizes(function);
   RewritePatternSet patterns(function.getContext());
   addArithmeticRules(patterns, sizes);
   addChoiceRules(patterns, sizes);
@@ -51,6 +51,9 @@ struct NormalizePass : weft::impl::WeftNormalizeBase<NormalizePass> {
       return;
     if (failed(stateAssumptions(function)))
       return signalPassFailure();
+    // Names would keep equal tensors apart.
+    function.walk([](ConstantOp op) { op.removeParameterAttr(); });
+    function.walk([](WeightOp op) { op.removeParameterAttr(); });
     // Folding and merging equal ops each give the rules more to work on.
     normalize(function);
     foldShapeArithmetic(function);

@@ -8,7 +8,7 @@
 #ifndef WEFT_LIB_TRANSFORMS_NORMALIZE_RULES_H
 #define WEFT_LIB_TRANSFORMS_NORMALIZE_RULES_H
 
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 namespace mlir::weft {
 

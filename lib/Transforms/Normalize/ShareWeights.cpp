@@ -5,10 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Transforms/Training.h"
 #include "weft/Weights/Weights.h"

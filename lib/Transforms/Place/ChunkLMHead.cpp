@@ -25,11 +25,6 @@ static constexpr int64_t smallVocabulary = 4096;
 /// be bound by arithmetic.
 static constexpr int64_t fewestTileRows = 512;
 
-/// A round of a native loop costs little, so its tile can stay in the L2 cache.
-static constexpr uint64_t nativeTileBytes = 1 << 20;
-/// Slices start where a panel of packed weights does, on any CPU.
-static constexpr int64_t panel = 128;
-
 static std::string describeBytes(int64_t bytes) {
   return bytes >= 1 << 20 ? std::to_string(bytes >> 20) + " MiB"
                           : std::to_string(bytes) + " bytes";
@@ -47,12 +42,12 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
 
   /// Returns the most whole panels, of `bytes` a column, that the budget holds.
   int64_t fitColumns(int64_t bytes) {
-    return std::max<int64_t>(getTileBytes() / bytes / panel, 1) * panel;
+    int64_t unit = std::max<int64_t>(panel, 1);
+    return std::max<int64_t>(getTileBytes() / bytes / unit, 1) * unit;
   }
 
   uint64_t getTileBytes() {
-    return kernels.empty() ? budget
-                           : std::min<uint64_t>(budget, nativeTileBytes);
+    return kernels.empty() ? budget : std::min<uint64_t>(budget, tileBytes);
   }
 
   Decision decideForSummary(TensorBuilder &b, LMHeadOp head) {

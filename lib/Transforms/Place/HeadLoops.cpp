@@ -8,7 +8,7 @@
 #include "HeadLoops.h"
 #include "Parts.h"
 #include "Vocabulary.h"
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;

@@ -7,6 +7,7 @@
 
 #include "LogitUses.h"
 
+#include "../IdentityGathers.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
@@ -265,8 +266,8 @@ void LogitUses::prepare(TensorBuilder &b) {
       if (forms.contains(operand))
         continue;
       moveBefore(operand, head);
-      adjustmentOperands[operand] =
-          toMatrix(b, operand, forms.at(op->getResult(0)).axis);
+      int64_t axis = forms.at(op->getResult(0)).axis;
+      adjustmentOperands[{operand, axis}] = toMatrix(b, operand, axis);
     }
   }
   for (Pick pick : picks) {
@@ -298,19 +299,22 @@ void LogitUses::prepare(TensorBuilder &b) {
 
 Value LogitUses::adjust(TensorBuilder &b, Value tile, const SizeExpr &row,
                         const SizeExpr &column) const {
+  int64_t vocabularyAxis = noAxis;
   auto cut = [&](Value operand) {
     if (forms.contains(operand))
       return tile;
-    Value matrix = adjustmentOperands.at(operand);
+    Value matrix = adjustmentOperands.at({operand, vocabularyAxis});
     for (auto [axis, start] : llvm::enumerate(Shape{row, column}))
       if (b.size(matrix, axis) != 1)
         matrix = b.slice(matrix, axis, start, b.size(tile, axis));
     return matrix;
   };
-  for (ElementwiseOp op : adjustments)
+  for (ElementwiseOp op : adjustments) {
+    vocabularyAxis = forms.at(op->getResult(0)).axis;
     tile =
         b.map(op.getScalarKind(), llvm::map_to_vector(op->getOperands(), cut),
               elementOf(op->getResult(0)));
+  }
   return b.widen(tile);
 }
 

@@ -15,7 +15,7 @@
 #ifndef WEFT_LIB_TRANSFORMS_PLACE_LOGITUSES_H
 #define WEFT_LIB_TRANSFORMS_PLACE_LOGITUSES_H
 
-#include "weft/Transforms/Axes.h"
+#include "weft/Analysis/Axes.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -100,7 +100,8 @@ private:
   /// The logits after the adjustments, such as a temperature.
   Value base;
   SmallVector<ElementwiseOp> adjustments;
-  DenseMap<Value, Value> adjustmentOperands;
+  /// As matrices, by the axis on which they meet the vocabulary.
+  DenseMap<std::pair<Value, int64_t>, Value> adjustmentOperands;
   DenseMap<Value, Form> forms;
   SmallVector<ReduceOp> reductions;
   SmallVector<Pick> picks;

@@ -7,8 +7,8 @@
 
 #include "Parts.h"
 
-#include "weft/Transforms/Axes.h"
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Axes.h"
+#include "weft/Analysis/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -133,8 +133,8 @@ static Partition findKeyHeads(const Partition &queryHeads, int64_t group) {
 static std::optional<OperandCuts> cutOperands(TensorBuilder &b, Operation *op,
                                               const Cut &cut) {
   if (!isa_and_present<SizedOp>(op) ||
-      isa<ShardOp, AllGatherOp, AllReduceOp, LMHeadOp>(op) ||
-      (isa<LinearOp>(op) && cut.axis != rankOf(op->getResult(0)) - 1))
+      isa<ShardOp, AllGatherOp, AllReduceOp>(op) ||
+      hasWeight(op, WeightUse::Head))
     return std::nullopt;
   OperandCuts cuts(op->getNumOperands());
   if (auto reshape = dyn_cast<ReshapeOp>(op))
@@ -152,21 +152,27 @@ static std::optional<OperandCuts> cutOperands(TensorBuilder &b, Operation *op,
     return cuts;
   }
 
-  std::optional<OperandAxes> axes = traceAxis(b, op, cut.axis);
-  if (!axes)
+  Factors factors = getFactors(b, op);
+  const Factor *factor = factors.find(cut.axis);
+  // A layer saves memory only if the cut reaches its weights.
+  if (!factor ||
+      (isLayer(op) && llvm::any_of(getWeights(op), [&](const WeightUse &use) {
+         return factor->operands[use.operand] == noAxis;
+       })))
     return std::nullopt;
   for (auto [operand, axis, operandCut] :
-       llvm::zip_equal(op->getOperands(), *axes, cuts)) {
+       llvm::zip_equal(op->getOperands(), factor->operands, cuts)) {
     if (axis == noAxis)
       continue;
     if (typeOf(operand).isDynamicDim(axis))
       return std::nullopt;
     operandCut = Cut{axis, cut.partition};
   }
-  if (auto attention = dyn_cast<AttentionOp>(op); attention && cut.axis == 1) {
-    int64_t group = attention.getType().getDimSize(1) /
-                    attention.getKey().getType().getDimSize(1);
-    cuts[1] = cuts[2] = Cut{1, findKeyHeads(cut.partition, group)};
+  for (unsigned operand : factor->grouped) {
+    int64_t axis = factor->operands[operand];
+    int64_t group = typeOf(op->getResult(0)).getDimSize(cut.axis) /
+                    typeOf(op->getOperand(operand)).getDimSize(axis);
+    cuts[operand] = Cut{axis, findKeyHeads(cut.partition, group)};
   }
   return cuts;
 }
@@ -202,8 +208,8 @@ void PartPlan::explore(Value value, const Cut &cut, bool isAttended) {
       neededWhole.push_back(operand);
     else
       explore(operand, *operandCut,
-              isAttended || isa<AttentionOp, MatmulOp, LinearOp>(op));
-    if (isa<LinearOp>(op) || derived.contains(operand.getDefiningOp()))
+              isAttended || isa<MatmulOp>(op) || isProduct(op));
+    if (isLayer(op) || derived.contains(operand.getDefiningOp()))
       derived.insert(op);
   }
 }
@@ -231,7 +237,7 @@ bool PartPlan::savesWork() const {
   return !cutsData && llvm::all_of(whole, [&](Operation *op) {
     return attended.contains(op);
   }) && llvm::any_of(ops, [&](Operation *op) {
-    return isa<LinearOp>(op) && !whole.contains(op);
+    return isLayer(op) && !whole.contains(op);
   });
 }
 

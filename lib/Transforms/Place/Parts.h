@@ -23,6 +23,12 @@ struct Cut {
   Partition partition;
 };
 
+/// Returns true for an op with one result and a matrix that ranks can share
+/// out.
+inline bool isLayer(Operation *op) {
+  return isa<SizedOp>(op) && hasWeight(op, WeightUse::Layer);
+}
+
 /// A position that is repeated must count only once in a sum.
 Partition zeroRepeats(Partition partition);
 

@@ -7,8 +7,8 @@
 
 #include "RowSelection.h"
 
+#include "weft/Analysis/Axes.h"
 #include "weft/Dialect/Cleanup.h"
-#include "weft/Transforms/Axes.h"
 #include "weft/Transforms/GraphRewriter.h"
 
 using namespace mlir;

@@ -9,10 +9,10 @@
 #include "RowSelection.h"
 #include "Vocabulary.h"
 
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Quantization.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {
@@ -88,31 +88,53 @@ static Partition splitBlocks(int64_t depth, int64_t block, int64_t ranks) {
   return partition;
 }
 
-static void shardByRows(GraphRewriter &rewriter, LinearOp op, int64_t ranks) {
+/// Cuts the factor that `op` sums over a weight, if that saves work before it.
+static void shardByRows(GraphRewriter &rewriter, FactoredOp op, int64_t ranks) {
   TensorBuilder &b = rewriter.b;
-  int64_t last = rankOf(op) - 1,
-          depth = op.getInput().getType().getDimSize(last);
-  if (depth <= 1 || !op.getWeight().getType().hasStaticShape())
+  WeightUse use = getWeights(op).front();
+  OpOperand &given = op->getOpOperand(use.input);
+  Value matrix = op->getOperand(use.operand);
+  Factors factors = op.getFactors();
+  const Factor *summed =
+      llvm::find_if(factors.getAll(), [&](const Factor &factor) {
+        return factor.isSummed() &&
+               factor.operands[use.operand] == use.summedAxis &&
+               factor.operands[use.input] != noAxis;
+      });
+  if (summed == factors.getAll().end() || !typeOf(matrix).hasStaticShape())
     return;
-  std::optional<Heads> heads = findHeads(op.getInput());
+  int64_t axis = summed->operands[use.input],
+          depth = typeOf(given.get()).getDimSize(axis);
+  if (depth <= 1)
+    return;
+  std::optional<Heads> heads = findHeads(given.get());
   if (heads && depth % heads->queries != 0)
     heads.reset();
   // Weights that share a scale stay together.
-  DequantizeOp narrow = findQuantizedWeight(op.getWeight());
-  int64_t block = narrow ? narrow.getBlock()[op.getTransposed()] : 1;
+  DequantizeOp narrow = findQuantizedWeight(matrix);
+  bool isSwapped =
+      narrow && narrow.getType().getShape() != typeOf(matrix).getShape();
+  int64_t block = narrow ? narrow.getBlock()[use.summedAxis ^ isSwapped] : 1;
   if (block * (ranks - 1) >= depth)
     block = 1;
   Partition partition = heads
                             ? splitHeads(*heads, depth / heads->queries, ranks)
                             : splitBlocks(depth, block, ranks);
-  PartPlan plan(b, op.getInputMutable(), {last, partition});
+  PartPlan plan(b, given, {axis, partition});
   if (partition.getLocalSize() >= depth || !plan.savesWork())
     return;
 
   Value input = plan.build();
   b.setLoc(op.getLoc());
-  Value weight = buildShard(b, op.getWeight(),
-                            {op.getTransposed(), zeroRepeats(partition)});
+  SmallVector<Value> parts(op->getOperands());
+  for (auto [index, part, along] : llvm::enumerate(parts, summed->operands)) {
+    if (index == use.input)
+      part = input;
+    else if (along != noAxis)
+      part = buildShard(
+          b, part,
+          {along, index == use.operand ? zeroRepeats(partition) : partition});
+  }
   remarkFused(
       op.getLoc(), "split",
       heads ? "an attention, with " +
@@ -120,9 +142,7 @@ static void shardByRows(GraphRewriter &rewriter, LinearOp op, int64_t ranks) {
                   " of " + Twine(heads->queries) + " heads on each rank"
             : "linears, with " + Twine(partition.getLocalSize()) + " of " +
                   Twine(depth) + " columns on each rank");
-  rewriter.replace(op, b.create<LinearOp>(elementOf(op), input, weight,
-                                          op.getBias(), op.getTransposed(),
-                                          /*reduces=*/true));
+  rewriter.replace(op->getResult(0), op.buildSumOverRanks(b, parts));
 }
 
 /// State that is cut on its way in and gathered on its way out stays cut.
@@ -187,9 +207,9 @@ struct ShardPass : weft::impl::WeftShardBase<ShardPass> {
     {
       GraphRewriter rewriter(function);
       // From the last on, so that each linear is first offered to its user.
-      SmallVector<LinearOp> linears(function.getOps<LinearOp>());
-      for (LinearOp op : llvm::reverse(linears)) {
-        if (rewriter.isErased(op))
+      SmallVector<FactoredOp> ops(function.getOps<FactoredOp>());
+      for (FactoredOp op : llvm::reverse(ops)) {
+        if (rewriter.isErased(op) || !isLayer(op))
           continue;
         rewriter.moveBefore(op);
         shardByRows(rewriter, op, ranks);
@@ -199,11 +219,13 @@ struct ShardPass : weft::impl::WeftShardBase<ShardPass> {
     tidyUp(function);
     keepStateSharded(function);
     tidyUp(function);
-    function.walk([](Operation *op) {
-      if (isa<LinearOp, ConvOp>(op) &&
-          !(isConstantData(op->getOperand(1))
-                ? isCut(op->getOperand(1))
-                : isa_and_present<ShardOp>(op->getOperand(1).getDefiningOp())))
+    function.walk([](WeightedOp op) {
+      if (!hasWeight(op, {WeightUse::Layer, WeightUse::Filter}))
+        return;
+      Value weight = op->getOperand(op.getWeights().front().operand);
+      if (!(isConstantData(weight)
+                ? isCut(weight)
+                : isa_and_present<ShardOp>(weight.getDefiningOp())))
         remarkMissed(op->getLoc(), "split",
                      "every rank computes it whole: no linear takes its result "
                      "column by column, and its input is no other's");

@@ -7,10 +7,10 @@
 
 #include "Sums.h"
 
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Placement.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {
@@ -49,7 +49,7 @@ static void mergeReductions(GraphRewriter &rewriter, AddOp op) {
 }
 
 static void split(GraphRewriter &rewriter, LinearOp op) {
-  Value result = op.decompose(rewriter.b);
+  Value result = op.decompose(rewriter.b).front();
   // A user that widens the result takes the sum as it is.
   if (auto rounding = result.getDefiningOp<CastOp>())
     for (Operation *user : op->getUsers())

@@ -7,7 +7,7 @@
 
 #include "Sums.h"
 
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;

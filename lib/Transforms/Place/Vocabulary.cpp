@@ -9,7 +9,7 @@
 
 #include "Parts.h"
 #include "Sums.h"
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;

@@ -7,8 +7,8 @@
 
 #include "Converter.h"
 
-#include "Ranges.h"
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Analysis/Ranges.h"
 #include "weft/Weights/Numbers.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/MemoryBuffer.h"

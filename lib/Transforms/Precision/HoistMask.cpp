@@ -7,9 +7,9 @@
 
 #include "Masks.h"
 
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 #include "mlir/IR/IRMapping.h"

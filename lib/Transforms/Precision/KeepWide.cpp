@@ -6,8 +6,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "../NamePattern.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 #include "llvm/ADT/StringSwitch.h"
 
@@ -20,13 +20,14 @@ using namespace mlir;
 using namespace mlir::weft;
 
 /// A weight stands for the ops that compute with it.
-static void mark(Operation *op) {
-  if (isKeptWide(op))
+static void mark(Operation *op, DenseSet<Operation *> &seen) {
+  if (!seen.insert(op).second)
     return;
   keepWide(op);
   if (op->getNumResults() == 1 &&
       isConstantData(skipBroadcast(op->getResult(0))))
-    llvm::for_each(op->getUsers(), mark);
+    for (Operation *user : op->getUsers())
+      mark(user, seen);
 }
 
 namespace {
@@ -41,11 +42,12 @@ struct KeepWidePass : weft::impl::WeftKeepWideBase<KeepWidePass> {
       if (!pattern)
         return signalPassFailure();
       bool hasMatch = function.isExternal();
-      function.walk([&](SizedOp op) {
-        if (!pattern->matches(op))
+      DenseSet<Operation *> seen;
+      function.walk([&](Operation *op) {
+        if (!hasShapeRule(op) || !pattern->matches(op))
           return;
         hasMatch = true;
-        mark(op);
+        mark(op, seen);
       });
       if (!hasMatch) {
         emitError(function.getLoc(), "the pattern '")

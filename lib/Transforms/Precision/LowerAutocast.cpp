@@ -7,16 +7,16 @@
 
 #include "Converter.h"
 #include "Masks.h"
-#include "Ranges.h"
+#include "weft/Analysis/Ranges.h"
 
-#include "Sensitive.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Analysis/Sensitive.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Evaluator.h"
 #include "weft/Dialect/Placement.h"
 #include "weft/Dialect/Quantization.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {
@@ -27,21 +27,18 @@ namespace mlir::weft {
 using namespace mlir;
 using namespace mlir::weft;
 
-namespace {
-enum class Precision { Narrow, Wide, Follows };
-} // namespace
-
-/// The table.
 static Precision classify(Operation *op) {
-  // These are narrower already, and their kernels sum in f32.
-  if (isa<FakeQuantizeOp>(op) ||
-      (isa<LinearOp, LMHeadOp, EmbeddingOp>(op) &&
-       findQuantizedWeight(op->getOperand(!isa<EmbeddingOp>(op)))))
-    return Precision::Wide;
-  if (isProduct(op) || isa<EmbeddingOp>(op))
+  // Such a weight is narrower already, and its kernels sum in f32.
+  for (const WeightUse &use : getWeights(op))
+    if (use.role != WeightUse::Filter &&
+        findQuantizedWeight(op->getOperand(use.operand)))
+      return Precision::Wide;
+  if (auto composite = dyn_cast<PrecisionOp>(op))
+    return composite.getPrecision();
+  if (isProduct(op))
     return Precision::Narrow;
-  if (isa<SoftmaxOp, NormOp, ReduceOp, ScanOp, ExpOp, LogOp, PowOp, SqrtOp,
-          SinOp, CosOp, AllReduceOp>(op))
+  if (isa<ReduceOp, ScanOp, ExpOp, LogOp, PowOp, SqrtOp, SinOp, CosOp,
+          AllReduceOp>(op))
     return Precision::Wide;
   // Squares and quotients are what a norm that did not fuse is made of.
   if ((isa<MulOp>(op) && op->getOperand(0) == op->getOperand(1)) ||
@@ -71,7 +68,7 @@ public:
 private:
   void narrowInputs();
   Type chooseOutputType(OpOperand &output);
-  void lower(SizedOp op);
+  void lower(Operation *op);
   bool isFree(Operation *op);
   Type follow(Operation *op);
   /// Returns why `op` cannot be narrow, or nothing.
@@ -98,7 +95,7 @@ private:
 } // namespace
 
 bool AutocastLowering::isFree(Operation *op) {
-  if (isProduct(op) || (isa<EmbeddingOp>(op) && feedsLayers(op->getResult(0))))
+  if (isProduct(op) || embedsTokens(op))
     return false;
   return llvm::all_of(op->getOperands(), [&](Value operand) {
     return !isCastable(operand) || free.contains(operand);
@@ -106,11 +103,10 @@ bool AutocastLowering::isFree(Operation *op) {
 }
 
 Type AutocastLowering::follow(Operation *op) {
-  // A rotation's tables take the type of what is rotated.
-  OperandRange operands =
-      op->getOperands().take_front(isa<RopeOp>(op) ? 1 : op->getNumOperands());
-  bool isWide = llvm::any_of(operands, [&](Value operand) {
-    return isCastable(operand) && elementOf(operand) != narrow &&
+  bool isWide = llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
+    Value operand = use.get();
+    return getOperandRole(use) != OperandRole::Angles && isCastable(operand) &&
+           elementOf(operand) != narrow &&
            (!free.contains(operand) || counted.contains(operand));
   });
   return isWide ? wide : narrow;
@@ -121,9 +117,10 @@ std::string AutocastLowering::findObstacle(Operation *op) {
     return llvm::formatv("{0} reaches {1:e1}", what, ranges.getReach(value))
         .str();
   };
-  for (Value operand : op->getOperands().take_front(
-           isa<AttentionOp>(op) ? 3 : op->getNumOperands())) {
-    if (!isCastable(operand) || elementOf(operand) == narrow)
+  for (OpOperand &use : op->getOpOperands()) {
+    Value operand = use.get();
+    if (getOperandRole(use) == OperandRole::ScoreTerm || !isCastable(operand) ||
+        elementOf(operand) == narrow)
       continue;
     Value source = operand;
     while (isa_and_present<TransposeOp, ReshapeOp, BroadcastOp>(
@@ -147,10 +144,10 @@ std::string AutocastLowering::findObstacle(Operation *op) {
                                      : "";
 }
 
-void AutocastLowering::lower(SizedOp op) {
+void AutocastLowering::lower(Operation *op) {
   Value result = op->getResult(0);
   if (isFree(op)) {
-    free.insert(result);
+    free.insert_range(op->getResults());
     bool counts =
         llvm::any_of(op->getOperands(),
                      [&](Value operand) {
@@ -175,44 +172,48 @@ void AutocastLowering::lower(SizedOp op) {
                  : precision == Precision::Narrow ? narrow
                                                   : wide;
   // Narrowing a cache that is updated in place would copy it at each step.
-  if (auto attention = dyn_cast<AttentionOp>(*op);
-      attention && attention.getLength() &&
-      elementOf(attention.getKey()) == wide) {
+  if (llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
+        return getOperandRole(use) == OperandRole::Cache &&
+               elementOf(use.get()) == wide;
+      })) {
     element = wide;
     if (!std::exchange(hasWideCache, true))
-      remarkNote(op.getLoc(), "wide",
+      remarkNote(op->getLoc(), "wide",
                  "attention stays f32, as its cache is; narrow inputs and "
                  "outputs would change both");
   }
   if (isProduct(op) && element == narrow && exactOps.contains(op))
-    remarkNote(op.getLoc(), "wide",
+    remarkNote(op->getLoc(), "wide",
                describeNode(op) + " stays f32: its result leads to " +
                    exactOps.at(op));
   if (isKeptWide(op) || exactOps.contains(op))
     element = wide;
-  if (isa<KVUpdateOp>(op))
-    element = elementOf(op->getOperand(0));
+  // State keeps its type, so that it stays in place.
+  if (SmallVector<StateUse> states = getStates(op);
+      isa<CompositeOp>(op) && !states.empty())
+    element = elementOf(op->getOperand(states[0].operand));
   else if (std::string obstacle = element == narrow ? findObstacle(op) : "";
            !obstacle.empty()) {
-    remarkNote(op.getLoc(), "wide",
+    remarkNote(op->getLoc(), "wide",
                describeNode(op) + " stays f32: " + obstacle);
     element = wide;
   }
 
   for (OpOperand &operand : op->getOpOperands()) {
-    // An attention adds its bias in f32, whatever its type.
-    bool isBias = isa<AttentionOp>(op) && operand.getOperandNumber() >= 3;
+    bool isBias = getOperandRole(operand) == OperandRole::ScoreTerm;
     if (isCastable(operand.get()) &&
         (!isBias ||
          (free.contains(operand.get()) && !overflows(operand.get()))))
       convert(operand, element);
   }
+  for (Value each : op->getResults())
+    if (isCastable(each))
+      each.setType(typeOf(each).clone(element));
   if (!isCastable(result))
     return;
-  result.setType(typeOf(result).clone(element));
   products += isProduct(op) && element == narrow;
   // Embeddings start the residual stream, whose sums stay f32.
-  if (isa<EmbeddingOp>(op) && element == narrow) {
+  if (hasWeight(op, WeightUse::Table) && element == narrow) {
     Value widened = converter.convert(result, wide);
     result.replaceAllUsesExcept(widened, widened.getDefiningOp());
   }
@@ -301,8 +302,8 @@ void AutocastLowering::lower(AutocastOp region, bool narrowsInterface) {
     bool mixesF64 = llvm::any_of(op->getOperandTypes(), [](Type type) {
       return getElementTypeOrSelf(type).isF64();
     });
-    if (auto sized = dyn_cast<SizedOp>(op); sized && !mixesF64) {
-      lower(sized);
+    if (hasShapeRule(op) && !mixesF64) {
+      lower(op);
       continue;
     }
     if (auto branch = dyn_cast<scf::IfOp>(op); branch && narrowsInterface)

@@ -6,7 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Masks.h"
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -28,8 +28,10 @@ SmallVector<OpOperand *> MaskFinder::findMasks(Operation *consumer) const {
   reached.insert(consumer);
   for (size_t next = 0; next < reached.size(); ++next) {
     Operation *op = reached[next];
-    MutableArrayRef<OpOperand> operands = op->getOpOperands();
-    for (OpOperand &use : operands.drop_front(isa<AttentionOp>(op) ? 3 : 0)) {
+    for (OpOperand &use : op->getOpOperands()) {
+      // A product makes its scores itself.
+      if (isProduct(op) && getOperandRole(use) != OperandRole::ScoreTerm)
+        continue;
       Operation *source = use.get().getDefiningOp();
       if (!isa<RankedTensorType>(use.get().getType()))
         continue;

@@ -21,7 +21,8 @@ public:
 
   /// Returns true for a softmax, an attention, or the exponential of scores.
   bool takesMasks(Operation *op) const {
-    return isa<SoftmaxOp, AttentionOp>(op) ||
+    auto composite = dyn_cast<PrecisionOp>(op);
+    return (composite && composite.takesMasks()) ||
            (isa<ExpOp>(op) && comesFromProduct(op->getOperand(0)));
   }
 

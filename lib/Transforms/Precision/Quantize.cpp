@@ -6,12 +6,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "Quantizer.h"
-#include "Sensitive.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Analysis/Sensitive.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Placement.h"
 #include "weft/Dialect/Quantization.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Weights/Numbers.h"
 #include <map>
 
@@ -29,22 +29,20 @@ static StringRef getSchemeName(Scheme scheme) {
   return names[llvm::to_underlying(scheme)];
 }
 
-static OpOperand &getWeight(Operation *layer) {
-  return layer->getOpOperand(!isa<EmbeddingOp>(layer));
-}
-
-/// A table's rows are the columns of the head that it may be tied to.
-static bool isTransposed(Operation *layer) {
-  return llvm::TypeSwitch<Operation *, bool>(layer)
-      .Case<LinearOp, LMHeadOp>([](auto op) { return op.getTransposed(); })
-      .Default(true);
-}
-
 namespace {
+/// An op, as the reader of one of its weights.
+struct Layer {
+  Operation *op;
+  WeightUse use;
+
+  OpOperand &getWeight() const { return op->getOpOperand(use.operand); }
+  bool is(WeightUse::Role role) const { return use.role == role; }
+};
+
 /// A matrix, and the layers that read it.
 struct Candidate {
   StoredMatrix matrix;
-  SmallVector<Operation *> layers;
+  SmallVector<Layer> layers;
 
   std::string getName() const {
     auto weight = dyn_cast<WeightOp>(matrix.data);
@@ -73,31 +71,33 @@ struct QuantizePass : weft::impl::WeftQuantizeBase<QuantizePass> {
   void runOnOperation() override;
 
 private:
-  SmallVector<Candidate> findCandidates(SmallVectorImpl<Operation *> &narrow);
+  SmallVector<Candidate> findCandidates(SmallVectorImpl<Layer> &narrow);
   LogicalResult quantize(const Candidate &candidate);
-  Value roundInput(TensorBuilder &b, Operation *layer, bool hasBlocks);
-  void rewrite(GraphRewriter &rewriter, Operation *layer, const Stored *stored);
+  Value roundInput(TensorBuilder &b, const Layer &layer, bool hasBlocks);
+  void rewrite(GraphRewriter &rewriter, const Layer &layer,
+               const Stored *stored);
 
-  DenseMap<Operation *, Stored> converted;
+  DenseMap<OpOperand *, Stored> converted;
   std::map<Scheme, Totals> totals;
 };
 } // namespace
 
 /// Layers whose weights are quantised already go into `narrow`.
 SmallVector<Candidate>
-QuantizePass::findCandidates(SmallVectorImpl<Operation *> &narrow) {
+QuantizePass::findCandidates(SmallVectorImpl<Layer> &narrow) {
   SmallVector<Candidate> candidates;
   std::map<decltype(StoredMatrix().getKey()), size_t> places;
-  getOperation().walk([&](Operation *op) {
+  auto add = [&](const Layer &layer) {
+    Operation *op = layer.op;
     // Other tables hold biases or angles.
-    if (!isa<LinearOp, LMHeadOp>(op) &&
-        !(isa<EmbeddingOp>(op) && feedsLayers(op->getResult(0))))
+    if (layer.is(WeightUse::Filter) ||
+        (layer.is(WeightUse::Table) && !embedsTokens(op)))
       return;
-    Value weight = getWeight(op).get();
+    Value weight = layer.getWeight().get();
     if (findQuantizedWeight(weight))
-      return narrow.push_back(op);
+      return narrow.push_back(layer);
     std::optional<StoredMatrix> matrix =
-        StoredMatrix::find(weight, isTransposed(op));
+        StoredMatrix::find(weight, /*isTransposed=*/layer.use.summedAxis == 1);
     if (!matrix || matrix->depth * matrix->columns == 0 ||
         elementOf(weight).isF64())
       return remarkMissed(op->getLoc(), "quantised weight",
@@ -107,16 +107,23 @@ QuantizePass::findCandidates(SmallVectorImpl<Operation *> &narrow) {
         places.try_emplace(matrix->getKey(), candidates.size());
     if (isNew)
       candidates.push_back({*matrix, {}});
-    candidates[place->second].layers.push_back(op);
+    candidates[place->second].layers.push_back(layer);
+  };
+  getOperation().walk([&](WeightedOp op) {
+    for (const WeightUse &use : op.getWeights())
+      add({op, use});
   });
   return candidates;
 }
 
 LogicalResult QuantizePass::quantize(const Candidate &candidate) {
   const StoredMatrix &matrix = candidate.matrix;
-  Location loc = candidate.layers.back()->getLoc();
+  Location loc = candidate.layers.back().op->getLoc();
   std::string name = candidate.getName();
-  Scheme chosen = llvm::all_of(candidate.layers, llvm::IsaPred<LinearOp>)
+  Scheme chosen = llvm::all_of(candidate.layers,
+                               [](const Layer &layer) {
+                                 return layer.is(WeightUse::Layer);
+                               })
                       ? scheme
                       : Scheme::Int8;
   std::optional<QuantizedWeight> weight = quantizeMatrix(matrix, chosen);
@@ -156,8 +163,8 @@ LogicalResult QuantizePass::quantize(const Candidate &candidate) {
       makeWeightAttr(scaleType, key + ".scales",
                      file->getBuffer().take_front(scales.size()), file),
       weight->bits, weight->block};
-  for (Operation *layer : candidate.layers)
-    converted[layer] = stored;
+  for (const Layer &layer : candidate.layers)
+    converted[&layer.getWeight()] = stored;
 
   Totals own = {1,
                 matrix.depth * matrix.columns *
@@ -172,19 +179,19 @@ LogicalResult QuantizePass::quantize(const Candidate &candidate) {
   return success();
 }
 
-Value QuantizePass::roundInput(TensorBuilder &b, Operation *layer,
+Value QuantizePass::roundInput(TensorBuilder &b, const Layer &layer,
                                bool hasBlocks) {
   Builder &builder = b.getBuilder();
-  Value input = b.widen(layer->getOperand(0));
-  bool isFP8 = scheme == Scheme::FP8;
+  Value input = b.widen(layer.op->getOperand(layer.use.input));
+  bool isFP8 = scheme == Scheme::FP8, isHead = layer.is(WeightUse::Head);
   if (activations == Activations::Float ||
-      (isFP8 && (activations == Activations::Auto || isa<LMHeadOp>(layer))) ||
+      (isFP8 && (activations == Activations::Auto || isHead)) ||
       input.getDefiningOp<FakeQuantizeOp>())
     return input;
   hasBlocks |= scheme == Scheme::Int4;
   // A head has the 8-bit scheme's outliers under any scheme.
-  bool hasOutliers = !hasBlocks && threshold > 0 &&
-                     (scheme == Scheme::Int8 || isa<LMHeadOp>(layer));
+  bool hasOutliers =
+      !hasBlocks && threshold > 0 && (scheme == Scheme::Int8 || isHead);
   return b.create<FakeQuantizeOp>(
       elementOf(input), input,
       isFP8 ? Type(builder.getType<Float8E4M3FNType>()) : builder.getI8Type(),
@@ -192,14 +199,15 @@ Value QuantizePass::roundInput(TensorBuilder &b, Operation *layer,
       hasOutliers ? builder.getF32FloatAttr(threshold) : FloatAttr());
 }
 
-/// Rebuilds `layer` in f32, with the `stored` weight if there is one.
-void QuantizePass::rewrite(GraphRewriter &rewriter, Operation *layer,
+/// Makes the layer compute in f32, with the `stored` weight if there is one.
+void QuantizePass::rewrite(GraphRewriter &rewriter, const Layer &layer,
                            const Stored *stored) {
   TensorBuilder &b = rewriter.b;
   OpBuilder &builder = b.getBuilder();
-  rewriter.moveBefore(layer);
-  Value weight = getWeight(layer).get();
-  bool isTable = isa<EmbeddingOp>(layer), hasBlocks = false;
+  rewriter.moveBefore(layer.op);
+  Value weight = layer.getWeight().get();
+  int64_t summed = layer.use.summedAxis;
+  bool hasBlocks = false;
   if (stored) {
     auto load = [&](ElementsAttr data) -> Value {
       return WeightOp::create(builder, builder.getUnknownLoc(), data.getType(),
@@ -209,32 +217,35 @@ void QuantizePass::rewrite(GraphRewriter &rewriter, Operation *layer,
     Value values = load(stored->values), scales = load(stored->scales);
     weight = DequantizeOp::create(
         builder, b.getLoc(),
-        RankedTensorType::get(
-            {shape[isTransposed(layer)], shape[!isTransposed(layer)]},
-            builder.getF32Type()),
+        RankedTensorType::get({shape[summed], shape[!summed]},
+                              builder.getF32Type()),
         values, scales, Value(), ArrayRef<int64_t>{stored->block, 1},
         stored->bits, 0);
-    weight = isTable ? b.swapAxes(weight, 0, 1) : weight;
+    if (summed == 1 &&
+        !cast<WeightedOp>(layer.op).putSummedAxisFirst(layer.use.operand))
+      weight = b.swapAxes(weight, 0, 1);
   } else {
     hasBlocks = llvm::all_of(
         findQuantizedWeight(weight).getScales().getType().getShape(),
         [](int64_t count) { return count > 1; });
   }
-  SmallVector<Value> operands(layer->getOperands());
-  operands[!isTable] = b.widen(weight);
-  if (!isTable)
-    operands[0] = roundInput(b, layer, hasBlocks);
-  if (operands.size() > 2)
-    operands[2] = b.widen(operands[2]);
+  layer.getWeight().set(b.widen(weight));
+  if (!layer.is(WeightUse::Table))
+    layer.op->setOperand(layer.use.input, roundInput(b, layer, hasBlocks));
+  for (OpOperand &operand : layer.op->getOpOperands())
+    if (!operand.get().getType().isIndex() &&
+        !isStorageType(elementOf(operand.get())))
+      operand.set(b.widen(operand.get()));
 
-  Value old = layer->getResult(0);
-  Operation *copy = builder.clone(*layer);
-  copy->setOperands(operands);
-  copy->getResult(0).setType(typeOf(old).clone(elementOf(operands[!isTable])));
-  if (stored)
-    llvm::TypeSwitch<Operation *>(copy).Case<LinearOp, LMHeadOp>(
-        [](auto op) { op.setTransposed(false); });
-  rewriter.replace(old, b.cast(copy->getResult(0), elementOf(old)));
+  builder.setInsertionPointAfter(layer.op);
+  for (Value result : layer.op->getResults()) {
+    Type declared = elementOf(result);
+    if (!isa<Float16Type, BFloat16Type>(declared))
+      continue;
+    result.setType(typeOf(result).clone(builder.getF32Type()));
+    Value narrowed = b.cast(result, declared);
+    result.replaceAllUsesExcept(narrowed, narrowed.getDefiningOp());
+  }
 }
 
 void QuantizePass::runOnOperation() {
@@ -247,26 +258,29 @@ void QuantizePass::runOnOperation() {
   totals.clear();
   DenseMap<Operation *, StringRef> sensitive =
       findSensitiveOps(function, /*countsIntegers=*/false);
-  auto staysWide = [&](Operation *layer) {
+  auto staysWide = [&](const Layer &reader) {
+    Operation *layer = reader.op;
     if (sensitive.contains(layer))
       remarkNote(layer->getLoc(), "wide",
                  describeNode(layer) + " is not rounded: its result leads to " +
                      sensitive.at(layer));
     return isKeptWide(layer) || sensitive.contains(layer);
   };
-  SmallVector<Operation *> narrow;
+  SmallVector<Layer> narrow;
   for (const Candidate &candidate : findCandidates(narrow))
     if (llvm::none_of(candidate.layers, staysWide) &&
         failed(quantize(candidate)))
       return signalPassFailure();
   {
     GraphRewriter rewriter(function);
-    for (Operation *layer : narrow)
-      if (!isa<EmbeddingOp>(layer) && !staysWide(layer))
+    for (const Layer &layer : narrow)
+      if (!layer.is(WeightUse::Table) && !staysWide(layer))
         rewrite(rewriter, layer, nullptr);
-    rewriter.forEach<CompositeOp>([&](CompositeOp layer) {
-      if (auto found = converted.find(layer); found != converted.end())
-        rewrite(rewriter, layer, &found->second);
+    rewriter.forEach<WeightedOp>([&](WeightedOp op) {
+      for (const WeightUse &use : op.getWeights())
+        if (auto found = converted.find(&op->getOpOperand(use.operand));
+            found != converted.end())
+          rewrite(rewriter, {op, use}, &found->second);
     });
   }
   normalize(function);

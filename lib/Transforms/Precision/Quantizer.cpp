@@ -13,8 +13,8 @@
 #include "Quantizer.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Evaluator.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Weights/Numbers.h"
 
 using namespace mlir;

@@ -12,10 +12,10 @@
 
 #include "Masks.h"
 
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Evaluator.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;

@@ -158,7 +158,7 @@ struct AssignStagesPass : weft::impl::WeftAssignStagesBase<AssignStagesPass> {
     if (failed(stateAssumptions(function)))
       return failure();
     foldShapeArithmetic(function);
-    WorkGraph graph(function, positions);
+    WorkGraph graph(function, positions, {operationRate, readRate, sendRate});
     SmallVector<Unit> units = findUnits(graph);
     Balancer balancer(graph, units);
     Ends ends = layers.empty() ? balance(balancer) : follow(balancer);

@@ -10,7 +10,8 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-Balancer::Balancer(WorkGraph &graph, ArrayRef<Unit> units) {
+Balancer::Balancer(WorkGraph &graph, ArrayRef<Unit> units)
+    : sendRate(graph.getRates().bytesSent) {
   std::vector<size_t> groupOf;
   for (const Unit &unit : units) {
     groupOf.resize(unit.end, unit.group);
@@ -54,7 +55,7 @@ Load Balancer::weigh(size_t begin, size_t end) const {
       load.sentBytes +=
           given.first < begin || given.last >= end ? given.bytes : 0;
   }
-  load.seconds += load.sentBytes / bytesSentPerSecond;
+  load.seconds += load.sentBytes / sendRate;
   return load;
 }
 

@@ -8,7 +8,7 @@
 #ifndef WEFT_LIB_TRANSFORMS_STAGES_BALANCE_H
 #define WEFT_LIB_TRANSFORMS_STAGES_BALANCE_H
 
-#include "Layers.h"
+#include "weft/Analysis/Layers.h"
 
 namespace mlir::weft {
 
@@ -34,6 +34,7 @@ public:
   minimise(size_t stages, function_ref<double(const Load &)> cost) const;
 
 private:
+  double sendRate;
   /// A tensor that a group gives to the groups from `first` to `last`.
   struct Export {
     double bytes;

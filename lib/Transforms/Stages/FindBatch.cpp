@@ -5,12 +5,13 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "WorkGraph.h"
+#include "weft/Analysis/Axes.h"
+#include "../IdentityGathers.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Analysis/WorkGraph.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Placement.h"
-#include "weft/Transforms/Axes.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Transforms/Passes.h"
 
 namespace mlir::weft {

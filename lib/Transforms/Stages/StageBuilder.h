@@ -8,7 +8,7 @@
 #ifndef WEFT_LIB_TRANSFORMS_STAGES_STAGEBUILDER_H
 #define WEFT_LIB_TRANSFORMS_STAGES_STAGEBUILDER_H
 
-#include "WorkGraph.h"
+#include "weft/Analysis/WorkGraph.h"
 
 namespace mlir::weft {
 

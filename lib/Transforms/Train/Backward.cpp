@@ -6,8 +6,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Backward.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Evaluator.h"
-#include "weft/Transforms/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;

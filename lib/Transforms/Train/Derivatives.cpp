@@ -12,7 +12,7 @@
 #include "../Place/Parts.h"
 #include "Backward.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "weft/Transforms/Matchers.h"
+#include "weft/Analysis/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -159,14 +159,12 @@ struct Rules {
   Value derive(GatherOp op) {
     return scatterAdd(op.getIndices(), op.getAxis());
   }
-  Value derive(EmbeddingOp op) { return scatterAdd(Value(op.getIds()), 0); }
+  Value derive(DifferentiableOp op) { return op.differentiate(b, g, index); }
   Value derive(ScatterOp op);
   Value derive(ReduceOp op);
   Value derive(ScanOp op);
   Value derive(MatmulOp op);
-  Value derive(LinearOp op);
-  Value derive(SoftmaxOp op);
-  Value derive(RopeOp op);
+
   Value derive(ShardOp op);
   Value derive(AllGatherOp op);
 
@@ -277,39 +275,6 @@ Value Rules::derive(MatmulOp op) {
   return b.matmul(flip(op.getLhs()), g);
 }
 
-Value Rules::derive(LinearOp op) {
-  if (index == 0)
-    return b.create<LinearOp>(elementOf(g), g, op.getWeight(), Value(),
-                              !op.getTransposed());
-  auto asMatrix = [&](Value tensor) {
-    Shape shape = b.shape(tensor);
-    return b.reshape(tensor,
-                     {product(ArrayRef(shape).drop_back()), shape.back()});
-  };
-  if (index == 2)
-    return b.reduce(Combiner::Add, asMatrix(g), 0);
-  Value lhs = asMatrix(op.getInput()), rhs = asMatrix(g);
-  if (op.getTransposed())
-    std::swap(lhs, rhs);
-  return b.create<LinearOp>(elementOf(g), b.swapAxes(lhs, 0, 1), rhs, Value(),
-                            false);
-}
-
-Value Rules::derive(SoftmaxOp op) {
-  // A row that sees nothing is NaN, which a finite loss cannot depend on.
-  Value y = b.widen(op);
-  y = b.select(b.eq(y, y), y, b.scalarLike(y, 0));
-  Value weighted = b.mul(b.widen(g), y);
-  Value mean = b.reduce(Combiner::Add, weighted, op.getAxis());
-  return b.cast(b.sub(weighted, b.mul(y, mean)), elementOf(x));
-}
-
-Value Rules::derive(RopeOp op) {
-  return b.create<RopeOp>(elementOf(g), op.getLayout(), g, op.getCos(),
-                          op.getSin(), op.getPositions(), op.getWidth(),
-                          !op.getReversed());
-}
-
 Value Rules::derive(ShardOp op) {
   ShardedState sharding{op.getAxis(),
                         op.getInput().getType().getDimSize(op.getAxis()),
@@ -332,13 +297,15 @@ static bool hasRule(Operation *op, IsWanted isWanted) {
         return op.getCombiner().value_or(Combiner::Add) == Combiner::Add;
       })
       .Case([](CastOp op) { return !isStorageType(elementOf(op)); })
-      .Case([](LinearOp op) { return !op.getReduces(); })
-      .Case([&](RopeOp op) {
-        return op.hasPairTables() && !isWanted(1) && !isWanted(2);
+      .Case([&](DifferentiableOp each) {
+        return llvm::all_of(
+            llvm::seq(op->getNumOperands()), [&](unsigned operand) {
+              return !isWanted(operand) || each.hasDerivative(operand);
+            });
       })
       .Case<ElementwiseOp, ReshapeOp, AllReduceOp, TransposeOp, BroadcastOp,
-            SliceOp, ConcatOp, InsertOp, GatherOp, EmbeddingOp, MatmulOp,
-            SoftmaxOp, ShardOp, AllGatherOp>([](auto) { return true; })
+            SliceOp, ConcatOp, InsertOp, GatherOp, MatmulOp, ShardOp,
+            AllGatherOp>([](auto) { return true; })
       .Default(false);
 }
 
@@ -347,11 +314,14 @@ FailureOr<Gradients> weft::differentiate(TensorBuilder &b, Operation *op,
   if (auto attention = dyn_cast<AttentionOp>(op))
     return differentiateAttention(b, attention, gradient, isWanted);
   if (!hasRule(op, isWanted)) {
+    // Rounding has no slope, and a sum over ranks must be split off first.
     if (isa<CompositeOp>(op) &&
         !isa<FakeQuantizeOp, DequantizeOp, LinearOp>(op))
       return differentiateThrough(
           b, op->getOperands(), gradient, isWanted, [&](ValueRange operands) {
-            return cast<CompositeOp>(cloneWith(b, op, operands)).decompose(b);
+            return cast<CompositeOp>(cloneWith(b, op, operands))
+                .decompose(b)
+                .front();
           });
     auto opaque = dyn_cast<OpaqueOp>(op);
     return emitError(op->getLoc(), "cannot train through '")
@@ -367,10 +337,9 @@ FailureOr<Gradients> weft::differentiate(TensorBuilder &b, Operation *op,
     gradients[index] =
         llvm::TypeSwitch<Operation *, Value>(op)
             .Case<ElementwiseOp, ReshapeOp, AllReduceOp, TransposeOp,
-                  BroadcastOp, SliceOp, ConcatOp, InsertOp, GatherOp,
-                  EmbeddingOp, ScatterOp, ReduceOp, ScanOp, MatmulOp, LinearOp,
-                  SoftmaxOp, RopeOp, ShardOp, AllGatherOp>(
-                [&](auto each) { return rules.derive(each); });
+                  BroadcastOp, SliceOp, ConcatOp, InsertOp, GatherOp, ScatterOp,
+                  ReduceOp, ScanOp, MatmulOp, DifferentiableOp, ShardOp,
+                  AllGatherOp>([&](auto each) { return rules.derive(each); });
   }
   return gradients;
 }

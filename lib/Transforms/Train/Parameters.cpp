@@ -7,9 +7,9 @@
 
 #include "Parameters.h"
 #include "../NamePattern.h"
-#include "../Precision/Ranges.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Analysis/Ranges.h"
 #include "weft/Transforms/GraphRewriter.h"
-#include "weft/Transforms/Matchers.h"
 #include "weft/Weights/Weights.h"
 
 using namespace mlir;
@@ -86,7 +86,8 @@ Settings::Settings(func::FuncOp function) {
       counts.push_back(op->getOperand(0));
     if (!isa<SizedOp>(op))
       return;
-    if (isProduct(op) || isa<EmbeddingOp>(op) || follows(activations))
+    if (isProduct(op) || hasWeight(op, WeightUse::Table) ||
+        follows(activations))
       activations.insert(op);
     if (follows(data) || llvm::any_of(op->getOperands(), [](Value operand) {
           return !operand.getType().isIndex() &&
@@ -95,8 +96,10 @@ Settings::Settings(func::FuncOp function) {
       data.insert(op);
     if (isa<SinOp, CosOp>(op))
       phases.push_back(op->getOperand(0));
-    else if (isa<RopeOp>(op))
-      llvm::append_range(turned, op->getOperands().slice(1, 2));
+    for (OpOperand &use : op->getOpOperands())
+      if (getOperandRole(use) == OperandRole::Angles &&
+          isa<FloatType>(elementOf(use.get())))
+        turned.push_back(use.get());
   });
   auto isActivation = [&](Operation *op) { return activations.contains(op); };
   tables = findSources(turned, [&](Operation *op) {
@@ -198,9 +201,7 @@ weft::findParameters(func::FuncOp function, ArrayRef<std::string> texts) {
         settings.describe(op, llvm::is_contained(texts, op.getWeightName()));
     if (llvm::any_of(layers, llvm::IsaPred<DequantizeOp>))
       setting = "the scales of a quantised weight";
-    else if (llvm::none_of(layers,
-                           llvm::IsaPred<LinearOp, LMHeadOp, EmbeddingOp>) &&
-             isMask(op))
+    else if (llvm::none_of(layers, llvm::IsaPred<WeightedOp>) && isMask(op))
       setting = "a mask";
     if (!setting.empty())
       return remarkNote(op.getLoc(), isChosen ? "warning" : "not trained",
@@ -215,8 +216,9 @@ weft::findParameters(func::FuncOp function, ArrayRef<std::string> texts) {
     std::optional<ShardedState> sharding = findSharding(op);
     parameters.push_back({op.getWeightName().str(),
                           sharding ? getSoleUser(op)->getResult(0) : Value(op),
-                          sharding,
-                          llvm::any_of(layers, llvm::IsaPred<EmbeddingOp>)});
+                          sharding, llvm::any_of(layers, [](Operation *layer) {
+                            return hasWeight(layer, WeightUse::Table);
+                          })});
   });
   for (auto [text, matches] : llvm::zip_equal(texts, hasMatch))
     if (!matches)

@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../Stages/Layers.h"
 #include "HeadBackward.h"
 #include "Parameters.h"
+#include "weft/Analysis/Layers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Transforms/GraphRewriter.h"
@@ -98,7 +98,9 @@ struct TrainPass : weft::impl::WeftTrainBase<TrainPass> {
     if (failed(checkSuitable(function)) || failed(stateAssumptions(function)))
       return signalPassFailure();
     inlineRegions(function);
-    tidyUp(function);
+    // The backward pass follows one gradient for each op.
+    decomposeOps(function,
+                 [](CompositeOp op) { return op->getNumResults() > 1; });
     if (failed(train(function)))
       return signalPassFailure();
     normalize(function);

@@ -1,5 +1,7 @@
 # RUN: %python %s %t
-"""Each family of kernels that this CPU can run gives ONNX Runtime's values."""
+"""The portable kernels give ONNX Runtime's values. KERNELS_FOR names other ones."""
+
+import os
 
 import platform
 from contextlib import contextmanager
@@ -15,7 +17,7 @@ from support.runner import run_tests
 from support.tools import compile_model, run_model
 
 IS_X86 = platform.machine() == "x86_64"
-CPUS = ("x86-64", "x86-64-v3", "x86-64-v4") if IS_X86 else ("generic",)
+CPU = os.environ.get("KERNELS_FOR", "x86-64" if IS_X86 else "generic")
 
 
 @contextmanager
@@ -35,18 +37,14 @@ def is_usable(cpu, folder):
     return runs_here(path)
 
 
-def test_each_family(folder):
-    usable = [cpu for cpu in CPUS if is_usable(cpu, folder)]
-    assert usable
-    for cpu in usable:
-        check_decoders(partial(load, cpu), folder / cpu)
-        check_long_attention(partial(load, cpu), folder / cpu)
-        check_products(partial(load, cpu), folder / cpu)
+def test_values(folder):
+    for check in (check_decoders, check_long_attention, check_products):
+        check(partial(load, CPU), folder)
 
 
 def test_features_that_no_code_uses_are_not_asked_for(folder):
     # These have protection keys and the like, which hypervisors often hide.
-    for cpu in ("haswell", "alderlake", "cooperlake", "znver2") if IS_X86 else CPUS:
+    for cpu in ("haswell", "alderlake", "cooperlake", "znver2") if IS_X86 else [CPU]:
         if is_usable(cpu, folder):
             inputs = {"x": np.array([2], np.float32)}
             assert run_model(folder / f"{cpu}.so", inputs, folder)["y"] == -2

@@ -86,6 +86,23 @@ def test_values_that_fade(folder):
     check_right_or_refused(decoder(fade), folder)
 
 
+def test_keys_that_are_multiplied(folder):
+    def turn(g, kind, cache):
+        matrix = g.weight("turn", [WIDTH, WIDTH], 1) if kind == "key" else None
+        return g.op("MatMul", cache, matrix) if matrix else cache
+
+    check_right_or_refused(decoder(turn), folder)
+
+
+def test_keys_and_values_that_change_places(folder):
+    model = decoder()
+    names = {"present.key": "present.value", "present.value": "present.key"}
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+    check_right_or_refused(model, folder)
+
+
 def test_mask_that_covers_only_the_new_positions(folder):
     def square(g, ids):
         table = np.triu(np.full((16, 16), -np.inf, np.float32), 1)

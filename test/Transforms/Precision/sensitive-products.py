@@ -41,6 +41,15 @@ def check(folder, flag):
     assert_same(actual, Reference(model).run(INPUTS), 0.06)
 
 
+def test_fraction(folder):
+    g = Graph()
+    turns = g.op("MatMul", g.input("places", ["b", "n", 4]), g.weight("rates", [4, 16]))
+    g.output(g.op("Sub", turns, g.op("Floor", turns)), "phase", ["b", "n", 16])
+    model, inputs = g.model(), {"places": INPUTS["places"]}
+    actual = run_native(save_model(model, folder), inputs, "--autocast=bf16")
+    assert_same(actual, Reference(model).run(inputs), 0.01)
+
+
 def test_quantize(folder):
     check(folder, "--quantize=int8")
 

@@ -9,6 +9,9 @@
 #define WEFT_TARGET_CPU_COMPILE_H
 
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "weft/Exec/Target.h"
+#include "weft/Support/Errors.h"
 #include "weft/Support/Files.h"
 
 namespace mlir::weft {
@@ -31,9 +34,9 @@ struct NativeOptions {
 
 void registerNativeDialects(DialectRegistry &registry);
 
-/// Returns the name, such as "AVX2", of the kernels that serve `cpu`, or
-/// nothing if that is unknown.
-std::string getKernelFamilyName(StringRef cpu);
+/// Fails for a CPU that LLVM does not know.
+Expected<std::shared_ptr<const exec::Target>>
+createCPUTarget(const NativeOptions &options = {});
 
 /// Compiles the function `main`, or the only one, to a shared library with the
 /// interface of weft/Runtime/Model.h. Failures are reported as diagnostics.

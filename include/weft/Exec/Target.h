@@ -1,0 +1,62 @@
+//===- Target.h - What the back end asks of a kind of device ----*- C++ -*-===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_EXEC_TARGET_H
+#define WEFT_EXEC_TARGET_H
+
+#include "weft/Exec/Ops.h"
+#include "weft/Transforms/Pipeline.h"
+
+namespace mlir::weft::exec {
+
+class Lowering;
+struct Dispatch;
+struct Program;
+
+/// Decides on the kernels of one function.
+class DispatchRules {
+public:
+  virtual ~DispatchRules() = default;
+
+  /// Returns true if `result` need not exist in memory.
+  virtual bool mayFuse(Value result) = 0;
+  /// Returns the target's own kernel for `op`, or nothing. That of a linear
+  /// takes an epilogue of elementwise ops.
+  virtual StringRef chooseKernel(Operation *op) = 0;
+  /// Returns how that kernel reads the weights or the caches of `op`.
+  virtual SmallVector<StringRef> chooseLayouts(Operation *op) = 0;
+
+  /// The most linears that share an epilogue, and the most tensors in a
+  /// formula.
+  size_t mostProducts = 1, mostOperands = 16;
+};
+
+class Target {
+public:
+  virtual ~Target() = default;
+
+  /// Gives the passes before the back end this target's rates and tiles.
+  virtual void tune(PipelineOptions &options) const = 0;
+
+  /// Leaves only primitives, and the composite ops that have kernels in their
+  /// types.
+  virtual void prepare(ArrayRef<func::FuncOp> functions) const = 0;
+  /// Returns rules for each of `functions`, which share their weights.
+  virtual SmallVector<std::unique_ptr<DispatchRules>>
+  getRules(ArrayRef<func::FuncOp> functions) const = 0;
+  /// Launches one of the kernels that those rules chose, and binds its result.
+  virtual void lower(Lowering &lowering, const Dispatch &dispatch) const = 0;
+
+  /// Writes one rank's bytes of an op that `lower` made.
+  virtual void pack(PackOp op, int64_t shard, raw_ostream &stream) const = 0;
+  /// Writes a shared library, without its weights.
+  virtual LogicalResult link(const Program &program, StringRef path) const = 0;
+};
+
+} // namespace mlir::weft::exec
+
+#endif // WEFT_EXEC_TARGET_H

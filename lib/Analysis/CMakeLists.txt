@@ -1,0 +1,9 @@
+weft_library(WeftAnalysis
+  Axes.cpp
+  Layers.cpp
+  Matchers.cpp
+  Ranges.cpp
+  Sensitive.cpp
+  WorkGraph.cpp
+  LINK WeftDialect WeftWeights
+)

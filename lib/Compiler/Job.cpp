@@ -1,0 +1,217 @@
+//===- Job.cpp - One module's way through the compiler --------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Job.h"
+
+#include "PassPlan.h"
+#include "mlir/Pass/PassInstrumentation.h"
+#include "weft/Import/Import.h"
+#include "weft/Report/Page.h"
+#include "weft/Transforms/Extract.h"
+#include "weft/Weights/Weights.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+Job::Job(const CompileOptions &options, const CompileHooks &hooks,
+         OutputFiles &outputs, raw_ostream &text)
+    : options(options), hooks(hooks), outputs(outputs), text(text),
+      pipeline(getPipelineOptions(options)),
+      session(options.input, hooks.onMessage),
+      report(session.getContext(), options.input,
+             options.remarks ? hooks.onMessage : nullptr) {
+
+  if (hooks.registerDialects) {
+    DialectRegistry registry;
+    hooks.registerDialects(registry);
+    session.getContext().appendDialectRegistry(registry);
+  }
+}
+
+/// Tensors' names may hold colons, so each colon of `range` is tried.
+static LogicalResult extractByNames(func::FuncOp function, StringRef range,
+                                    const llvm::StringMap<Value> &tensors) {
+  std::optional<SmallVector<StringRef>> fewestUnknown;
+  for (size_t colon = range.find(':'); colon != StringRef::npos;
+       colon = range.find(':', colon + 1)) {
+    SmallVector<NamedTensor> ends[2];
+    SmallVector<StringRef> unknown;
+    for (auto [list, named] :
+         llvm::zip(std::array{range.take_front(colon), range.substr(colon + 1)},
+                   ends)) {
+      for (StringRef name : llvm::split(list, ',')) {
+        if (Value value = tensors.lookup(name))
+          named.push_back({name.str(), value});
+        else if (!name.empty())
+          unknown.push_back(name);
+      }
+    }
+    if (unknown.empty())
+      return extractSubgraph(function, ends[0], ends[1]);
+    if (!fewestUnknown || unknown.size() < fewestUnknown->size())
+      fewestUnknown = unknown;
+  }
+  if (!fewestUnknown)
+    return emitError(function.getLoc(), "--extract needs FROM:TO");
+  return emitError(function.getLoc(),
+                   "--extract: the main graph has no tensor '")
+         << fewestUnknown->front() << "'";
+}
+
+LogicalResult Job::runOnOnnx() {
+  ImportOptions import;
+  import.recordsModules =
+      !options.keepWide.empty() || !options.trainable.empty();
+  import.defaults = options.defaults.value_or(Defaults::Auto);
+  // Linalg has no optional arguments, and an input cannot be learned.
+  if (import.defaults == Defaults::Auto && options.emit == Emit::Linalg)
+    import.defaults = Defaults::Weights;
+  else if (import.defaults == Defaults::Auto &&
+           (options.train || !options.trainedWeights.empty()))
+    import.defaults = Defaults::Parameters;
+  import.fixedSizes = options.dims;
+  if (options.contents)
+    import.contents = llvm::MemoryBuffer::getMemBuffer(
+        *options.contents, options.input, /*RequiresNullTerminator=*/false);
+  outputs.protect(options.trainedWeights);
+
+  outputs.protect(options.input);
+  import.onDataFile = [&](StringRef path) { outputs.protect(path); };
+  llvm::StringMap<Value> tensors;
+  if (options.extract) {
+    import.onTensor = [&](StringRef name, Value value) {
+      tensors[name] = value;
+    };
+    import.onGraph = [&](func::FuncOp function) {
+      return extractByNames(function, *options.extract, tensors);
+    };
+  }
+  session.showProgress("reading");
+  return compile(importOnnx(options.input, session.getContext(), import));
+}
+
+LogicalResult Job::runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
+  std::string unmet;
+  llvm::raw_string_ostream unmetStream(unmet);
+  std::optional<SourceMgrDiagnosticVerifierHandler> verifier;
+  if (options.verifyDiagnostics) {
+    session.getSources().AddNewSourceBuffer(
+        llvm::MemoryBuffer::getMemBufferCopy(source->getBuffer(),
+                                             source->getBufferIdentifier()),
+        SMLoc());
+    verifier.emplace(session.getSources(), &session.getContext(), unmetStream);
+  }
+  OwningOpRef<ModuleOp> module = session.parse(std::move(source));
+  // A file that is rewritten in place takes its side file along.
+  bool isInPlace = llvm::sys::fs::equivalent(options.input, options.output) &&
+                   options.writes(OutputKind::MLIR);
+  if (module && (!isInPlace || module.get()->hasAttr(referencesAttrName)))
+    for (DenseResourceElementsAttr weight : collectWeights(*module))
+      if (std::optional<FilePlace> place = findInFile(getBytes(weight)))
+        outputs.protect(place->path);
+  if (!isInPlace)
+    outputs.protect(options.input);
+  LogicalResult result = compile(std::move(module));
+  if (!verifier)
+    return result;
+  result = verifier->verify();
+  if (!unmet.empty())
+    hooks.onMessage({Message::Error, "", StringRef(unmet).rtrim('\n')});
+  return result;
+}
+
+LogicalResult Job::configure(PassManager &passes) {
+  struct Announcer : PassInstrumentation {
+    explicit Announcer(const Session &session) : session(session) {}
+    // Passes without a flag only hold other passes.
+    void runBeforePass(Pass *pass, Operation *) override {
+      if (!pass->getArgument().empty())
+        session.showProgress(pass->getArgument());
+    }
+    void runAfterPass(Pass *, Operation *) override {
+      session.showProgress("");
+    }
+    const Session &session;
+  };
+  session.showProgress("");
+  if (hooks.configurePasses && failed(hooks.configurePasses(passes)))
+    return failure();
+  passes.addInstrumentation(std::make_unique<Announcer>(session));
+  return success();
+}
+
+LogicalResult Job::runPasses(OwningOpRef<ModuleOp> &module) {
+  PassManager passes(module->getContext());
+  if (failed(session.report(planPasses(passes, options, pipeline, session))) ||
+      failed(configure(passes)))
+    return failure();
+  if (!options.report.empty())
+    report.watch(passes);
+  if (checker)
+    recordPassRuns(passes, history);
+  if (options.reproducer.empty())
+    return passes.run(*module);
+  if (succeeded(runSafely(passes, *module)))
+    return success();
+
+  // What a crashed pass leaves cannot be destroyed safely.
+  (void)module.release();
+  if (history.empty() || history.back().after)
+    return failure();
+  (void)session.report(
+      makeError("the pass '" + history.back().name + "' did not finish"));
+  ArrayRef<Trial> trials = checker->getTrials();
+  reproduce(history.back(), trials.empty() ? ArrayRef<Tensor>()
+                                           : ArrayRef(trials.front().inputs));
+  return failure();
+}
+
+LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
+  if (!module || (options.needsTarget() && failed(chooseTarget())))
+    return failure();
+  if (options.isVerifying() || !options.reproducer.empty())
+    checker.emplace(session.getContext(),
+                    options.verifyTolerance
+                        ? *options.verifyTolerance
+                        : getDefaultTolerance(*module, pipeline));
+  if (options.isVerifying()) {
+    session.showProgress("running the unoptimised model");
+    OwningOpRef<ModuleOp> reference = withHead(*module);
+    if (!reference ||
+        failed(checker->prepare(*reference, options.verifyInputs,
+                                options.kvCache.value_or(INT64_MAX))))
+      return failure();
+  }
+  if (!options.report.empty())
+    report.recordSource(*module);
+  if (failed(runPasses(module)))
+    return failure();
+  // Lowering to linalg changes the module, and the report is about Weft's ops.
+  OwningOpRef<ModuleOp> optimised =
+      options.report.empty() ? nullptr : module->clone();
+  session.showProgress("writing " + options.output);
+  if (failed(write(*module)))
+    return failure();
+  session.showProgress("");
+  session.inform([&](raw_ostream &stream) {
+    if (!isMlirPath(options.input) || !report.isEmpty())
+      report.printSummary(stream);
+    stream << notes;
+  });
+  if (options.isVerifying() && failed(verify(*module)))
+    return failure();
+  if (options.report.empty())
+    return success();
+  return session.report(outputs.write(options.report, [&](raw_ostream &stream) {
+    llvm::json::Value contents = report.toJSON(*optimised);
+    if (StringRef(options.report).ends_with_insensitive(".html"))
+      printPage(contents, stream);
+    else
+      stream << llvm::formatv("{0:2}\n", contents);
+    return Error::success();
+  }));
+}

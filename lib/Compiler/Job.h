@@ -1,0 +1,72 @@
+//===- Job.h - One module's way through the compiler ------------*- C++ -*-===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_COMPILER_JOB_H
+#define WEFT_LIB_COMPILER_JOB_H
+
+#include "weft/Compiler/Compile.h"
+#include "weft/Compiler/Session.h"
+#include "weft/Exec/Program.h"
+#include "weft/Report/Report.h"
+#include "weft/Target/ONNX/Export.h"
+#include "weft/Verify/Checker.h"
+#include "weft/Verify/History.h"
+
+namespace mlir::weft {
+
+/// Job.cpp reads the input and runs the passes, JobOutput.cpp writes, and
+/// JobChecks.cpp verifies what was written.
+class Job {
+public:
+  /// MLIR output without a file of its own goes to `text`, and all else to
+  /// `outputs`.
+  Job(const CompileOptions &options, const CompileHooks &hooks,
+      OutputFiles &outputs, raw_ostream &text);
+
+  LogicalResult runOnOnnx();
+  LogicalResult runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source);
+
+private:
+  LogicalResult compile(OwningOpRef<ModuleOp> module);
+  LogicalResult configure(PassManager &passes);
+  LogicalResult runPasses(OwningOpRef<ModuleOp> &module);
+
+  bool hasOwnFile() const;
+  ExportOptions getExportOptions() const;
+  LogicalResult chooseTarget();
+  LogicalResult writeNative(ModuleOp module);
+  LogicalResult write(ModuleOp module);
+  LogicalResult writeMlir(ModuleOp module);
+  LogicalResult writeOnnx(ModuleOp module);
+
+  OwningOpRef<ModuleOp> withHead(ModuleOp module);
+  std::unique_ptr<CompiledModel> readBack(ModuleOp module);
+  LogicalResult verify(ModuleOp module);
+  void reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs);
+
+  const CompileOptions &options;
+  const CompileHooks &hooks;
+  OutputFiles &outputs;
+  raw_ostream &text;
+  PipelineOptions pipeline;
+  /// Null unless the output needs one.
+  std::shared_ptr<const exec::Target> target;
+  Session session;
+  Report report;
+  std::optional<Checker> checker;
+  std::vector<PassRun> history;
+  /// Lines for the summary, about the output.
+  std::string notes;
+};
+
+/// Writes MLIR, with its weights at `place`.
+Error writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
+                WeightPlace place);
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_COMPILER_JOB_H

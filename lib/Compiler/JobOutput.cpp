@@ -1,0 +1,162 @@
+//===- JobOutput.cpp - Writes each kind of output -------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Job.h"
+
+#include "weft/Support/Embed.h"
+#include "weft/Weights/Weights.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+WEFT_EMBED(ModelHeader, WEFT_MODEL_HEADER)
+
+bool Job::hasOwnFile() const {
+  return options.output != "-" && !options.splitInputFile &&
+         !isDevice(options.output);
+}
+
+Error weft::writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
+                      WeightPlace place) {
+  if (!collectWeights(module).empty())
+    module->setAttr(versionAttrName,
+                    Builder(module).getI64IntegerAttr(formatVersion));
+  if (Error error = place == WeightPlace::Inline
+                        ? inlineWeights(module)
+                        : writeSideFile(module, path, outputs,
+                                        place == WeightPlace::Reference))
+    return error;
+  auto print = [&](raw_ostream &stream) {
+    printModule(module, stream);
+    return Error::success();
+  };
+  if (Error error = outputs.write(path, print))
+    return error;
+  // It needs no alias, as it finds its weights by their fingerprint.
+  outputs.addPart(path, getSideFilePath(path));
+  return outputs.writeStandIn(path, [&](raw_ostream &stream) {
+    Expected<MappedFile> text = mapFile(outputs.getTemporaryPath(path));
+    if (text)
+      stream << (*text)->getBuffer();
+    return text.takeError();
+  });
+}
+
+LogicalResult Job::writeMlir(ModuleOp module) {
+  if (options.emit == Emit::Linalg) {
+    bool isExternal = options.weights != WeightPlace::Inline &&
+                      !collectWeights(module).empty();
+    // The lowering leaves only the weights' names.
+    if (isExternal && hasOwnFile()) {
+      module->setAttr(versionAttrName,
+                      Builder(module).getI64IntegerAttr(formatVersion));
+      if (failed(
+              session.report(writeSideFile(module, options.output, outputs))))
+        return failure();
+    }
+    PassManager lowering(module.getContext());
+    lowering.addPass(createWeftToLinalg({options.keep, isExternal}));
+    if (failed(configure(lowering)) || failed(lowering.run(module)))
+      return failure();
+    if (isExternal && hasOwnFile()) {
+      Error error = outputs.write(options.output, [&](raw_ostream &stream) {
+        printModule(module, stream);
+        return Error::success();
+      });
+      outputs.addPart(options.output, getSideFilePath(options.output));
+      return session.report(std::move(error));
+    }
+  }
+  if (hasOwnFile())
+    return session.report(
+        writeText(module, options.output, outputs,
+                  options.weights.value_or(WeightPlace::File)));
+  if (options.weights == WeightPlace::Inline &&
+      failed(session.report(inlineWeights(module))))
+    return failure();
+  if (!isMlirPath(options.input) && !collectWeights(module).empty())
+    notes += "weights: only named; -o FILE or --weights=inline writes them\n";
+  printModule(module, text);
+  return success();
+}
+
+ExportOptions Job::getExportOptions() const {
+  ExportOptions exporting;
+  exporting.targetsOnnxRuntime = options.onnxTarget == OnnxTarget::OnnxRuntime;
+  exporting.opset = options.opset;
+  if (options.weights)
+    exporting.hasExternalData = options.weights != WeightPlace::Inline;
+  return exporting;
+}
+
+LogicalResult Job::writeOnnx(ModuleOp module) {
+  ExportOptions exporting = getExportOptions();
+  exporting.refersToWeights = options.weights == WeightPlace::Reference;
+  bool isStaged = module.walk([](StageOp) { return WalkResult::interrupt(); })
+                      .wasInterrupted();
+  FailureOr<ExportSummary> summary = (isStaged ? exportStages : exportOnnx)(
+      module, options.output, outputs, exporting);
+  if (succeeded(summary) && summary->sourceOpset &&
+      summary->opset > *summary->sourceOpset)
+    notes += llvm::formatv(
+        "opset: raised from {0} to {1}; --opset chooses another\n",
+        *summary->sourceOpset, summary->opset);
+  bool hasBF16 = module
+                     .walk([](SizedOp op) {
+                       return elementOf(op->getResult(0)).isBF16()
+                                  ? WalkResult::interrupt()
+                                  : WalkResult::advance();
+                     })
+                     .wasInterrupted();
+  if (hasBF16)
+    notes += "warning: ONNX Runtime's CPU build cannot run bf16; "
+             "--autocast=f16 suits it\n";
+  return summary;
+}
+
+LogicalResult Job::chooseTarget() {
+  NativeOptions native{options.cpu.value_or("")};
+  native.narrowsExactly = options.weightStorage != WeightStorage::F32;
+  native.triple = options.triple.value_or("");
+  native.linkedFiles = options.linkedFiles;
+  if (failed(session.report(createCPUTarget(native).moveInto(target))))
+    return failure();
+  target->tune(pipeline);
+  return success();
+}
+
+LogicalResult Job::write(ModuleOp module) {
+  if (target)
+    return writeNative(module);
+  return options.writes(OutputKind::ONNX) ? writeOnnx(module)
+                                          : writeMlir(module);
+}
+
+LogicalResult Job::writeNative(ModuleOp module) {
+  FailureOr<exec::Program> program = exec::lowerToExec(
+      module, target, std::nullopt,
+      hooks.configurePasses
+          ? function_ref<LogicalResult(PassManager &)>(hooks.configurePasses)
+          : nullptr);
+  if (failed(program))
+    return failure();
+  if (options.emit == Emit::Exec)
+    return writeMlir(*program->module);
+  Expected<std::string> path = outputs.reserve(options.output);
+  if (!path)
+    return session.report(path.takeError());
+  if (failed(exec::writeProgram(*program, *target, *path)))
+    return failure();
+  // One name for all models, so that no header of the user's is replaced.
+  SmallString<256> header(llvm::sys::path::parent_path(options.output));
+  llvm::sys::path::append(header, "weft_model.h");
+  return session.report(outputs.write(header, [](raw_ostream &stream) {
+    stream << getModelHeader();
+    return Error::success();
+  }));
+}

@@ -1,0 +1,126 @@
+//===- Attributes.cpp - Verifies Weft's attributes on any op --------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Placement.h"
+#include "weft/Dialect/Quantization.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+namespace {
+enum Place {
+  OnModule = 1,
+  OnFunction = 2,
+  OnArgument = 4,
+  OnResult = 8,
+  OnOtherOp = 16
+};
+
+struct Rule {
+  StringRef name;
+  int places;
+  StringRef expected;
+  bool (*fits)(Attribute);
+};
+} // namespace
+
+template <typename... Kinds>
+static bool is(Attribute value) {
+  return isa<Kinds...>(value);
+}
+
+template <bool (*Fits)(Attribute)>
+static bool isListOf(Attribute value) {
+  auto list = dyn_cast<ArrayAttr>(value);
+  return list && llvm::all_of(list, Fits);
+}
+
+static bool isCount(Attribute value) {
+  auto number = dyn_cast<IntegerAttr>(value);
+  return number && number.getValue().isNonNegative() &&
+         number.getValue().isSignedIntN(64);
+}
+
+static bool isPairOfStrings(Attribute value) {
+  return isListOf<is<StringAttr>>(value) && cast<ArrayAttr>(value).size() == 2;
+}
+
+static constexpr Rule rules[] = {
+    {nameAttrName, OnArgument | OnResult, "a string", is<StringAttr>},
+    {labelsAttrName, OnArgument | OnResult, "a list of strings and sizes",
+     isListOf<is<StringAttr, IntegerAttr>>},
+    {tiedAttrName, OnArgument, "the number of a result", isCount},
+    {defaultAttrName, OnArgument, "a tensor",
+     is<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>},
+    {shardedAttrName, OnArgument, "a dictionary", is<DictionaryAttr>},
+    {ranksAttrName, OnFunction, "a count", isCount},
+    {stagesAttrName, OnFunction, "a count", isCount},
+    {batchedAttrName, OnFunction, "an array of i64", is<DenseI64ArrayAttr>},
+    {forecastAttrName, OnFunction, "a list of dictionaries",
+     isListOf<is<DictionaryAttr>>},
+    {propertiesAttrName, OnFunction, "a list of pairs of strings",
+     isListOf<isPairOfStrings>},
+    {learnsAttrName, OnFunction, "no value", is<UnitAttr>},
+    {"weft.op", OnFunction, "a string", is<StringAttr>},
+    {"weft.attributes", OnFunction, "a dictionary", is<DictionaryAttr>},
+    {keepsSizesAttrName, OnOtherOp, "no value", is<UnitAttr>},
+    {wideAttrName, OnOtherOp, "no value", is<UnitAttr>},
+    {accuracyAttrName, OnOtherOp, "a count", isCount},
+    {"weft.version", OnModule, "a count", isCount},
+    {"weft.source", OnModule, "a dictionary", is<DictionaryAttr>},
+    {"weft.weights", OnModule, "a string", is<StringAttr>},
+    {"weft.references", OnModule, "a list", is<ArrayAttr>},
+};
+
+static LogicalResult verify(Operation *op, NamedAttribute attribute,
+                            Place place) {
+  const Rule *rule = llvm::find_if(rules, [&](const Rule &each) {
+    return attribute.getName() == each.name;
+  });
+  auto complain = [&] {
+    return op->emitError("the attribute '")
+           << attribute.getName().getValue() << "' ";
+  };
+  if (rule == std::end(rules))
+    return complain() << "is unknown";
+  if (!(rule->places & place))
+    return complain() << "has no meaning here";
+  if (!rule->fits(attribute.getValue()))
+    return complain() << "must have " << rule->expected << ", not "
+                      << attribute.getValue();
+  return success();
+}
+
+LogicalResult WeftDialect::verifyOperationAttribute(Operation *op,
+                                                    NamedAttribute attribute) {
+  return verify(op, attribute,
+                isa<ModuleOp>(op)       ? OnModule
+                : isa<func::FuncOp>(op) ? OnFunction
+                                        : OnOtherOp);
+}
+
+LogicalResult WeftDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                    unsigned argument,
+                                                    NamedAttribute attribute) {
+  if (failed(verify(op, attribute, OnArgument)))
+    return failure();
+  auto function = dyn_cast<func::FuncOp>(op);
+  if (function && attribute.getName() == tiedAttrName &&
+      cast<IntegerAttr>(attribute.getValue())
+          .getValue()
+          .uge(function.getNumResults()))
+    return op->emitError("the input ")
+           << argument << " is tied to a result that does not exist";
+  return success();
+}
+
+LogicalResult
+WeftDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned,
+                                         NamedAttribute attribute) {
+  return verify(op, attribute, OnResult);
+}

@@ -1,0 +1,16 @@
+weft_library(WeftExec
+  Collectives.cpp
+  ControlFlow.cpp
+  Emitter.cpp
+  FormDispatches.cpp
+  HostCode.cpp
+  KernelLibrary.cpp
+  Lowering.cpp
+  MemoryPlan.cpp
+  Ops.cpp
+  Program.cpp
+  Signature.cpp
+  Storage.cpp
+  View.cpp
+  LINK WeftLinalg
+)

@@ -1,0 +1,123 @@
+//===- FormDispatches.cpp - Groups ops into kernels -----------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Steps.h"
+#include "weft/Dialect/Evaluator.h"
+#include "llvm/ADT/MapVector.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::exec;
+
+namespace {
+/// The ops of a kernel, from the last to the first.
+struct Cluster {
+  SmallVector<Operation *> ops;
+  /// What its formula reads, for as long as that is no member.
+  SetVector<Value> inputs;
+  size_t products = 0;
+  StringRef kernel = generatedKernel;
+  SmallVector<StringRef> layouts;
+};
+using Clusters = llvm::MapVector<Operation *, Cluster>;
+} // namespace
+
+/// An op joins the cluster that all its users are in, so nothing is computed
+/// twice.
+static void findFormulas(Block &block, DispatchRules &rules,
+                         Clusters &clusters) {
+  DenseMap<Operation *, Operation *> rootOf;
+  for (Operation &op : llvm::reverse(block)) {
+    if (!isa<ElementwiseOp, LinearOp>(op))
+      continue;
+    bool isLinear = isa<LinearOp>(op);
+    auto getRoot = [&](Operation *user) {
+      return isa<ElementwiseOp>(user) ? rootOf.lookup(user) : nullptr;
+    };
+    Operation *root = op.use_empty() ? nullptr : getRoot(*op.user_begin());
+    bool joins = rules.mayFuse(op.getResult(0)) && root &&
+                 llvm::all_of(op.getUsers(), [&](Operation *user) {
+                   return getRoot(user) == root;
+                 });
+    // An epilogue's result takes one of its operands' places.
+    if (joins && isLinear)
+      joins = clusters[root].products < rules.mostProducts;
+    else if (joins)
+      joins = clusters[root].inputs.size() + op.getNumOperands() <
+              rules.mostOperands;
+
+    rootOf[&op] = root = joins ? root : &op;
+    Cluster &cluster = clusters[root];
+    cluster.ops.push_back(&op);
+    cluster.inputs.remove(op.getResult(0));
+    if (isLinear) {
+      ++cluster.products;
+      cluster.kernel = rules.chooseKernel(&op);
+      SmallVector<StringRef> layouts = rules.chooseLayouts(&op);
+      cluster.layouts.insert(cluster.layouts.begin(), layouts.begin(),
+                             layouts.end());
+      continue;
+    }
+    for (Value operand : op.getOperands())
+      if (!getSplat(operand))
+        cluster.inputs.insert(operand);
+  }
+}
+
+/// The others are views, constants, or work for the runtime.
+static bool needsKernel(Operation *op) {
+  if (auto slice = dyn_cast<SliceOp>(op))
+    return slice.getStep() < 0;
+  return isa<SizedOp>(op) &&
+         !isa<AfterOp, weft::AllGatherOp, AllReduceOp, BroadcastOp,
+              weft::ConstantOp, DequantizeOp, RandomOp, ReplicaMeanOp,
+              ReshapeOp, weft::ShardOp, TransposeOp, WeightOp>(op);
+}
+
+static void findClusters(Block &block, DispatchRules &rules,
+                         Clusters &clusters) {
+  findFormulas(block, rules, clusters);
+  for (Operation &op : block) {
+    if (isa<ElementwiseOp, LinearOp>(op) || !needsKernel(&op))
+      continue;
+    Cluster &cluster = clusters[&op];
+    cluster.ops = {&op};
+    if (StringRef own = rules.chooseKernel(&op); !own.empty())
+      std::tie(cluster.kernel, cluster.layouts) =
+          std::pair(own, rules.chooseLayouts(&op));
+    else if (isa<ConcatOp, InsertOp>(op))
+      cluster.kernel = copyKernel;
+  }
+}
+
+static void wrap(Operation *root, const Cluster &cluster) {
+  OpBuilder builder(root);
+  Value result = root->getResult(0);
+  auto dispatch = DispatchOp::create(
+      builder, root->getLoc(), result.getType(), cluster.kernel,
+      cluster.layouts.empty() ? ArrayAttr()
+                              : builder.getStrArrayAttr(cluster.layouts));
+  result.replaceAllUsesWith(dispatch);
+  Block *body = builder.createBlock(&dispatch.getRegion());
+  for (Operation *op : cluster.ops)
+    op->moveBefore(body, body->begin());
+  exec::YieldOp::create(builder, root->getLoc(), result);
+}
+
+void exec::formDispatches(ModuleOp module, const Target &target) {
+  SmallVector<func::FuncOp> functions = getTensorFunctions(module);
+  // All is decided first, as the rules look through the ops that get wrapped.
+  Clusters clusters;
+  for (auto [function, rules] :
+       llvm::zip_equal(functions, target.getRules(functions)))
+    function.walk([&, &rules = rules](Block *block) {
+      if (!isa<DispatchOp>(block->getParentOp()))
+        findClusters(*block, *rules, clusters);
+    });
+  for (const auto &[root, cluster] : clusters)
+    wrap(root, cluster);
+}

@@ -1,0 +1,205 @@
+//===- Microkernel.h - The register-blocked product -----------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_RUNTIME_CPU_KERNELS_MICROKERNEL_H
+#define WEFT_LIB_RUNTIME_CPU_KERNELS_MICROKERNEL_H
+
+#include "Vector.h"
+#include <type_traits>
+
+namespace mlir::weft::runtime {
+
+/// With a panel's width this fills the registers: 12 of 16, or 24 of 32.
+inline constexpr int64_t blockRows = 6;
+
+/// How many bytes ahead weights are fetched that come from memory.
+inline constexpr int64_t streamDistance = 12288;
+/// The same for each of several panels that are read side by side.
+inline constexpr int64_t sideBySideDistance = 512;
+
+/// The columns of a [depth, columns] matrix from `firstColumn` on.
+struct Weight {
+  WeightFormat format;
+  /// Only a strided matrix has meaningful strides.
+  View<const float, 2> matrix;
+  int64_t firstColumn;
+  QuantizedLayout layout;
+};
+
+/// Readers of one row of a panel, as f32 vectors.
+struct F32Panel {
+  static constexpr int64_t rowBytes = panelWidth * 4;
+  static void read(const char *row, Floats *vectors) {
+    for (int v = 0; v < panelVectors; ++v)
+      vectors[v] = load(row + v * sizeof(Floats));
+  }
+};
+
+struct F16Panel {
+  static constexpr int64_t rowBytes = panelWidth * 2;
+  static void read(const char *row, Floats *vectors) {
+    using Halves = _Float16 __attribute__((ext_vector_type(lanes)));
+    for (int v = 0; v < panelVectors; ++v)
+      vectors[v] = __builtin_convertvector(
+          load<Halves>(row + v * sizeof(Halves)), Floats);
+  }
+};
+
+struct BF16Panel {
+  static constexpr int64_t rowBytes = panelWidth * 2;
+  static void read(const char *row, Floats *vectors) {
+    for (int v = 0; v < panelVectors; v += 2) {
+      Ints pairs = load<Ints>(row + v / 2 * sizeof(Ints));
+      vectors[v] = __builtin_bit_cast(Floats, pairs << 16);
+      vectors[v + 1] = __builtin_bit_cast(Floats, pairs & ~0xffff);
+    }
+  }
+};
+
+struct BF16PairPanel : F32Panel {};
+
+template <typename Panel>
+inline Floats multiplyAdd(Floats sum, Floats left, Floats weights) {
+#if WEFT_LANES == 16
+  // The compiler picks this format only for a CPU that has the instruction.
+  if constexpr (std::is_same_v<Panel, BF16PairPanel>) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(weights));
+    return sum;
+  }
+#endif
+  return sum + left * weights;
+}
+
+/// Weights that will be needed next, of which each depth fetches `step` bytes.
+struct Ahead {
+  const char *next = nullptr;
+  int64_t step = 0;
+};
+
+/// What is fetched ahead: the next weights, those being read, or both.
+enum class Fetch { Nothing, Next, Own, Both };
+
+/// The operands of `result (+)= left · panel`.
+struct PanelProduct {
+  const float *left;
+  int64_t rowStride, depthStride, depth;
+  const void *panel;
+  float *result;
+  int64_t resultStride;
+  bool accumulates;
+  Ahead ahead = {};
+};
+
+/// Multiplies `Rows` rows with `Panels` panels that lie `panelBytes` apart.
+template <int Rows, typename Panel, Fetch Fetches, int Panels = 1>
+__attribute__((always_inline)) inline void
+multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
+  constexpr int vectors = Panels * panelVectors;
+  // Few rows give too few independent sums to hide an FMA's latency.
+  constexpr int chains = std::max<int>(8 / (Rows * vectors), 1);
+  constexpr int unroll = 4;
+  Floats sums[chains][Rows][vectors] = {};
+  const float *left[Rows];
+  for (int row = 0; row < Rows; ++row) {
+    left[row] = p.left + row * p.rowStride;
+    // Otherwise each address is computed from the last, in one slow chain.
+    if (!__builtin_constant_p(p.rowStride))
+      asm("" : "+r"(left[row]));
+  }
+  int64_t offset = 0;
+  const auto *panel = static_cast<const char *>(p.panel);
+  auto step = [&](int chain) __attribute__((always_inline)) {
+    Floats weights[vectors];
+#pragma unroll
+    for (int i = 0; i < Panels; ++i)
+      Panel::read(panel + i * panelBytes, weights + i * panelVectors);
+#pragma unroll
+    for (int row = 0; row < Rows; ++row)
+#pragma unroll
+      for (int v = 0; v < vectors; ++v)
+        sums[chain][row][v] = multiplyAdd<Panel>(sums[chain][row][v],
+                                                 left[row][offset], weights[v]);
+    offset += p.depthStride;
+    panel += Panel::rowBytes;
+  };
+
+  const char *next = p.ahead.next;
+  int64_t nextStep = p.ahead.step * std::min<int64_t>(64 / panelWidth, unroll);
+  int64_t remaining = p.depth;
+  for (; remaining >= unroll; remaining -= unroll) {
+    for (int line = 0;
+         Fetches == Fetch::Both && line < unroll * Panel::rowBytes; line += 64)
+      __builtin_prefetch(panel + line + streamDistance, /*rw=*/0,
+                         /*locality=*/2);
+    for (int i = 0; Fetches == Fetch::Own && i < Panels; ++i)
+      for (int line = 0; line < unroll * Panel::rowBytes; line += 64)
+        __builtin_prefetch(panel + i * panelBytes + line + sideBySideDistance);
+    for (int i = 0;
+         (Fetches == Fetch::Next || Fetches == Fetch::Both) && Rows > 1 &&
+         i < unroll * panelWidth / 64 + (panelWidth < 16);
+         ++i, next += nextStep)
+      __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
+#pragma unroll
+    for (int i = 0; i < unroll; ++i)
+      step(i % chains);
+  }
+#pragma nounroll
+  for (; remaining > 0; --remaining)
+    step(0);
+
+#pragma unroll
+  for (int row = 0; row < Rows; ++row) {
+#pragma unroll
+    for (int v = 0; v < vectors; ++v) {
+      float *address = p.result + row * p.resultStride + v * lanes;
+      Floats total = sums[0][row][v];
+      for (int chain = 1; chain < chains; ++chain)
+        total += sums[chain][row][v];
+      store(address, p.accumulates ? total + load(address) : total);
+    }
+  }
+}
+
+/// Multiplies up to a block of rows. Only with nothing to fetch may the left
+/// matrix have a stride along its depth.
+template <typename Panel, Fetch Fetches>
+void multiplyFewRows(PanelProduct p, int64_t rows) {
+  if (Fetches != Fetch::Nothing)
+    p.depthStride = 1;
+  switch (rows) {
+  case 1:
+    return multiplyBlock<1, Panel, Fetches>(p);
+  case 2:
+    return multiplyBlock<2, Panel, Fetches>(p);
+  case 3:
+    return multiplyBlock<3, Panel, Fetches>(p);
+  case 4:
+    return multiplyBlock<4, Panel, Fetches>(p);
+  case 5:
+    return multiplyBlock<5, Panel, Fetches>(p);
+  case blockRows:
+    return multiplyBlock<blockRows, Panel, Fetches>(p);
+  }
+}
+
+/// Multiplies any number of rows, calling `betweenBlocks` before each whole
+/// block.
+template <typename Panel = F32Panel, typename Callback>
+__attribute__((always_inline)) inline void
+multiplyRows(PanelProduct p, int64_t rows, Callback betweenBlocks) {
+  for (; rows >= blockRows; rows -= blockRows) {
+    betweenBlocks();
+    multiplyBlock<blockRows, Panel, Fetch::Nothing>(p);
+    p.left += blockRows * p.rowStride;
+    p.result += blockRows * p.resultStride;
+  }
+  multiplyFewRows<Panel, Fetch::Nothing>(p, rows);
+}
+
+} // namespace mlir::weft::runtime
+
+#endif // WEFT_LIB_RUNTIME_CPU_KERNELS_MICROKERNEL_H

@@ -1,0 +1,82 @@
+//===- Tile.h - A worker's piece of a product -----------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// A tile's weights stay in L2 while its rows pass by in blocks. Each block is
+// finished at once, so that its stores drain while the next one is computed.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_RUNTIME_CPU_KERNELS_TILE_H
+#define WEFT_LIB_RUNTIME_CPU_KERNELS_TILE_H
+
+#include "Microkernel.h"
+
+namespace mlir::weft::runtime {
+
+inline constexpr int64_t tileRows = 43 * blockRows, tileColumns = 64;
+inline constexpr int64_t sliceDepth = 768;
+/// A tile that starts within a panel gets the columns before it too.
+inline constexpr int64_t tileStride = tileColumns + panelWidth;
+
+struct Product {
+  /// With `rounding`, each row is a `RoundedRow`, and its stride counts bytes.
+  View<const float, 2> left;
+  Weight right;
+  const Rounding *rounding;
+};
+
+struct Tile {
+  int64_t row, rows, column, columns;
+};
+
+/// Computes one product for one tile, in slices of its depth.
+class TileProduct {
+public:
+  static constexpr int64_t memoryFloats = (tileRows + sliceDepth) * tileStride;
+
+  /// Computes all slices but the last.
+  void start(const Product &product, const Tile &tile, float *memory);
+  /// Returns the sums of the block that starts at `row` of the tile. Its rows
+  /// are `tileStride` apart.
+  float *finish(int64_t row) { return multiply(row) + lead; }
+
+private:
+  void load(int64_t slice);
+  void loadPanel(int64_t panel, float *target);
+  float *multiply(int64_t row);
+  /// Returns how many of the `available` panels it took.
+  template <typename Panel>
+  int64_t multiplyInPlace(const PanelProduct &block, int64_t row,
+                          int64_t available);
+  const char *findWeights(int64_t panel, int64_t depth) const;
+
+  const Product *product;
+  Tile tile;
+  float *sums, *buffer;
+  /// The tile's panels, and the columns of the first that precede it.
+  int64_t firstPanel, panels, lead;
+  /// The depths that are multiplied as floats, and the present slice of them.
+  int64_t depth, step, begin, count;
+  /// Whether the slice is converted into the buffer, or read where it is.
+  bool isBuffered;
+  /// How much of the next slice each depth of a block fetches.
+  int64_t aheadStep;
+};
+
+// These work on one panel of narrow weights.
+void unpackSlice(const Weight &weight, int64_t panel, int64_t begin,
+                 int64_t count, float *target);
+void unpackDepths(const Weight &weight, int64_t panel, const int32_t *depths,
+                  int64_t count, float *target);
+void multiplyNarrowRow(const Weight &weight, int64_t panel, const float *row,
+                       float *result);
+void multiplyIntegers(const Product &product, int64_t panel, int64_t row,
+                      int64_t rows, float *result, Ahead ahead);
+
+} // namespace mlir::weft::runtime
+
+#endif // WEFT_LIB_RUNTIME_CPU_KERNELS_TILE_H

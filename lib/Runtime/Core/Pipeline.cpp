@@ -1,0 +1,247 @@
+//===- Pipeline.cpp - Running stretches on micro-batches ------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Pipeline.h"
+
+#include "Session.h"
+
+#include <algorithm>
+#include <cstring>
+
+using namespace mlir::weft::runtime;
+
+Pipeline::~Pipeline() {
+  for (Held *tensors : held) {
+    for (int64_t link = 0; tensors && link < weftPlan.linkCount; ++link)
+      for (Region &region : tensors[link].regions)
+        region.release();
+    free(tensors);
+  }
+  free(operands);
+}
+
+/// Makes room for a micro-batch's tensors, and after them for their shapes.
+bool Pipeline::prepare(int64_t batch) {
+  if (!operands) {
+    int64_t most = 0;
+    for (int64_t i = 0; i < weftPlan.stretchCount; ++i)
+      most = std::max(most, weftPlan.stretches[i].inputCount);
+    operands = allocateZeros<WeftTensor>(most);
+  }
+  if (!held[batch]) {
+    int64_t bytes = 0;
+    for (int64_t link = 0; link < weftPlan.linkCount; ++link)
+      bytes += sizeof(Held) + weftPlan.links[link].rank * sizeof(int64_t);
+    held[batch] = static_cast<Held *>(calloc(bytes + 1, 1));
+  }
+  if (!operands || !held[batch])
+    return session.fail(WeftOutOfMemory, "out of memory");
+  auto *shape = reinterpret_cast<int64_t *>(held[batch] + weftPlan.linkCount);
+  for (int64_t link = 0; link < weftPlan.linkCount;
+       shape += weftPlan.links[link++].rank) {
+    held[batch][link].shape = shape;
+    held[batch][link].isPresent = false;
+    held[batch][link].lentFor = -1;
+  }
+  return true;
+}
+
+int64_t Pipeline::countBytes(int64_t link, const Held &tensor) const {
+  int64_t bytes = weftPlan.links[link].elementBytes;
+  for (int64_t axis = 0; axis < weftPlan.links[link].rank; ++axis)
+    bytes *= tensor.shape[axis];
+  return bytes;
+}
+
+int64_t Pipeline::countBatches(const WeftTensor *inputs) const {
+  int64_t rows = 0;
+  for (int64_t i = 0; i < Inputs::count(); ++i) {
+    if (!weftPlan.links[i].isBatched)
+      continue;
+    if (rows != 0 && rows != inputs[i].shape[0])
+      return 1;
+    rows = std::max<int64_t>(inputs[i].shape[0], 1);
+  }
+  int64_t wanted = wantedBatches > 0          ? wantedBatches
+                   : weftSignature.stages > 1 ? 4 * weftSignature.stages
+                                              : 1;
+  return std::clamp<int64_t>(std::min(rows, wanted), 1, mostBatches);
+}
+
+bool Pipeline::bindInputs(const WeftTensor *inputs, int64_t batch,
+                          int64_t batches) {
+  if (!prepare(batch))
+    return false;
+  for (int64_t i = 0; i < Inputs::count(); ++i) {
+    Held &tensor = held[batch][i];
+    tensor.data = static_cast<char *>(inputs[i].data);
+    tensor.isPresent = true;
+    std::copy_n(inputs[i].shape, inputs[i].rank, tensor.shape);
+    if (batches == 1 || !weftPlan.links[i].isBatched)
+      continue;
+    int64_t rows = tensor.shape[0], first = rows * batch / batches;
+    tensor.data += countBytes(i, tensor) / rows * first;
+    tensor.shape[0] = rows * (batch + 1) / batches - first;
+  }
+  return true;
+}
+
+char *Pipeline::borrowOutput(int64_t output, const Held &tensor) {
+  const WeftTensor &declared = weftSignature.outputs[output];
+  void *memory = destination.allocate(destination.context, output,
+                                      declared.rank, tensor.shape);
+  // Allocators may well give null for no bytes.
+  static char nothing;
+  if (!memory && countBytes(weftPlan.results[output], tensor) == 0)
+    return &nothing;
+  if (!memory)
+    session.fail(WeftOutOfMemory,
+                 "the caller gave no memory for the output '%s'",
+                 declared.name);
+  return static_cast<char *>(memory);
+}
+
+char *Pipeline::reserveOutput(int64_t output, int64_t bytes, bool isFinal) {
+  int64_t link = stretch->outputs[output];
+  Held &tensor = current[link];
+  if (isFinal && destination.allocate && current == held[whole] &&
+      session.ranks.getStage() == 0) {
+    int64_t place =
+        std::find(weftPlan.results,
+                  weftPlan.results + weftSignature.outputCount, link) -
+        weftPlan.results;
+    if (place < weftSignature.outputCount)
+      return tensor.data = borrowOutput(tensor.lentFor = place, tensor);
+  }
+  return tensor.data = session.reserve(tensor.regions[side], bytes);
+}
+
+void Pipeline::setOutputSize(int64_t output, int64_t axis, int64_t size) {
+  current[stretch->outputs[output]].shape[axis] = size;
+}
+
+bool Pipeline::receive(int64_t link, Held &tensor) {
+  const LinkInfo &info = weftPlan.links[link];
+  if (tensor.isPresent)
+    return true;
+  if (!session.ranks.receive(info.stage, link, tensor.shape,
+                             info.rank * sizeof(int64_t)))
+    return false;
+  int64_t bytes = countBytes(link, tensor);
+  tensor.data = session.reserve(tensor.regions[side], bytes);
+  return tensor.isPresent =
+             tensor.data &&
+             session.ranks.receive(info.stage, link, tensor.data, bytes);
+}
+
+bool Pipeline::runStretch(const StretchInfo &next, int64_t batch) {
+  stretch = &next;
+  current = held[batch];
+  for (int64_t i = 0; i < next.inputCount; ++i) {
+    Held &tensor = current[next.inputs[i]];
+    if (!receive(next.inputs[i], tensor))
+      return false;
+    operands[i].shape = tensor.shape;
+    operands[i].data = tensor.data;
+  }
+  if (!next.run(&session, operands, session.weights.data))
+    return false;
+  for (int64_t i = 0; i < next.outputCount; ++i) {
+    int64_t link = next.outputs[i];
+    const LinkInfo &info = weftPlan.links[link];
+    Held &tensor = current[link];
+    tensor.isPresent = true;
+    if (info.state >= 0)
+      tensor.data = current[info.state].data;
+    for (int64_t reader = 0; reader < info.readerCount; ++reader) {
+      session.ranks.send(info.readers[reader], link, tensor.shape,
+                         info.rank * sizeof(int64_t));
+      session.ranks.send(info.readers[reader], link, tensor.data,
+                         countBytes(link, tensor));
+    }
+  }
+  return true;
+}
+
+bool Pipeline::joinBatches(int64_t link, int64_t batches) {
+  Held &joined = held[whole][link];
+  if (batches == 1 || joined.isPresent)
+    return receive(link, joined);
+  int64_t rows = 0;
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    if (!receive(link, held[batch][link]))
+      return false;
+    rows += held[batch][link].shape[0];
+  }
+  std::copy_n(held[0][link].shape, weftPlan.links[link].rank, joined.shape);
+  joined.shape[0] = rows;
+  char *next = joined.data =
+      session.reserve(joined.regions[side], countBytes(link, joined));
+  for (int64_t batch = 0; next && batch < batches; ++batch) {
+    int64_t bytes = countBytes(link, held[batch][link]);
+    device::copy(*session.device, next, held[batch][link].data, bytes);
+    next += bytes;
+  }
+  return joined.isPresent = next != nullptr;
+}
+
+bool Pipeline::runAll(const WeftTensor *inputs, WeftTensor *outputs) {
+  int64_t batches = countBatches(inputs), stage = session.ranks.getStage();
+  if (!bindInputs(inputs, whole, 1))
+    return false;
+  for (int64_t batch = 0; batches > 1 && batch < batches; ++batch)
+    if (!bindInputs(inputs, batch, batches))
+      return false;
+  for (int64_t i = 0; i < weftPlan.stretchCount; ++i) {
+    const StretchInfo &next = weftPlan.stretches[i];
+    bool takesWhole = next.stage < 0 || batches == 1;
+    for (int64_t batch = 0; (next.stage < 0 || next.stage == stage) &&
+                            batch < (takesWhole ? 1 : batches);
+         ++batch)
+      if (!runStretch(next, takesWhole ? whole : batch))
+        return false;
+  }
+
+  for (int64_t i = 0; i < weftSignature.outputCount; ++i) {
+    int64_t link = weftPlan.results[i], state = weftPlan.links[link].state;
+    if (state < 0 && stage == 0 && !joinBatches(link, batches))
+      return false;
+    const Held &tensor = held[whole][state < 0 ? link : state];
+    outputs[i] = weftSignature.outputs[i];
+    outputs[i].shape = tensor.shape;
+    outputs[i].data = state >= 0 || stage == 0 ? tensor.data : nullptr;
+    if (!destination.allocate || state >= 0 || stage != 0 ||
+        tensor.lentFor == i)
+      continue;
+    char *memory = borrowOutput(i, tensor);
+    if (!memory)
+      return false;
+    device::copy(*session.device, memory, tensor.data,
+                 countBytes(link, tensor));
+    outputs[i].data = memory;
+  }
+  for (int64_t i = 0; i < weftSignature.stateCount; ++i)
+    if (const WeftState &state = weftSignature.states[i];
+        state.stage >= 0 && state.stage != stage)
+      outputs[state.output].data = nullptr;
+  return session.ranks.finishSending();
+}
+
+bool Pipeline::run(const WeftTensor *inputs, WeftTensor *outputs,
+                   Destination where) {
+  destination = where;
+  bool readsOutputs = false;
+  for (int64_t i = 0; held[whole] && i < Inputs::count(); ++i)
+    for (int64_t j = 0; j < weftSignature.outputCount; ++j)
+      readsOutputs |= held[whole][weftPlan.results[j]].regions[side].contains(
+          inputs[i].data);
+  side ^= readsOutputs;
+  if (runAll(inputs, outputs))
+    return true;
+  side ^= readsOutputs;
+  return false;
+}

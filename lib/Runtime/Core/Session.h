@@ -1,0 +1,40 @@
+//===- Session.h - What a session holds -----------------------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_RUNTIME_CORE_SESSION_H
+#define WEFT_LIB_RUNTIME_CORE_SESSION_H
+
+#include "Device.h"
+#include "Inputs.h"
+#include "Pipeline.h"
+#include "Ranks.h"
+
+struct WeftSession {
+  explicit WeftSession(const WeftCommunicator *communicator)
+      : ranks(*this, communicator), inputs(*this), pipeline(*this) {}
+
+  /// Notes the message, and returns false.
+  __attribute__((format(printf, 3, 4))) bool fail(WeftStatus cause,
+                                                  const char *format, ...);
+  /// Notes a message if it returns null.
+  char *reserve(mlir::weft::runtime::Region &region, int64_t bytes);
+
+  mlir::weft::runtime::device::Context *device = nullptr;
+  mlir::weft::runtime::WeightMapping weights;
+  mlir::weft::runtime::Ranks ranks;
+  mlir::weft::runtime::Inputs inputs;
+  mlir::weft::runtime::Pipeline pipeline;
+  mlir::weft::runtime::Region *slots = nullptr;
+  /// Room for the inputs and outputs of a run on DLPack tensors, and their
+  /// strides.
+  WeftTensor *converted = nullptr;
+  WeftStatus status = WeftOk;
+  int64_t arenaBytes = 0;
+  char message[1024] = "";
+};
+
+#endif // WEFT_LIB_RUNTIME_CORE_SESSION_H

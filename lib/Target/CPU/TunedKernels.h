@@ -1,0 +1,34 @@
+//===- TunedKernels.h - The runtime's kernels, and when they are used --*- C++
+//-*-===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_TARGET_CPU_TUNEDKERNELS_H
+#define WEFT_LIB_TARGET_CPU_TUNEDKERNELS_H
+
+#include "Packing.h"
+#include "weft/Exec/Lowering.h"
+
+namespace mlir::weft::cpu {
+
+/// How a dispatch reads a weight: packed in panels, the same with two depths in
+/// a word, packed with its scales, or as it lies.
+inline constexpr llvm::StringLiteral panelsLayout = "panels",
+                                     pairsLayout = "pairs",
+                                     quantizedLayout = "quantized",
+                                     stridedLayout = "strided";
+/// An attention joins its past and its new keys and values as it reads them.
+inline constexpr llvm::StringLiteral joinedLayout = "joined";
+
+SmallVector<std::unique_ptr<exec::DispatchRules>>
+getDispatchRules(ArrayRef<func::FuncOp> functions, VectorUnit unit, bool tuned);
+
+void lowerTunedKernel(exec::Lowering &lowering, const exec::Dispatch &dispatch,
+                      VectorUnit unit);
+
+} // namespace mlir::weft::cpu
+
+#endif // WEFT_LIB_TARGET_CPU_TUNEDKERNELS_H

@@ -1,0 +1,28 @@
+// RUN: opt-tool %s --split-input-file --verify-diagnostics
+
+// expected-error @+1 {{the attribute 'weft.tied' must have the number of a result, not "0"}}
+func.func @main(%x: tensor<4xf32> {weft.tied = "0"}) -> tensor<4xf32> {
+  return %x : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @+1 {{the input 0 is tied to a result that does not exist}}
+func.func @main(%x: tensor<4xf32> {weft.tied = 1}) -> tensor<4xf32> {
+  return %x : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @+1 {{the attribute 'weft.tide' is unknown}}
+func.func @main(%x: tensor<4xf32> {weft.tide = 0}) -> tensor<4xf32> {
+  return %x : tensor<4xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @+1 {{the attribute 'weft.name' has no meaning here}}
+  %y = weft.neg %x {weft.name = "y"} : tensor<4xf32>
+  return %y : tensor<4xf32>
+}

@@ -1,0 +1,1 @@
+"""Writes files that repeat what the C++ sources declare."""
