@@ -41,6 +41,7 @@ if shutil.which("qemu-aarch64") and Path("/usr/aarch64-linux-gnu/include/c++").e
 # A test of kernels that this CPU cannot run is unsupported.
 cpu_flags = set(Path("/proc/cpuinfo").read_text().split())
 for feature, flags in {
+    "x86-64": {"sse2"},
     "x86-64-v3": {"avx2", "fma", "f16c", "bmi2"},
     "x86-64-v4": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
     "avx-vnni": {"avx_vnni"},

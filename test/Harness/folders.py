@@ -8,10 +8,22 @@ from support.runner import run_tests
 
 ROOT = Path(__file__).resolve().parents[2]
 # The runtime's headers say what compiled code looks like, and include no others.
-ORDER = (
-    "Runtime Support Dialect Weights Analysis Transforms Linalg Import Exec Target "
-    "Run Verify Report Compiler"
-).split()
+ORDER = [
+    "Runtime",
+    "Support",
+    "Dialect",
+    "Weights",
+    "Analysis",
+    "Transforms",
+    "Linalg",
+    "Import",
+    "Exec",
+    "Target",
+    "Run",
+    "Verify",
+    "Report",
+    "Compiler",
+]
 
 
 def sources(folder):

@@ -30,9 +30,7 @@ def buried_rotation():
 def test_planted_fault(folder):
     case = buried_rotation()
     route = Route("onnx", ("test-opt-tool", *REVERSE_ROPE))
-    assert (
-        Route("onnx", ("test-opt-tool", REVERSE_ROPE[0])).check(case, folder) is None
-    )
+    assert Route("onnx", ("test-opt-tool", REVERSE_ROPE[0])).check(case, folder) is None
     failure = route.check(case, folder)
     assert failure.stage.startswith("values"), failure
 

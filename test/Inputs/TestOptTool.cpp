@@ -10,6 +10,7 @@
 #include "weft/Analysis/Layers.h"
 #include "weft/Analysis/Ranges.h"
 #include "weft/Dialect/TensorBuilder.h"
+#include "llvm/Support/Format.h"
 
 using namespace mlir;
 using namespace mlir::weft;

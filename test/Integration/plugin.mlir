@@ -32,7 +32,7 @@
 
 // RUN: not %{opt} --pass-pipeline='builtin.module(weft-pipeline{tensor-parallel=0})' 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=RANGE
-// RANGE: error: a model needs from 1 to {{[0-9]+}} shards
+// RANGE: --tensor-parallel needs a number above 0
 
 func.func @silu(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
   %gate = weft.sigmoid %x : tensor<?x8xf32>

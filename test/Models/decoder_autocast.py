@@ -15,7 +15,7 @@ from support.precision import (
     TOLERANCES,
     check_autocast,
     find_cancelling_casts,
-    load_bf16_targets,
+    load_for_cpu,
     result_types,
     run_native,
 )
@@ -43,7 +43,7 @@ def test_positions_that_16_bits_cannot_tell_apart(folder):
 
 def test_prompts_of_several_blocks_of_keys(folder):
     source = save_model(DECODER.model(), folder)
-    for library in load_bf16_targets(source, "--autocast=bf16"):
+    with load_for_cpu(source, "--autocast=bf16") as library:
         for length, past in ((130, 0), (101, 30), (40, 152)):
             inputs = DECODER.inputs(length=length, past=past, left_padding=(0, 5))
             expected = Reference(source).run(inputs)

@@ -1,6 +1,7 @@
 """Calls a compiled model through its C interface, on the caller's own arrays."""
 
 import ctypes
+import os
 from ctypes import POINTER, c_char_p, c_int64, c_void_p
 from pathlib import Path
 from typing import Self
@@ -10,6 +11,9 @@ import onnx
 
 from support.graph import onnx_type
 from support.tensors import Array, Tensors
+
+# The kernels-*.test files set this to run a test on another family of kernels.
+CPU_FLAGS = [f"--cpu={cpu}"] if (cpu := os.environ.get("KERNELS_FOR")) else []
 
 
 class RunError(Exception):

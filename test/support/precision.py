@@ -1,15 +1,14 @@
 """What the tests of mixed precision share: tolerances, and checks of the output."""
 
-import platform
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 
 from support.check_model import save_model
 from support.compare import assert_same
-from support.library import Library, runs_here
+from support.library import CPU_FLAGS, Library
 from support.onnx_output import write_onnx
 from support.reference import Reference
 from support.tensors import Tensors
@@ -40,15 +39,9 @@ def check_autocast(
         output.check_values(model, {"inputs": inputs}, TOLERANCES[narrow])
 
 
-def load_bf16_targets(source: Path, *flags: str) -> Iterator[Library]:
-    """Compiles for the host, and for CPUs with and without bf16 dot products."""
-    cpus = ["x86-64-v3", "cooperlake"] if platform.machine() == "x86_64" else []
-    for cpu in ["", *cpus]:
-        target = [f"--cpu={cpu}"] if cpu else []
-        path = compile_model(source, source.with_name(f"for{cpu}.so"), *flags, *target)
-        if not cpu or runs_here(path):
-            with Library(path, threads=2) as library:
-                yield library
+def load_for_cpu(source: Path, *flags: str) -> Library:
+    path = compile_model(source, source.with_name("model.so"), *flags, *CPU_FLAGS)
+    return Library(path, threads=2)
 
 
 def result_types(ir: str, op: str) -> Mapping[str, str]:

@@ -22,6 +22,21 @@ using namespace mlir::weft;
 namespace cl = llvm::cl;
 
 namespace {
+/// Lists an option's choices in the help, and leaves their check to the option.
+struct TextParser : cl::parser<std::string> {
+  using parser::parser;
+  void printOptionInfo(const cl::Option &flag, size_t width) const {
+    parser::printOptionInfo(flag, width);
+    for (const OptionInfo::Choice &choice : choices) {
+      std::string label = ("    =" + choice.name).str();
+      llvm::outs() << label;
+      cl::Option::printEnumValHelpStr(choice.help, width, label.size() + 3);
+    }
+  }
+
+  ArrayRef<OptionInfo::Choice> choices;
+};
+
 /// A flag for each of the compiler's options.
 class Flags {
 public:
@@ -32,8 +47,6 @@ public:
                              cl::desc("Print the options as JSON")};
 
 private:
-  enum class ChoiceIndex : size_t {};
-
   void add(const OptionInfo &info);
   cl::OptionCategory &getCategory(StringRef title) {
     return categories.try_emplace(title, title).first->second;
@@ -51,8 +64,7 @@ private:
   /// MLIR's own flags: one for each pass, and `--pass-pipeline`.
   PassPipelineCLParser passes{"", "Run only these passes:", "p"};
   std::deque<cl::opt<bool>> switches;
-  std::deque<cl::opt<ChoiceIndex>> choices;
-  std::deque<cl::opt<std::string>> texts;
+  std::deque<cl::opt<std::string, false, TextParser>> texts;
   std::deque<cl::list<std::string>> lists;
   /// What was given, in order.
   std::vector<std::pair<const OptionInfo *, std::string>> settings;
@@ -73,20 +85,13 @@ void Flags::add(const OptionInfo &info) {
       flag.addCategory(getCategory(info.group));
     return flag;
   };
-  if (info.isFlag) {
+  if (info.isFlag)
     create(switches,
            [=](const bool &isSet) { note(isSet ? "true" : "false"); });
-  } else if (!info.choices.empty()) {
-    auto &flag = create(choices, [=, &info](const ChoiceIndex &index) {
-      note(info.choices[llvm::to_underlying(index)].name.str());
-    });
-    for (auto [index, choice] : llvm::enumerate(info.choices))
-      flag.getParser().addLiteralOption(choice.name, index, choice.help);
-  } else if (info.mayRepeat) {
+  else if (info.mayRepeat)
     create(lists, note);
-  } else {
-    create(texts, note);
-  }
+  else
+    create(texts, note).getParser().choices = info.choices;
 }
 
 Flags::Flags() {

@@ -125,7 +125,12 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
   inlineRegions(function);
   if (failed(stateAssumptions(function)))
     return failure();
-  decomposeOps(function, [](CompositeOp op) { return isa<LMHeadOp>(op); });
+  // The steps below have a spelling for these; any other op has its definition.
+  decomposeOps(function, [](CompositeOp op) {
+    return !isa<AttentionOp, ConvOp, DequantizeOp, ElementwiseOp, EmbeddingOp,
+                FakeQuantizeOp, KVUpdateOp, LinearOp, NormOp, RopeOp,
+                SoftmaxOp>(*op);
+  });
   legalizeQuantized(function, keepsPackedProducts);
   decomposeOps(function, [&](CompositeOp op) {
     StringRef obstacle = findObstacle(op, opset);
@@ -149,7 +154,6 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
               .Case([&](AttentionOp each) {
                 return legalizeAttention(b, each, targetsOnnxRuntime);
               })
-
               .Default(Value());
       if (legal)
         rewriter.replace(op->getResult(0), legal);

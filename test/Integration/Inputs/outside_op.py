@@ -3,12 +3,15 @@
 import re
 
 import numpy as np
+from onnx import numpy_helper
 
 from support import layers
 from support.check_model import save_model
 from support.compare import assert_same
 from support.graph import Graph
 from support.library import Library
+from support.precision import TOLERANCES
+from support.quantization import round_weight
 from support.ranks import Job
 from support.reference import Reference
 from support.runner import run_tests
@@ -48,9 +51,9 @@ def own_ops(text):
     return re.findall(r"outside\.squared_relu .*", text)
 
 
-def check_alone(folder, tolerance):
+def check_alone(folder, tolerance, expected=EXPECTED):
     with Library(folder / "model.so") as library:
-        assert_same(library.run(INPUTS), EXPECTED, tolerance)
+        assert_same(library.run(INPUTS), expected, tolerance)
 
 
 def test_compiles(folder):
@@ -68,19 +71,23 @@ def test_shards(folder):
 def test_autocasts(folder):
     first, second = own_ops(build(folder, "--autocast=bf16"))
     assert all(f"tensor<{WIDTH}x{INNER}xbf16>" in op for op in (first, second))
-    check_alone(folder, 0.03)
+    check_alone(folder, TOLERANCES["bf16"])
 
 
 def test_quantises(folder):
-    text = build(folder, "--quantize=int8")
+    text = build(folder, "--quantize=int8", "--quantize-activations=float")
     weights = re.findall(r"outside\.squared_relu %\w+, (%\w+)", text)
     assert len(weights) == 2
     assert all(f"{weight} = weft.dequantize" in text for weight in weights)
-    check_alone(folder, 0.03)
+    model = two_mlps()
+    for stored in model.graph.initializer:
+        rounded = round_weight(numpy_helper.to_array(stored), "int8", stored.name, {})
+        stored.CopyFrom(numpy_helper.from_array(rounded, stored.name))
+    check_alone(folder, 1e-5, Reference(model).run(INPUTS))
 
 
 def test_stages(folder):
-    stages = build(folder, "--pipeline-stages=2").split("weft.stage")[1:]
+    stages = build(folder, "--pipeline-stages=2").split("= weft.stage ")[1:]
     assert [len(own_ops(stage)) for stage in stages] == [1, 1]
     with Job(folder / "model.so", stages=2) as job:
         assert_same(job.run(INPUTS), EXPECTED, 1e-5)

@@ -8,7 +8,7 @@ from support.check_model import save_model
 from support.compare import assert_same
 from support.graph import Graph
 from support.layers import tied_head
-from support.precision import load_bf16_targets
+from support.precision import load_for_cpu
 from support.runner import run_tests
 
 ROW_COUNTS = (1, 2, 7, 67, 0)
@@ -24,8 +24,8 @@ def rounded(values, dtype=bfloat16):
     return values.astype(dtype).astype(np.float32)
 
 
-def libraries(model, folder, *flags):
-    return load_bf16_targets(save_model(model, folder), *flags)
+def load(model, folder, *flags):
+    return load_for_cpu(save_model(model, folder), *flags)
 
 
 def check_linears(folder, narrow, dtype):
@@ -40,7 +40,7 @@ def check_linears(folder, narrow, dtype):
         else:
             y = g.op("MatMul", x, g.constant(weight))
         g.output(y, name, [f"rows{name}", width])
-    for library in libraries(g.model(), folder, f"--autocast={narrow}"):
+    with load(g.model(), folder, f"--autocast={narrow}") as library:
         for rows in ROW_COUNTS:
             inputs = {f"x{n}": whole_numbers(rows, len(w)) for n, w in weights.items()}
             expected = {
@@ -69,7 +69,7 @@ def test_chunked_tied_head(folder):
         x = g.op("Gather", table, g.input("ids", ["batch", "length"], np.int64))
         g.output(tied_head(g, x, table), "logits", ["batch", "length", 211])
         flags = ("--autocast=bf16", "--head=logprobs", "--lm-head-chunk=50")
-        for library in libraries(g.model(), folder / str(width), *flags):
+        with load(g.model(), folder / str(width), *flags) as library:
             for rows in ROW_COUNTS:
                 ids, labels = random.integers(211, size=(2, 1, rows))
                 logits = (values[ids] @ values.T).astype(np.float64)

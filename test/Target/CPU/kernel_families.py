@@ -2,7 +2,6 @@
 """The portable kernels give ONNX Runtime's values. KERNELS_FOR names other ones."""
 
 import os
-
 import platform
 from contextlib import contextmanager
 from functools import partial

@@ -1,18 +1,15 @@
 # RUN: %python %s %t
 """Products with quantised weights give what NumPy's statement of each scheme does."""
 
-import platform
 from itertools import product
 
 import numpy as np
 
-from support.library import Library, runs_here
+from support.library import CPU_FLAGS, Library
 from support.quantization import SCHEMES
 from support.quantized_layers import SHAPES, Layers, few_outliers, zero_rows_and_columns
 from support.runner import run_tests
 from support.tools import run_model
-
-CPUS = ("x86-64", "x86-64-v3", "x86-64-v4", "alderlake", "cascadelake")
 
 
 def check_library(layers, path, **scheme):
@@ -49,18 +46,14 @@ def test_f16_model(folder):
         check_library(layers, layers.compile(), is_narrow=scheme != "fp8")
 
 
-def test_each_family_of_kernels(folder):
-    cpus = CPUS if platform.machine() == "x86_64" else ["generic"]
+def test_family_of_kernels(folder):
     for scheme, kind in product(SCHEMES, ("narrow", "float")):
         if (scheme, kind) == ("fp8", "narrow"):
             continue
         flag = f"--quantize-activations={kind}"
         layers = Layers(folder, scheme, flag, shapes=SHAPES[1:3])
-        # The last two differ from the others only in their integer dot products.
-        for cpu in cpus if kind == "narrow" else cpus[:3]:
-            path = layers.compile(f"{cpu}.so", f"--cpu={cpu}")
-            if runs_here(path):
-                check_library(layers, path, is_narrow=kind == "narrow")
+        path = layers.compile(f"{scheme}-{kind}.so", *CPU_FLAGS)
+        check_library(layers, path, is_narrow=kind == "narrow")
 
 
 def test_plain_path(folder):

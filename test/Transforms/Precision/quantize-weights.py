@@ -152,8 +152,8 @@ def test_bad_flags(folder):
     source = save_linear(NORMAL, folder)
     for *flags, phrase in (
         ("--quantize=int3", "int3"),
-        ("--quantize-activations=float", "need --quantize"),
-        ("--outlier-threshold=3", "need --quantize"),
+        ("--quantize-activations=float", "needs --quantize"),
+        ("--outlier-threshold=3", "needs --quantize"),
         ("--quantize=int8", "--outlier-threshold=-1", "not negative"),
         ("--quantize=int8", "--outlier-threshold=nan", "not negative"),
     ):
