@@ -170,9 +170,26 @@ LogicalResult Job::runPasses(OwningOpRef<ModuleOp> &module) {
   return failure();
 }
 
+static bool holdsExec(ModuleOp module) {
+  return module
+      .walk([](Operation *op) {
+        return isa_and_present<exec::ExecDialect>(op->getDialect())
+                   ? WalkResult::interrupt()
+                   : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
   if (!module || (options.needsTarget() && failed(chooseTarget())))
     return failure();
+  bool onlyPrints = options.writes(OutputKind::MLIR) &&
+                    !options.isVerifying() &&
+                    options.emit.value_or(Emit::Weft) == Emit::Weft;
+  if (!onlyPrints && holdsExec(*module))
+    return session.report(
+        makeError("the exec dialect can only be printed again; compile the "
+                  "model that it came from"));
   if (options.isVerifying() || !options.reproducer.empty())
     checker.emplace(session.getContext(),
                     options.verifyTolerance

@@ -67,8 +67,9 @@ struct Rules {
   }
 
   Rules &makesStages() {
-    return refuse(o.emit == Emit::Linalg, "linalg has no stages; -o out.onnx "
-                                          "writes a file for each stretch")
+    return refuse(o.emit == Emit::Linalg,
+                  "linalg has no stages; -o out.onnx "
+                  "writes a file for each graph segment")
         .notForTraining();
   }
   Rules &verifies() {
@@ -123,8 +124,8 @@ Error weft::checkOptions(const CompileOptions &o,
     rules.calls;
 #include "weft/Compiler/Options.def"
   if (o.train && isMlirPath(o.input))
-    warn("an .mlir file may have lost small weights and merged equal ones; "
-         "give --train the ONNX model");
+    warn("unless -O0 wrote it, an .mlir file may have lost small weights and "
+         "merged equal ones; give --train the ONNX model");
   return rules.problem.empty() ? Error::success() : makeError(rules.problem);
 }
 

@@ -1,3 +1,5 @@
+file(GLOB composite_ops CONFIGURE_DEPENDS Ops/*.cpp)
+
 weft_library(WeftDialect
   Answers.cpp
   Attributes.cpp
@@ -5,14 +7,7 @@ weft_library(WeftDialect
   Entry.cpp
   Evaluator.cpp
   Ops.cpp
-  Ops/Attention.cpp
-  Ops/Conv.cpp
-  Ops/Embedding.cpp
-  Ops/KVUpdate.cpp
-  Ops/Linear.cpp
-  Ops/Norm.cpp
-  Ops/Rope.cpp
-  Ops/Softmax.cpp
+  ${composite_ops}
   Placement.cpp
   Quantization.cpp
   ShapeChecks.cpp

@@ -164,10 +164,14 @@ Value TensorBuilder::inferType(Operation *op) {
   builder.setInsertionPoint(op);
   FailureOr<SmallVector<Shape>> shapes = assumeDemandsOf(op);
   Value result = op->getResult(0);
-  // These ops have one type for their first operand and their result.
-  if (isa<RopeOp, NormOp, SoftmaxOp, ScanOp, ScatterOp, InsertOp, KVUpdateOp,
-          AllReduceOp, FakeQuantizeOp, AfterOp, ReplicaMeanOp>(op))
-    result.setType(op->getOperand(0).getType());
+  // An op whose result must have an operand's type says so itself.
+  SmallVector<Type> types;
+  if (auto typed = dyn_cast<InferTypeOpInterface>(op);
+      typed && succeeded(typed.inferReturnTypes(
+                   op->getContext(), std::nullopt, op->getOperands(),
+                   op->getRawDictionaryAttrs(), op->getPropertiesStorage(),
+                   op->getRegions(), types)))
+    result.setType(types.front());
   else if (succeeded(shapes))
     result.setType(
         RankedTensorType::get(getDims(shapes->front()), elementOf(result)));

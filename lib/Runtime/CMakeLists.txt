@@ -11,12 +11,10 @@ function(weft_runtime_library name)
   endif()
 endfunction()
 
+file(GLOB kernels CONFIGURE_DEPENDS CPU/Kernels/*.cpp)
+
 function(weft_kernels family lanes registers)
-  weft_runtime_library(WeftKernels${family}
-    CPU/Kernels/Attention.cpp CPU/Kernels/Decode.cpp CPU/Kernels/Embedding.cpp
-    CPU/Kernels/Linear.cpp CPU/Kernels/Quantized.cpp CPU/Kernels/Reductions.cpp
-    CPU/Kernels/Rounding.cpp CPU/Kernels/Rows.cpp CPU/Kernels/Tile.cpp
-    CPU/Kernels/Transpose.cpp
+  weft_runtime_library(WeftKernels${family} ${kernels}
     OPTIONS -DWEFT_LANES=${lanes} -DWEFT_REGISTERS=${registers} ${ARGN})
 endfunction()
 

@@ -1,15 +1,10 @@
+file(GLOB matchers CONFIGURE_DEPENDS Fuse/*.cpp)
+
 weft_library(WeftTransforms
   AttachWeights.cpp
   Decompose.cpp
   Extract.cpp
-  Fuse/AttentionMatcher.cpp
-  Fuse/FuseActivation.cpp
-  Fuse/FuseAttention.cpp
-  Fuse/FuseLMHead.cpp
-  Fuse/FuseLinear.cpp
-  Fuse/FuseNorm.cpp
-  Fuse/FuseRope.cpp
-  Fuse/Lanes.cpp
+  ${matchers}
   GraphRewriter.cpp
   IdentityGathers.cpp
   InlineCalls.cpp

@@ -5,6 +5,7 @@ import re
 
 from support.check_model import save_model
 from support.decoder import Decoder
+from support.refusals import assert_refused
 from support.runner import run_tests
 from support.tools import compile_model, run_tool
 
@@ -26,6 +27,12 @@ def test_parses_and_prints_the_same(folder):
         (folder / "again").mkdir(exist_ok=True)
         second = compile_model(first, folder / "again" / first.name)
         assert second.read_text() == first.read_text(), flags
+
+
+def test_is_no_input_of_a_target(folder):
+    for name in ("model.so", "out.onnx"):
+        command = ["opt-tool", emit(folder), "-o", folder / name]
+        assert_refused(command, folder, "can only be printed again")
 
 
 def test_each_pass_prints(folder):

@@ -87,6 +87,15 @@ def test_each_phase_does_its_own_part(folder):
     assert whole.read_text() == text
 
 
+def test_train_phase(folder):
+    phases = [f"weft-{name}-phase{{train}}" for name in (*PHASES, "train")]
+    source = import_decoder(folder)
+    text = run_passes(source, folder / "phases.mlir", *phases).read_text()
+    assert 'weft.name = "loss"' in text
+    whole = run_passes(source, folder / "whole.mlir", "weft-pipeline{train}")
+    assert whole.read_text() == text
+
+
 def test_linalg_with_external_weights(folder):
     lower = "weft-to-linalg{external-weights keep=rope,attention}"
     output = folder / "out.mlir"

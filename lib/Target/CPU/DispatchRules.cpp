@@ -100,6 +100,23 @@ bool Rules::isJoinedByAttention(ConcatOp op) {
   });
 }
 
+bool cpu::hasKernel(CompositeOp op) {
+  if (llvm::any_of(op->getOperandTypes(), [](Type type) {
+        return getElementTypeOrSelf(type).isF64();
+      }))
+    return false;
+  if (auto attention = dyn_cast<AttentionOp>(*op))
+    return llvm::all_of(op->getOperands().take_front(3), [](Value operand) {
+      int64_t size = typeOf(operand).getDimSize(3);
+      return size > 0 && size <= runtime::largestHeadSize;
+    });
+  if (isa<RopeOp>(op))
+    return rankOf(op->getResult(0)) <= 4;
+  if (auto linear = dyn_cast<LinearOp>(*op))
+    return !linear.getReduces();
+  return isa<NormOp, EmbeddingOp, DequantizeOp, FakeQuantizeOp>(op);
+}
+
 static bool suitsTopK(TopKOp op) {
   Type element = elementOf(op.getInput());
   return element.isF32() || element.isF64() || element.isSignlessInteger(64);
@@ -114,8 +131,9 @@ StringRef Rules::chooseKernel(Operation *op) {
   if (!tuned)
     return "";
   return llvm::TypeSwitch<Operation *, StringRef>(op)
-      .Case<AttentionOp, EmbeddingOp, FakeQuantizeOp, LinearOp, NormOp, RopeOp>(
-          [&](Operation *) { return op->getName().stripDialect(); })
+      .Case([](CompositeOp composite) {
+        return hasKernel(composite) ? composite->getName().stripDialect() : "";
+      })
       .Case([&](ConcatOp concat) {
         return isJoinedByAttention(concat) ? "in_attention" : "";
       })

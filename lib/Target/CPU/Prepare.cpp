@@ -8,34 +8,18 @@
 #include "Prepare.h"
 
 #include "QuantizedMatrix.h"
+#include "TunedKernels.h"
 #include "WeightSource.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Placement.h"
 #include "weft/Dialect/Quantization.h"
 #include "weft/Linalg/Lowering.h"
-#include "weft/Runtime/CPU.h"
+
 #include "weft/Transforms/GraphRewriter.h"
 
 using namespace mlir;
 using namespace mlir::weft;
 using namespace mlir::weft::cpu;
-
-static bool hasKernel(CompositeOp op) {
-  if (llvm::any_of(op->getOperandTypes(), [](Type type) {
-        return getElementTypeOrSelf(type).isF64();
-      }))
-    return false;
-  if (auto attention = dyn_cast<AttentionOp>(*op))
-    return llvm::all_of(op->getOperands().take_front(3), [](Value operand) {
-      int64_t size = typeOf(operand).getDimSize(3);
-      return size > 0 && size <= runtime::largestHeadSize;
-    });
-  if (isa<RopeOp>(op))
-    return rankOf(op->getResult(0)) <= 4;
-  if (auto linear = dyn_cast<LinearOp>(*op))
-    return !linear.getReduces();
-  return isa<NormOp, EmbeddingOp, DequantizeOp, FakeQuantizeOp>(op);
-}
 
 /// Rebuilds `op` in f32, with what its kernel does not do moved out of it.
 static Value adaptToKernel(TensorBuilder &b, CompositeOp op) {

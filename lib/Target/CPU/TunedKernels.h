@@ -1,5 +1,5 @@
-//===- TunedKernels.h - The runtime's kernels, and when they are used --*- C++
-//-*-===//
+//===- TunedKernels.h - When the runtime's kernels are used -----*- C++
+//-*-===////
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -22,6 +22,9 @@ inline constexpr llvm::StringLiteral panelsLayout = "panels",
                                      stridedLayout = "strided";
 /// An attention joins its past and its new keys and values as it reads them.
 inline constexpr llvm::StringLiteral joinedLayout = "joined";
+
+/// Any other composite op is decomposed.
+bool hasKernel(CompositeOp op);
 
 SmallVector<std::unique_ptr<exec::DispatchRules>>
 getDispatchRules(ArrayRef<func::FuncOp> functions, VectorUnit unit, bool tuned);
