@@ -14,6 +14,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 option(WEFT_WARNINGS_AS_ERRORS "Fail the build on a warning" ON)
 option(WEFT_ENABLE_ONNX "Build the ONNX importer and writer" ON)
 option(WEFT_ENABLE_CPU "Build the CPU back end, which needs Clang" ON)
+option(WEFT_ENABLE_CUDA "Build the CUDA back end, if libclc is found" ON)
 option(WEFT_ENABLE_MPI "Let weft-run use MPI, if that is found" ON)
 option(WEFT_ENABLE_TESTS "Configure the tests, which need the tools" ON)
 option(WEFT_ENABLE_FUZZERS "Build with sanitizers, for utils/fuzz.sh" OFF)
@@ -42,6 +43,17 @@ endif()
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(AddWeft)
+
+# libclc has the mathematical functions that a GPU lacks.
+if(WEFT_ENABLE_CUDA AND WEFT_ENABLE_CPU)
+  find_file(WEFT_LIBCLC nvptx64--.bc PATH_SUFFIXES lib/clc share/clc)
+  if(WEFT_LIBCLC AND WEFT_USES_DYLIB AND "NVPTX" IN_LIST LLVM_TARGETS_TO_BUILD)
+    set(WEFT_HAS_CUDA ON)
+  else()
+    message(WARNING "The CUDA back end is left out. It needs libclc 22, and "
+      "MLIR's shared library with the NVPTX target.")
+  endif()
+endif()
 
 add_subdirectory(include/weft)
 add_subdirectory(lib)

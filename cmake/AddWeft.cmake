@@ -104,3 +104,14 @@ function(weft_embed source macro file)
   set_property(SOURCE ${source} APPEND
     PROPERTY COMPILE_DEFINITIONS ${macro}="${file}")
 endfunction()
+
+# weft_embed_archives(<library> <source> <archives>...) lets a source use
+# WEFT_EMBED_ARCHIVE on these parts of the runtime.
+function(weft_embed_archives library source)
+  add_dependencies(${library} ${ARGN})
+  list(TRANSFORM ARGN REPLACE ".+" "${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}/lib\\0.a"
+    OUTPUT_VARIABLE files)
+  set_property(SOURCE ${source} APPEND PROPERTY OBJECT_DEPENDS ${files})
+  set_property(SOURCE ${source} APPEND PROPERTY
+    COMPILE_DEFINITIONS WEFT_ARCHIVE_DIR="${CMAKE_ARCHIVE_OUTPUT_DIRECTORY}")
+endfunction()

@@ -11,7 +11,7 @@ apt_packages=(
   libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools
   clang-22 clang-tidy-22 clang-format-22 lld-22 ninja-build ccache
   libprotobuf-dev protobuf-compiler libzstd-dev zlib1g-dev python3-venv
-  libopenmpi-dev openmpi-bin libdlpack-dev chromium
+  libclc-22 libopenmpi-dev openmpi-bin libdlpack-dev chromium
 )
 
 # These run the tests of the kernels for Arm.

@@ -17,6 +17,11 @@ if(WEFT_ENABLE_TOOLS)
     Session.cpp
     LINK WeftONNX WeftRegistration WeftReport WeftVerify
   )
+if(WEFT_HAS_CUDA)
+    target_link_libraries(WeftCompiler PUBLIC WeftCUDA)
+    set_source_files_properties(JobOutput.cpp PROPERTIES
+      COMPILE_DEFINITIONS WEFT_HAS_CUDA)
+  endif()
   weft_embed(JobOutput.cpp WEFT_MODEL_HEADER
     ${PROJECT_SOURCE_DIR}/include/weft/Runtime/Model.h)
 endif()

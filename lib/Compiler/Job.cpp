@@ -73,6 +73,8 @@ LogicalResult Job::runOnOnnx() {
   else if (import.defaults == Defaults::Auto &&
            (options.train || !options.trainedWeights.empty()))
     import.defaults = Defaults::Parameters;
+  // A trained model is for inference.
+  import.allowsDropout = options.train || options.trainedWeights.empty();
   import.fixedSizes = options.dims;
   if (options.contents)
     import.contents = llvm::MemoryBuffer::getMemBuffer(
@@ -170,26 +172,26 @@ LogicalResult Job::runPasses(OwningOpRef<ModuleOp> &module) {
   return failure();
 }
 
-static bool holdsExec(ModuleOp module) {
-  return module
-      .walk([](Operation *op) {
-        return isa_and_present<exec::ExecDialect>(op->getDialect())
-                   ? WalkResult::interrupt()
-                   : WalkResult::advance();
-      })
-      .wasInterrupted();
+LogicalResult Job::refuseExec(ModuleOp module) {
+  if (options.writes(OutputKind::MLIR) && !options.isVerifying() &&
+      options.emit.value_or(Emit::Weft) == Emit::Weft)
+    return success();
+  WalkResult search = module.walk([](Operation *op) {
+    return isa_and_present<exec::ExecDialect>(op->getDialect())
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  if (!search.wasInterrupted())
+    return success();
+  return session.report(makeError("the exec dialect can only be printed again; "
+                                  "compile the model that it came from"));
 }
 
 LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
   if (!module || (options.needsTarget() && failed(chooseTarget())))
     return failure();
-  bool onlyPrints = options.writes(OutputKind::MLIR) &&
-                    !options.isVerifying() &&
-                    options.emit.value_or(Emit::Weft) == Emit::Weft;
-  if (!onlyPrints && holdsExec(*module))
-    return session.report(
-        makeError("the exec dialect can only be printed again; compile the "
-                  "model that it came from"));
+  if (failed(refuseExec(*module)))
+    return failure();
   if (options.isVerifying() || !options.reproducer.empty())
     checker.emplace(session.getContext(),
                     options.verifyTolerance
@@ -205,7 +207,7 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
   }
   if (!options.report.empty())
     report.recordSource(*module);
-  if (failed(runPasses(module)))
+  if (failed(runPasses(module)) || failed(refuseExec(*module)))
     return failure();
   // Lowering to linalg changes the module, and the report is about Weft's ops.
   OwningOpRef<ModuleOp> optimised =

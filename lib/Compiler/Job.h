@@ -38,6 +38,7 @@ private:
   bool hasOwnFile() const;
   ExportOptions getExportOptions() const;
   LogicalResult chooseTarget();
+  LogicalResult refuseExec(ModuleOp module);
   LogicalResult writeNative(ModuleOp module);
   LogicalResult write(ModuleOp module);
   LogicalResult writeMlir(ModuleOp module);

@@ -8,6 +8,7 @@
 #include "Job.h"
 
 #include "weft/Support/Embed.h"
+#include "weft/Target/CUDA/Compile.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/Path.h"
 
@@ -119,12 +120,36 @@ LogicalResult Job::writeOnnx(ModuleOp module) {
   return summary;
 }
 
-LogicalResult Job::chooseTarget() {
+#ifdef WEFT_HAS_CUDA
+static CUDAOptions getCUDAOptions(const CompileOptions &options) {
+  CUDAOptions cuda;
+  cuda.gpu = options.gpu.value_or(cuda.gpu);
+  cuda.simulates = options.target == Device::SimulatedCUDA;
+  cuda.allowsTF32 = options.allowsTF32;
+  cuda.narrowsExactly = options.weightStorage != WeightStorage::F32;
+  return cuda;
+}
+#endif
+
+static Expected<std::shared_ptr<const exec::Target>>
+createTarget(const CompileOptions &options) {
+  if (options.targetsGpu()) {
+#ifdef WEFT_HAS_CUDA
+    return createCUDATarget(getCUDAOptions(options));
+#else
+    return makeError(
+        "this Weft was built without the CUDA target, which needs libclc 22");
+#endif
+  }
   NativeOptions native{options.cpu.value_or("")};
   native.narrowsExactly = options.weightStorage != WeightStorage::F32;
   native.triple = options.triple.value_or("");
   native.linkedFiles = options.linkedFiles;
-  if (failed(session.report(createCPUTarget(native).moveInto(target))))
+  return createCPUTarget(native);
+}
+
+LogicalResult Job::chooseTarget() {
+  if (failed(session.report(createTarget(options).moveInto(target))))
     return failure();
   target->tune(pipeline);
   return success();
@@ -147,6 +172,19 @@ LogicalResult Job::writeNative(ModuleOp module) {
     return failure();
   if (options.emit == Emit::Exec)
     return writeMlir(*program->module);
+#ifdef WEFT_HAS_CUDA
+  if (options.emit == Emit::PTX) {
+    FailureOr<std::string> ptx = emitPTX(*program, getCUDAOptions(options));
+    if (failed(ptx))
+      return failure();
+    auto print = [&](raw_ostream &stream) {
+      stream << *ptx;
+      return Error::success();
+    };
+    return session.report(hasOwnFile() ? outputs.write(options.output, print)
+                                       : print(text));
+  }
+#endif
   Expected<std::string> path = outputs.reserve(options.output);
   if (!path)
     return session.report(path.takeError());

@@ -27,10 +27,17 @@ static cl::ValuesClass list(Optimizer) { return listOptimizers(); }
 static cl::ValuesClass list(StateType) { return listStateTypes(); }
 
 static cl::ValuesClass list(Emit) {
-  return cl::values(clEnumValN(Emit::Weft, "weft", "Weft's own (default)"),
-                    clEnumValN(Emit::Linalg, "linalg", "Only upstream ones"),
-                    clEnumValN(Emit::Exec, "exec",
-                               "The buffers and launches of native code"));
+  return cl::values(
+      clEnumValN(Emit::Weft, "weft", "Weft's own (default)"),
+      clEnumValN(Emit::Linalg, "linalg", "Only upstream ones"),
+      clEnumValN(Emit::Exec, "exec", "The buffers and launches of native code"),
+      clEnumValN(Emit::PTX, "ptx", "Not MLIR, but the GPU's code"));
+}
+
+static cl::ValuesClass list(Device) {
+  return cl::values(clEnumValN(Device::CPU, "cpu", "CPUs (default)"),
+                    clEnumValN(Device::CUDA, "cuda", "NVIDIA's GPUs"),
+                    clEnumValN(Device::SimulatedCUDA, "cuda-sim", ""));
 }
 
 static cl::ValuesClass list(WeightPlace) {

@@ -78,8 +78,8 @@ struct Rules {
                 "--verify cannot chain the ONNX files of stages; verify MLIR "
                 "or native output with the same flags")
         .refuse(o.emit.value_or(Emit::Weft) != Emit::Weft,
-                "--verify needs output that Weft can run, which linalg and "
-                "exec are not");
+                "--verify needs output that Weft can run, which linalg, exec "
+                "and PTX are not");
   }
 
   const CompileOptions &o;

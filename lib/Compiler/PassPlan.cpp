@@ -16,7 +16,8 @@ using namespace mlir::weft;
 static Error addNamedPasses(StringRef text, OpPassManager &passes) {
   // The anchor is the pass manager's own.
   if (text = text.trim();
-      text.consume_front("builtin.module(") && !text.consume_back(")"))
+      (text.consume_front("builtin.module(") || text.consume_front("any(")) &&
+      !text.consume_back(")"))
     return makeError("the pass pipeline lacks its last parenthesis");
   std::string problem;
   llvm::raw_string_ostream stream(problem);

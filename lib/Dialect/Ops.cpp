@@ -59,6 +59,16 @@ void weft::keepWide(Operation *op) {
     op->setAttr(wideAttrName, UnitAttr::get(op->getContext()));
 }
 
+void weft::upgradeWideMarks(Operation *root) {
+  root->walk([](Operation *op) {
+    auto fused = dyn_cast<FusedLocWith<StringAttr>>(op->getLoc());
+    if (!fused || fused.getMetadata() != wideAttrName)
+      return;
+    op->setLoc(FusedLoc::get(op->getContext(), fused.getLocations()));
+    keepWide(op);
+  });
+}
+
 StringRef weft::getNodeName(Location loc) {
   auto name = loc->findInstanceOf<NameLoc>();
   return name ? name.getName().getValue() : "";

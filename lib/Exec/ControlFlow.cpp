@@ -29,15 +29,26 @@ static bool mayOverwrite(Value value, Operation *user) {
                   : isa<InsertOp>(value.getDefiningOp());
 }
 
-View Lowering::insert(InsertOp op) {
-  View whole = getView(op.getInput()), part = getView(op.getPart());
-  SizeExpr start = getSize(op.getStart()), count = part.sizes[op.getAxis()];
+View Lowering::insert(InsertOp op, function_ref<void(const View &)> write) {
+  View whole = getView(op.getInput());
+  SizeExpr start = getSize(op.getStart()),
+           count = getShape(op.getPart())[op.getAxis()];
   checkZero(minOf(minOf(start, whole.sizes[op.getAxis()] - start - count), 0),
             getNodePrefix(op) + "an update reaches outside its tensor");
   if (!mayOverwrite(op.getInput(), op))
     whole = copy(whole);
-  launch({}, {part, whole.slice(op.getAxis(), start, count)});
+  write(whole.slice(op.getAxis(), start, count));
   return whole;
+}
+
+void Lowering::branch(const SizeExpr &condition, function_ref<void()> ifSet,
+                      function_ref<void()> otherwise) {
+  if (std::optional<int64_t> known = condition.getConstant())
+    return *known ? ifSet() : otherwise();
+  auto choice =
+      e.create<scf::IfOp>(e.emitIsSet(condition), /*withElseRegion=*/true);
+  e.within(choice.thenBlock(), ifSet);
+  e.within(choice.elseBlock(), otherwise);
 }
 
 void Lowering::assign(SmallVector<View, 4> sources, ArrayRef<View> targets) {

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Steps.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Evaluator.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -26,13 +27,36 @@ struct Cluster {
 using Clusters = llvm::MapVector<Operation *, Cluster>;
 } // namespace
 
+/// Finds the kernels that take over what follows their op, such as a cast.
+static DenseSet<Operation *> findChains(Block &block, DispatchRules &rules,
+                                        Clusters &clusters) {
+  DenseSet<Operation *> members;
+  for (Operation &first : block) {
+    if (first.getNumResults() != 1 || members.contains(&first))
+      continue;
+    SmallVector<Operation *> chain = {&first};
+    for (Operation *next; (next = getSoleUser(chain.front()->getResult(0))) &&
+                          next->getBlock() == &block &&
+                          rules.mayGoOn(&first, chain.front(), next);)
+      chain.insert(chain.begin(), next);
+    if (chain.size() == 1)
+      continue;
+    members.insert_range(chain);
+    Cluster &cluster = clusters[chain.front()];
+    cluster.ops = chain;
+    cluster.kernel = rules.chooseKernel(&first);
+  }
+  return members;
+}
+
 /// An op joins the cluster that all its users are in, so nothing is computed
 /// twice.
 static void findFormulas(Block &block, DispatchRules &rules,
+                         const DenseSet<Operation *> &taken,
                          Clusters &clusters) {
   DenseMap<Operation *, Operation *> rootOf;
   for (Operation &op : llvm::reverse(block)) {
-    if (!isa<ElementwiseOp, LinearOp>(op))
+    if (!isa<ElementwiseOp, LinearOp>(op) || taken.contains(&op))
       continue;
     bool isLinear = isa<LinearOp>(op);
     auto getRoot = [&](Operation *user) {
@@ -80,9 +104,11 @@ static bool needsKernel(Operation *op) {
 
 static void findClusters(Block &block, DispatchRules &rules,
                          Clusters &clusters) {
-  findFormulas(block, rules, clusters);
+  DenseSet<Operation *> taken = findChains(block, rules, clusters);
+  findFormulas(block, rules, taken, clusters);
   for (Operation &op : block) {
-    if (isa<ElementwiseOp, LinearOp>(op) || !needsKernel(&op))
+    if (isa<ElementwiseOp, LinearOp>(op) || !needsKernel(&op) ||
+        taken.contains(&op))
       continue;
     Cluster &cluster = clusters[&op];
     cluster.ops = {&op};

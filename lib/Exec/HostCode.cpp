@@ -7,7 +7,7 @@
 
 #include "weft/Exec/HostCode.h"
 
-#include "weft/Exec/Signature.h"
+#include "weft/Exec/Record.h"
 #include "weft/Runtime/ABI.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/IR/IRBuilder.h"
@@ -137,7 +137,9 @@ llvm::Value *HostEmitter::compute(Operation *op) {
       .Case(
           [&](arith::CmpIOp) { return b.CreateICmpNE(operand(0), operand(1)); })
       .Case([&](ReadSizeOp read) {
-        return call("weftReadSize", i64, {getAddress(read.getSource())});
+        failIfZero(call("weftReadSize", b.getInt1Ty(),
+                        {getAddress(read.getSource()), words}));
+        return b.CreateLoad(i64, words);
       })
       .Case([&](KernelOp kernel) { return getKernel(kernel.getKernel()); })
       .Default(nullptr);

@@ -9,8 +9,10 @@
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
 #include "weft/Dialect/Evaluator.h"
+#include "weft/Dialect/TensorBuilder.h"
 #include "weft/Linalg/Lowering.h"
 
 using namespace mlir;
@@ -84,6 +86,18 @@ std::string KernelLibrary::addFormula(const Formula &formula,
         SmallVector<AffineMap>(memrefs.size(), b.getMultiDimIdentityMap(rank)),
         SmallVector<utils::IteratorType>(rank, utils::IteratorType::parallel),
         compute);
+  });
+}
+
+std::string KernelLibrary::addCombiner(Combiner combiner, Type element) {
+  Type type = MemRefType::get({}, getSignlessType(element));
+  return add({type, type, type}, [&](ImplicitLocOpBuilder &b,
+                                     ValueRange memrefs) {
+    Value lhs = memref::LoadOp::create(b, memrefs[0]),
+          rhs = memref::LoadOp::create(b, memrefs[1]);
+    memref::StoreOp::create(
+        b, emitScalar(b, getScalarKind(combiner), element, element, {lhs, rhs}),
+        memrefs[2]);
   });
 }
 

@@ -43,14 +43,14 @@ View Lowering::allocate(Type element, ArrayRef<SizeExpr> shape) {
 }
 
 Value Lowering::pack(ValueRange sources, StringRef layout,
-                      ArrayRef<NamedAttribute> parameters, int64_t bytes) {
+                     ArrayRef<NamedAttribute> parameters, int64_t bytes) {
   return e.create<PackOp>(sources, layout,
                           e.builder.getDictionaryAttr(parameters), bytes,
                           IntegerAttr());
 }
 
 void Lowering::launch(StringRef kernel, ArrayRef<Argument> arguments,
-                       const SizeExpr &work, Value written) {
+                      const SizeExpr &work, Value written) {
   auto values = llvm::map_to_vector(
       arguments, [&](const Argument &each) { return e.emitArgument(each); });
   e.create<LaunchOp>(kernel, written, e.emit(work), values);
@@ -194,7 +194,11 @@ void Lowering::visit(const Dispatch &dispatch) {
   Value result = op->getResult(0);
   if (dispatch.kernel == copyKernel) {
     auto concat = dyn_cast<ConcatOp>(op);
-    bind(result, concat ? concatenate(concat) : insert(cast<InsertOp>(op)));
+    auto copyPart = [&](const View &place) {
+      launch({}, {getView(op->getOperand(1)), place});
+    };
+    bind(result,
+         concat ? concatenate(concat) : insert(cast<InsertOp>(op), copyPart));
   } else if (dispatch.kernel != generatedKernel) {
     target.lower(*this, dispatch);
   } else if (!isa<ElementwiseOp>(op)) {
@@ -307,6 +311,7 @@ static Dispatch describe(DispatchOp op) {
   Block &body = *op.getBody();
   Dispatch dispatch{op.getKernel(),
                     {},
+                    &body.front(),
                     body.getTerminator()->getPrevNode(),
                     llvm::to_vector(body.getOps<LinearOp>()),
                     {}};
@@ -342,7 +347,7 @@ Lowering::unwrapDispatches(func::FuncOp function) {
 }
 
 Lowering::Lowering(func::FuncOp function, func::FuncOp host,
-                     KernelLibrary &library, const Target &target)
+                   KernelLibrary &library, const Target &target)
     : function(function), host(host), library(library), target(target),
       dispatches(unwrapDispatches(function)), sizes(function), e(host) {}
 

@@ -16,6 +16,7 @@
 #include "weft/Dialect/Placement.h"
 #include "weft/Dialect/SizeAnalysis.h"
 #include "weft/Exec/HostCode.h"
+#include "weft/Exec/Record.h"
 #include "weft/Runtime/Model.h"
 #include "weft/Support/ElementTypes.h"
 #include "weft/Weights/Weights.h"
@@ -26,59 +27,6 @@ using namespace mlir;
 using namespace mlir::weft;
 
 using namespace mlir::weft::exec;
-
-/// A global without a name is private.
-static llvm::Constant *addGlobal(llvm::Module &module, llvm::Constant *value,
-                                 StringRef name = "") {
-  auto *global = new llvm::GlobalVariable(
-      module, value->getType(), /*isConstant=*/true,
-      name.empty() ? llvm::GlobalValue::PrivateLinkage
-                   : llvm::GlobalValue::ExternalLinkage,
-      value, name);
-  if (!name.empty())
-    global->setVisibility(llvm::GlobalValue::HiddenVisibility);
-  return global;
-}
-
-llvm::Constant *exec::addText(llvm::Module &module, StringRef text) {
-  return addGlobal(
-      module, llvm::ConstantDataArray::getString(module.getContext(), text));
-}
-
-namespace {
-/// The fields of a struct, or of an array of structs. Each is one word.
-class Record {
-public:
-  explicit Record(llvm::Module &module) : module(module) {}
-
-  void addNumber(int64_t number) {
-    fields.push_back(llvm::ConstantInt::getSigned(
-        llvm::Type::getInt64Ty(module.getContext()), number));
-  }
-  void addPointer(StringRef text) { fields.push_back(addText(module, text)); }
-  void addPointer(const Record &record) { fields.push_back(record.define()); }
-  void addPointer(llvm::Function *code) { fields.push_back(code); }
-  void addPointer(ArrayRef<int64_t> numbers) {
-    Record array(module);
-    for (int64_t number : numbers)
-      array.addNumber(number);
-    addPointer(array);
-  }
-  void addList(ArrayRef<int64_t> numbers) {
-    addNumber(numbers.size());
-    addPointer(numbers);
-  }
-  llvm::Constant *define(StringRef name = "") const {
-    return addGlobal(module,
-                     llvm::ConstantStruct::getAnon(module.getContext(), fields),
-                     name);
-  }
-
-private:
-  llvm::Module &module;
-  SmallVector<llvm::Constant *> fields;
-};
-} // namespace
 
 static Record describeTensors(llvm::Module &module, TypeRange types,
                               function_ref<std::string(unsigned)> getName,

@@ -43,9 +43,11 @@ Value Externals::use(ImplicitLocOpBuilder &b, Operation *op,
   }
   if (!isKept(op))
     return nullptr;
+  NamedAttrList attributes(op->getAttrDictionary());
+  attributes.erase(wideAttrName);
   std::string &name =
       functions[{op->getName(), b.getFunctionType(operands.getTypes(), type),
-                 op->getAttrDictionary()}];
+                 attributes.getDictionary(b.getContext())}];
   for (int number = 0; name.empty(); ++number)
     if (std::string next =
             ("weft_" + op->getName().stripDialect() + "_" + Twine(number))

@@ -37,7 +37,7 @@ SmallVector<IndexedAxis> weft::getIndexedAxes(Operation *op) {
   return axes;
 }
 
-void weft::widenSums(func::FuncOp function) {
+void weft::widenSums(func::FuncOp function, bool keepsMatmuls) {
   GraphRewriter rewriter(function);
   TensorBuilder &b = rewriter.b;
   rewriter.forEach<SizedOp>([&](SizedOp op) {
@@ -46,7 +46,7 @@ void weft::widenSums(func::FuncOp function) {
     auto scatter = dyn_cast<ScatterOp>(*op);
     bool sums = scatter ? scatter.getCombiner() == Combiner::Add
                         : isa<ReduceOp, ScanOp, MatmulOp, AllReduceOp>(op);
-    if (!sums || wide == narrow)
+    if (!sums || wide == narrow || (keepsMatmuls && isa<MatmulOp>(op)))
       return;
     auto operands = llvm::map_to_vector(
         op->getOperands(), [&](Value operand) { return b.widen(operand); });

@@ -46,7 +46,8 @@ static SmallVector<std::string> getNames(ArrayRef<WeftTensor> tensors) {
 }
 
 Expected<std::unique_ptr<CompiledModel>>
-CompiledModel::open(StringRef path, int64_t threads, Team *team) {
+CompiledModel::open(StringRef path, int64_t threads, Team *team,
+                    Progress progress) {
   if (Error error = checkWhole(path))
     return makeError("the file " + llvm::toString(std::move(error)));
   // Without a slash the loader would search its own folders.
@@ -96,11 +97,8 @@ CompiledModel::open(StringRef path, int64_t threads, Team *team) {
                          : Error::success())
     return error;
   model->team = team;
-  model->session =
-      model->find<decltype(weftCreateRankSession)>("weftCreateRankSession")(
-          threads, team ? team->getCommunicator() : &soleRank);
-  if (!model->session)
-    return makeError("cannot start " + Twine(threads) + " threads");
+  if (Error error = model->startSession(threads, progress))
+    return error;
   model->outputs.resize(model->signature->outputCount);
   return model;
 }
@@ -121,7 +119,42 @@ CompiledModel::compile(ModuleOp module, const NativeOptions &options,
   return model;
 }
 
+bool CompiledModel::runsOnHost() const {
+  auto *getType = find<decltype(weftGetDeviceType)>("weftGetDeviceType");
+  return !getType || getType() == 1;
+}
+
+Error CompiledModel::startSession(int64_t threads, Progress progress) {
+  const WeftCommunicator *communicator =
+      team ? team->getCommunicator() : &soleRank;
+  if (runsOnHost()) {
+    session = find<decltype(weftCreateRankSession)>("weftCreateRankSession")(
+        threads, communicator);
+    return session ? Error::success()
+                   : makeError("cannot start " + Twine(threads) + " threads");
+  }
+  WeftSessionOptions options = {};
+  options.size = sizeof(options);
+  options.communicator = communicator;
+  options.device = -1;
+  options.context = &progress;
+  if (progress)
+    options.progress = [](void *context, int64_t done, int64_t total) {
+      (*static_cast<Progress *>(context))(done, total);
+    };
+  const char *refusal = nullptr;
+  session = find<decltype(weftCreateSessionWithOptions)>(
+      "weftCreateSessionWithOptions")(&options, &refusal);
+  return session ? Error::success() : makeError(refusal);
+}
+
+Error CompiledModel::getFailure() const {
+  return makeError(find<decltype(weftGetMessage)>("weftGetMessage")(session));
+}
+
 CompiledModel::~CompiledModel() {
+  for (MutableArrayRef<char> memory : llvm::make_second_range(deviceStates))
+    find<decltype(weftFree)>("weftFree")(session, memory.data(), memory.size());
   if (session)
     destroySession(session);
   if (library)
@@ -150,14 +183,38 @@ SmallVector<std::string> CompiledModel::getOutputNames() const {
   return getNames(ArrayRef(signature->outputs, signature->outputCount));
 }
 
-Error CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
+/// A state without bytes starts as zeros.
+Error CompiledModel::moveToDevice(int64_t input, Tensor &state) {
+  MutableArrayRef<char> &memory = deviceStates[input];
+  find<decltype(weftFree)>("weftFree")(session, memory.data(), memory.size());
+  size_t bytes = state.element->bytes;
+  for (int64_t size : state.shape)
+    bytes = std::min<size_t>(llvm::SaturatingMultiply<size_t>(bytes, size),
+                             INT64_MAX);
+  memory = {static_cast<char *>(
+                find<decltype(weftAllocate)>("weftAllocate")(session, bytes)),
+            bytes};
+  if (!memory.data() || find<decltype(weftCopy)>("weftCopy")(
+                            session, memory.data(), state.bytes.data(),
+                            state.bytes.size()) != WeftOk)
+    return getFailure();
+  std::string().swap(state.bytes);
+  state.isOnDevice = true;
+  return Error::success();
+}
+
+Error CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) {
   int64_t stage =
       team && getShards() > 0 ? team->getRank() / getShards() % getStages() : 0;
   double room =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   std::vector<Tensor *> missing;
+  SmallVector<int64_t> moved;
   for (const WeftState &state : getStates()) {
     const WeftTensor &declared = signature->inputs[state.input];
+    bool isOwn = state.stage < 0 || state.stage == stage;
+    if (isOwn && !runsOnHost())
+      moved.push_back(state.input);
     if (inputs[state.input].element)
       continue;
     SmallVector<int64_t> shape(declared.shape, declared.shape + declared.rank);
@@ -170,7 +227,7 @@ Error CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
       continue;
     Tensor &tensor = inputs[state.input] = {
         declared.name, findElementType(declared.type), shape, ""};
-    if (state.stage >= 0 && state.stage != stage)
+    if (!isOwn || !runsOnHost())
       continue;
     missing.push_back(&tensor);
     room -= std::accumulate(shape.begin(), shape.end(),
@@ -185,6 +242,10 @@ Error CompiledModel::fillMissingState(MutableArrayRef<Tensor> inputs) const {
                    "--kv-cache fewer positions");
   for (Tensor *tensor : missing)
     *tensor = Tensor::getZeros(tensor->name, *tensor->element, tensor->shape);
+  for (int64_t input : moved)
+    if (inputs[input].element && !inputs[input].isOnDevice)
+      if (Error error = moveToDevice(input, inputs[input]))
+        return error;
   return Error::success();
 }
 
@@ -201,7 +262,7 @@ Error CompiledModel::setOptionalInputs(ArrayRef<Tensor> inputs) {
   if (!optionalNames.empty() &&
       find<decltype(weftSetOptionalInputs)>("weftSetOptionalInputs")(
           session, views.size(), views.data()) != WeftOk)
-    return makeError(find<decltype(weftGetMessage)>("weftGetMessage")(session));
+    return getFailure();
   return Error::success();
 }
 
@@ -228,26 +289,40 @@ Error CompiledModel::run(MutableArrayRef<Tensor> inputs) {
                          : "is missing; it has type " + type));
     }
     views.push_back(view(input));
+    if (input.isOnDevice)
+      views.back().data = deviceStates.lookup(views.size() - 1).data();
   }
   if (const char *message = runSession(session, views.data(), outputs.data()))
     return makeError(message);
   return Error::success();
 }
 
+Tensor CompiledModel::getOutput(int64_t number) const {
+  const WeftTensor &output = outputs[number];
+  Tensor tensor{output.name, findElementType(output.type),
+                SmallVector<int64_t>(output.shape, output.shape + output.rank),
+                ""};
+  size_t bytes = output.data ? ShapedType::getNumElements(tensor.shape) *
+                                   tensor.element->bytes
+                             : 0;
+  if (runsOnHost()) {
+    tensor.bytes = StringRef(static_cast<char *>(output.data), bytes);
+    return tensor;
+  }
+  tensor.bytes.resize(bytes);
+  // The run has waited for the device, so only a lost one can fail here.
+  if (find<decltype(weftCopy)>("weftCopy")(session, tensor.bytes.data(),
+                                           output.data, bytes) != WeftOk)
+    llvm::reportFatalUsageError(getFailure());
+  return tensor;
+}
+
 std::vector<Tensor> CompiledModel::getOutputs() const {
   if (job)
     return wholeOutputs;
-
   std::vector<Tensor> tensors;
-  for (const WeftTensor &output : outputs) {
-    const ElementTypeInfo *element = findElementType(output.type);
-    SmallVector<int64_t> shape(output.shape, output.shape + output.rank);
-    size_t bytes =
-        output.data ? ShapedType::getNumElements(shape) * element->bytes : 0;
-    tensors.push_back(
-        {output.name, element, shape,
-         StringRef(static_cast<char *>(output.data), bytes).str()});
-  }
+  for (size_t number : llvm::seq(outputs.size()))
+    tensors.push_back(getOutput(number));
   return tensors;
 }
 
@@ -287,7 +362,7 @@ Error CompiledModel::runAllRanks(MutableArrayRef<Tensor> inputs) {
       return failure;
     if (Error failure = model.run(own))
       return failure;
-    std::vector<Tensor> results = collectOutputs(model, member, own);
+    std::vector<Tensor> results = collectOutputs(model, member);
     if (member.getRank() == 0)
       wholeOutputs = std::move(results);
     return Error::success();

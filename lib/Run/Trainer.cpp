@@ -199,7 +199,7 @@ Error Trainer::checkReplaceable() const {
 Error Trainer::save() {
   std::vector<Tensor> whole;
   if (model.getShards() > 1)
-    whole = collectOutputs(model, team, inputs);
+    whole = collectOutputs(model, team);
   if (team.getRank() > 0)
     return Error::success();
   std::vector<StoredTensor> tensors;

@@ -19,11 +19,12 @@ function(weft_kernels family lanes registers)
 endfunction()
 
 weft_runtime_library(WeftRuntime
-  Core/DLPack.cpp Core/Inputs.cpp Core/Memory.cpp Core/Pipeline.cpp
-  Core/Ranks.cpp Core/Session.cpp
+  Core/Builtins.cpp Core/DLPack.cpp Core/Inputs.cpp Core/Memory.cpp
+  Core/Pipeline.cpp Core/Ranks.cpp Core/Session.cpp Core/Staging.cpp)
+weft_runtime_library(WeftRuntimeCPU
   CPU/Cores.cpp CPU/Device.cpp CPU/Host.cpp CPU/ThreadPool.cpp)
 
-# Keep these in step with lib/Target/CPU/Linker.cpp.
+# Keep these in step with lib/Target/CPU/KernelFamilies.cpp.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   weft_kernels(AVX512 16 32 -march=x86-64-v4 -mprefer-vector-width=512)
   weft_kernels(AVX2 8 16 -march=x86-64-v3)
@@ -34,4 +35,8 @@ else()
   set(families Baseline)
 endif()
 list(TRANSFORM families PREPEND WeftKernels)
-set(WEFT_RUNTIME_LIBRARIES WeftRuntime ${families} PARENT_SCOPE)
+set(WEFT_CPU_ARCHIVES WeftRuntimeCPU ${families} PARENT_SCOPE)
+
+if(WEFT_HAS_CUDA)
+  add_subdirectory(CUDA)
+endif()

@@ -40,10 +40,8 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
         {/*keepsUniform=*/trains || loads,
          /*onlyHeads=*/(trains || loads) && !options.tiesEqualWeights});
   });
-  onlyIf(loads, "load-weights", [=] {
-    return createWeftLoadWeights(
-        {options.trainedWeights.path, /*endsTraining=*/!trains});
-  });
+  onlyIf(loads, "load-weights",
+         [=] { return createWeftLoadWeights(options.trainedWeights); });
   always("normalize", createWeftNormalize);
 
   phase = fusePhase;

@@ -127,7 +127,7 @@ static Error attachFrom(ArrayRef<DenseResourceElementsAttr> weights,
 }
 
 Error weft::attachSideFile(ModuleOp module, StringRef mlirPath) {
-  upgradeModule(module);
+  upgradeWideMarks(module);
   if (Error error = attachReferences(module, mlirPath))
     return error;
   auto fingerprint = module->getAttrOfType<StringAttr>(weightsAttrName);

@@ -114,17 +114,6 @@ Error weft::checkWeightsPresent(Operation *root) {
   return Error::success();
 }
 
-void weft::upgradeModule(ModuleOp module) {
-  // The mark of `--keep-wide` may be part of a location.
-  module.walk([](Operation *op) {
-    auto fused = dyn_cast<FusedLocWith<StringAttr>>(op->getLoc());
-    if (!fused || fused.getMetadata() != wideAttrName)
-      return;
-    op->setLoc(FusedLoc::get(op->getContext(), fused.getLocations()));
-    keepWide(op);
-  });
-}
-
 void weft::printModule(ModuleOp module, raw_ostream &stream) {
   OpPrintingFlags flags;
   bool isModel = module->hasAttr(versionAttrName);

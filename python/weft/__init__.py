@@ -10,14 +10,15 @@ from weft._flags import Flags
 from weft._optimize import optimize
 from weft._tools import Error, get_plugin_path
 
-__all__ = ["Error", "Flags", "Session", "TensorInfo", "get_plugin_path", "optimize"]
+__all__ = ["DeviceArray", "Error", "Flags", "Session", "TensorInfo", "get_plugin_path", "optimize"]
 
 if TYPE_CHECKING:
+    from weft._device import DeviceArray
     from weft._session import Session, TensorInfo
 else:
     # The console scripts import this package, and should not wait for NumPy.
     def __getattr__(name: str) -> object:
-        if name in ("Session", "TensorInfo"):
+        if name in ("DeviceArray", "Session", "TensorInfo"):
             from weft import _session
 
             return getattr(_session, name)

@@ -18,13 +18,16 @@ class Flags(TypedDict, total=False):
     list repeats its flag. None and False leave a flag out.
     """
 
-    emit: Literal["weft", "linalg", "exec"] | None
+    emit: Literal["weft", "linalg", "exec", "ptx"] | None
     keep: Sequence[str] | None
     weights: Literal["file", "inline", "reference"] | None
     onnx_target: Literal["standard", "ort"] | None
     opset: int | None
     extract: str | None
+    target: Literal["cpu", "cuda", "cuda-sim"] | None
     cpu: str | None
+    gpu: str | None
+    tf32: bool | None
     weight_storage: Literal["exact", "f32"] | None
     dim: Mapping[str, int] | None
     defaults: Literal["auto", "inputs", "parameters", "weights"] | None

@@ -2,11 +2,16 @@
 
 import ctypes
 import os
+import sys
 import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
 from typing import TypeVar
 
+from weft import _dlpack
 from weft._tools import Error
 
 _VERSION = 2
@@ -60,6 +65,35 @@ class Signature(ctypes.Structure):
     )
 
 
+_Progress = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_int64)
+
+
+class SessionOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_int64),
+        ("threads", c_int64),
+        ("pool", c_void_p),
+        ("communicator", c_void_p),
+        ("device", c_int64),
+        ("stream", c_void_p),
+        ("progress", _Progress),
+        ("context", c_void_p),
+    )
+
+
+def _show_progress(context: int, done: int, total: int) -> None:
+    if sys.stderr and sys.stderr.isatty():
+        text = f"copying the weights to the GPU: {done // 10**6} of {total // 10**6} MB"
+        print("\033[K" + (text if done < total else ""), end="\r", file=sys.stderr)
+
+
+def _load_nvidia_wheels() -> None:
+    """The model finds a library by its name once that is loaded."""
+    for folder in filter(os.path.isabs, sys.path):
+        for file in Path(folder).glob("nvidia/*/lib/libcublasLt.so.1[23]"):
+            ctypes.CDLL(str(file))
+
+
 def _load(path: Path) -> ctypes.CDLL:
     # The loader would crash on a library that is cut short.
     with path.open("rb") as file:
@@ -77,9 +111,12 @@ def _load(path: Path) -> ctypes.CDLL:
 
 
 class Library:
-    """A loaded model with one session. `signature` is valid until `close`."""
+    """A loaded model with one session. `signature` is valid until `close`.
 
-    def __init__(self, path: Path, threads: int) -> None:
+    Whatever uses the session must be within `hold`.
+    """
+
+    def __init__(self, path: Path, threads: int, device: int) -> None:
         try:
             self._code = _load(path)
         except OSError as error:
@@ -87,11 +124,17 @@ class Library:
             raise Error(f"{path}: the file cannot be loaded: {cause}") from error
         self._process = os.getpid()
         self._session: c_void_p | None = None
+        self._lock = threading.Lock()
+        # The session ends when its owner, and all its arrays, are gone.
+        self._users = 1
+        self._unused: list[tuple[int, int] | None] = []
+        get_type = getattr(self._code, "weftGetDeviceType", None)
+        self.is_on_gpu = get_type is not None and get_type() == _dlpack.CUDA
         try:
             self._code.weftGetSignature.restype = POINTER(Signature)
             self.signature: Signature = self._code.weftGetSignature().contents
             self._check()
-            self._start(threads)
+            self._start(threads, device)
         except BaseException:
             self.close()
             raise
@@ -100,6 +143,8 @@ class Library:
         if self.signature.version != _VERSION:
             age = "a newer" if self.signature.version > _VERSION else "an older"
             raise Error(f"the model was compiled by {age} Weft; compile it again")
+        if self.is_on_gpu and self._code.weftCheckHost(None) != 0:
+            _load_nvidia_wheels()
         message = c_char_p()
         if self._code.weftCheckHost(ctypes.byref(message)) != 0:
             raise Error((message.value or b"").decode(errors="replace"))
@@ -111,14 +156,40 @@ class Library:
                 f"the model needs {ranks} ranks, and a Session is one; use weft-run"
             )
 
-    def _start(self, threads: int) -> None:
-        self._code.weftCreateSession.restype = c_void_p
-        self._code.weftRun.restype = c_char_p
+    def _start(self, threads: int, device: int) -> None:
+        self._code.weftRun.restype = self._code.weftGetMessage.restype = c_char_p
         self._code.weftDestroySession.restype = None
-        session = self._code.weftCreateSession(c_int64(threads))
+        message = c_char_p(f"cannot start {threads or 'the'} threads".encode())
+        if self.is_on_gpu:
+            options = SessionOptions(ctypes.sizeof(SessionOptions), device=device)
+            options.progress = _Progress(_show_progress)
+            create = self._code.weftCreateSessionWithOptions
+            create.restype = self._code.weftAllocate.restype = c_void_p
+            session = create(ctypes.byref(options), ctypes.byref(message))
+        elif device != 0:
+            raise Error("the model runs on the CPU, which is device 0")
+        else:
+            self._code.weftCreateSession.restype = c_void_p
+            session = self._code.weftCreateSession(c_int64(threads))
         if not session:
-            raise Error(f"cannot start {threads or 'the'} threads")
+            raise Error((message.value or b"").decode(errors="replace"))
         self._session = c_void_p(session)
+
+    def _expect(self, has_succeeded: bool) -> None:
+        if not has_succeeded:
+            raise Error(
+                self._code.weftGetMessage(self._session).decode(errors="replace")
+            )
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        if self.is_inherited():
+            raise Error("a session does not survive a fork; make one in this process")
+        try:
+            with self._lock:
+                yield
+        finally:
+            self._collect()
 
     def is_inherited(self) -> bool:
         """A forked process has the session's memory, but not its threads."""
@@ -147,10 +218,8 @@ class Library:
     def set_optional_inputs(self, inputs: list[Tensor]) -> None:
         """Those that `inputs` do not name take their defaults."""
         given = (Tensor * len(inputs))(*inputs)
-        self._code.weftGetMessage.restype = c_char_p
-        if self._code.weftSetOptionalInputs(self._session, c_int64(len(inputs)), given):
-            message = self._code.weftGetMessage(self._session)
-            raise Error(message.decode(errors="replace"))
+        count = c_int64(len(inputs))
+        self._expect(self._code.weftSetOptionalInputs(self._session, count, given) == 0)
 
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         """The outputs point to memory that the next run reuses."""
@@ -160,9 +229,60 @@ class Library:
             raise Error(message.decode(errors="replace"))
         return list(outputs)
 
+    def run_on_device(self, inputs: list[Tensor]) -> list[Tensor]:
+        """As `run`, but the outputs stay on the GPU."""
+        # The model asks the driver where each tensor really is.
+        place = _dlpack.CUDA, self.get_device()
+        described = [
+            _dlpack.describe(x.data, place, x.type, x.shape[: x.rank]) for x in inputs
+        ]
+        given = (_dlpack.DLTensor * len(inputs))(*described)
+        outputs = (_dlpack.DLTensor * self.signature.output_count)()
+        self._expect(self._code.weftRunDLPack(self._session, given, outputs) == 0)
+        return [Tensor(None, 0, y.rank, y.shape, y.data) for y in outputs]
+
+    def get_device(self) -> int:
+        return int(self._code.weftGetDevice(self._session))
+
+    def set_stream(self, stream: int | None) -> None:
+        self._expect(self._code.weftSetStream(self._session, c_void_p(stream)) == 0)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        if self.is_on_gpu:
+            ends = c_void_p(target), c_void_p(source)
+            self._expect(self._code.weftCopy(self._session, *ends, c_int64(size)) == 0)
+        elif size:
+            ctypes.memmove(target, source, size)
+
+    def allocate(self, size: int) -> int:
+        address: int = self._code.weftAllocate(self._session, c_int64(min(size, 2**62)))
+        self._expect(address is not None)
+        self._users += 1
+        return address
+
+    def free(self, address: int, size: int) -> None:
+        self._unused.append((address, size))
+        self._collect()
+
     def close(self) -> None:
-        if self.is_inherited():
-            return
+        self._unused.append(None)
+        self._collect()
+
+    def _collect(self) -> None:
+        """A finaliser may run during a call, whose `hold` then does its work."""
+        while self._unused and not self.is_inherited() and self._lock.acquire(False):
+            try:
+                while self._unused:
+                    if memory := self._unused.pop():
+                        address, size = c_void_p(memory[0]), c_int64(memory[1])
+                        self._code.weftFree(self._session, address, size)
+                    self._users -= 1
+                    if self._users == 0:
+                        self._unload()
+            finally:
+                self._lock.release()
+
+    def _unload(self) -> None:
         if self._session:
             self._code.weftDestroySession(self._session)
         # ctypes never unloads, and so would hold a deleted file's disk space.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import tempfile
-import threading
+
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from weft import _dlpack
+from weft._device import DeviceArray
 from weft._flags import Flags, StrPath
 from weft._keywords import spell
 from weft._library import Library, Tensor
@@ -87,6 +89,24 @@ def _get_dtype(code: int) -> np.dtype[Any]:
     return dtype
 
 
+class _Borrowed:
+    """A tensor on a GPU that another framework lends for the length of a run."""
+
+    def __init__(self, value: Any, stream: int | None) -> None:
+        self._capsule = value.__dlpack__(stream=stream or _dlpack.DEFAULT_STREAM)
+        self.tensor = _dlpack.read(self._capsule)
+        self.shape: tuple[int, ...] = tuple(self.tensor.shape[: self.tensor.rank])
+        self.address: int = (self.tensor.data or 0) + self.tensor.byte_offset
+
+
+_Fed: TypeAlias = Array | DeviceArray | _Borrowed
+
+
+def _is_on_gpu(value: object) -> bool:
+    get_place = getattr(value, "__dlpack_device__", None)
+    return get_place is not None and get_place()[0] == _dlpack.CUDA
+
+
 class _Port:
     """What the signature says of an input or output."""
 
@@ -130,34 +150,57 @@ class _Port:
             )
         return array
 
-    def view(self, array: Array) -> Tensor:
-        shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-        name = self.name.encode(errors="surrogateescape")
-        return Tensor(name, self.code, array.ndim, shape, array.ctypes.data)
+    def borrow(self, value: object, stream: int | None) -> _Borrowed:
+        try:
+            borrowed = _Borrowed(value, stream)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise Error(f"the input '{self.name}' cannot be read: {error}") from error
+        if (borrowed.tensor.code, borrowed.tensor.bits) != _dlpack.TYPES.get(self.code):
+            raise Error(f"the input '{self.name}' must have type {self.dtype}")
+        if not borrowed.tensor.is_dense():
+            raise Error(
+                f"the input '{self.name}' is on a GPU, so it must be contiguous"
+            )
+        return borrowed
 
-    def copy(self, tensor: Tensor) -> Array:
-        array = np.empty(tensor.shape[: tensor.rank], self.dtype)
-        if array.size:
-            ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    def view(self, array: _Fed) -> Tensor:
+        rank = len(array.shape)
+        name = self.name.encode(errors="surrogateescape")
+        address = array.ctypes.data if isinstance(array, np.ndarray) else array.address
+        return Tensor(
+            name, self.code, rank, (ctypes.c_int64 * rank)(*array.shape), address
+        )
+
+    def copy(self, library: Library, tensor: Tensor, to_gpu: bool) -> Any:
+        shape = tensor.shape[: tensor.rank]
+        array = (
+            DeviceArray(library, self.code, self.dtype, shape)
+            if to_gpu
+            else np.empty(shape, self.dtype)
+        )
+        library.copy(self.view(array).data, tensor.data, array.nbytes)
         return array
 
 
-def _open(model: StrPath | ModelProto, threads: int, flags: Flags) -> Library:
+def _open(
+    model: StrPath | ModelProto, threads: int, device: int, flags: Flags
+) -> Library:
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".so":
         if words := spell(flags):
             raise Error(f"{model} is compiled already, so {words[0]} cannot apply")
-        return Library(Path(model), threads)
+        return Library(Path(model), threads, device)
     # A loaded library outlives its file.
     with tempfile.TemporaryDirectory(prefix="weft-") as folder:
         compile_model(model, Path(folder, "model.so"), flags)
-        return Library(Path(folder, "model.so"), threads)
+        return Library(Path(folder, "model.so"), threads, device)
 
 
 class Session:
-    """Runs a model on the CPU, in the manner of ONNX Runtime's InferenceSession.
+    """Runs a model as native code, in the manner of ONNX Runtime's InferenceSession.
 
     `model` is a ModelProto or an .onnx or .mlir file, which is compiled with these
     `Flags`, or an .so file from opt-tool. 0 `threads` means one for each CPU.
+    Under `target="cuda"`, `device` is the number of the GPU.
 
     State, such as the caches under `kv_cache`, is left out of `get_inputs` and
     `get_outputs`. The session keeps it from run to run, starting with zeros. If it
@@ -168,16 +211,20 @@ class Session:
     """
 
     def __init__(
-        self, model: StrPath | ModelProto, threads: int = 0, **flags: Unpack[Flags]
+        self,
+        model: StrPath | ModelProto,
+        threads: int = 0,
+        *,
+        device: int = 0,
+        **flags: Unpack[Flags],
     ) -> None:
         if threads < 0:
             raise Error(f"the number of threads must not be negative: {threads}")
-        self._library = _open(model, threads, flags)
+        self._library = _open(model, threads, device, flags)
         self._release = weakref.finalize(self, self._library.close)
         # A daemon thread may still be in a run when the interpreter ends.
         self._release.atexit = False
-        self._lock = threading.Lock()
-        self._kept: dict[int, Array] = {}
+        self._kept: dict[int, _Fed] = {}
 
         signature = self._library.signature
         self._inputs = list(map(_Port, signature.inputs[: signature.input_count]))
@@ -209,44 +256,71 @@ class Session:
         return [self._inputs[i].describe() for i in self._states]
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
-    ) -> list[Array]:
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        stream: int | None = None,
+    ) -> list[Any]:
         """Returns new arrays for these outputs, or for those of `get_outputs`.
 
         Naming the output of a state, such as "present.0.key", gives a copy of it.
         The session stays usable after an `Error`.
+
+        A model for a GPU also takes tensors that are there, through DLPack. If one
+        that is no state is, the outputs are `DeviceArray`s. `stream` is the handle
+        of the CUDA stream to work on. The run has ended when this returns.
         """
         places = self._find_outputs(output_names)
-        arrays = self._read_feed(input_feed)
+        if stream is not None and not self._library.is_on_gpu:
+            raise Error("the model runs on the CPU, which has no streams")
+        arrays = self._read_feed(input_feed, stream)
         optional = [
-            (port, port.convert(input_feed[port.name]))
+            (port, self._read(port, input_feed[port.name], stream))
             for port in self._optional
             if port.name in input_feed
         ]
-        with self._get_lock():
+        stays_on_gpu = any(
+            isinstance(array, _Borrowed) and i not in self._states
+            for i, array in arrays.items()
+        )
+        library = self._library
+        with library.hold():
             if not self._release.alive:
                 raise Error("the session is closed")
+            if library.is_on_gpu:
+                library.set_stream(_dlpack.DEFAULT_STREAM if stream == 0 else stream)
             unfed = [i for i in self._states if i not in arrays]
             own = {i: self._get_own_state(i, arrays) for i in unfed}
             arrays |= own
             views = [port.view(arrays[i]) for i, port in enumerate(self._inputs)]
             if self._optional:
                 given = [port.view(array) for port, array in optional]
-                self._library.set_optional_inputs(given)
-            outputs = self._library.run(views)
-            self._kept |= own
-            return [self._outputs[i].copy(outputs[i]) for i in places]
+                library.set_optional_inputs(given)
+            try:
+                outputs = (library.run_on_device if stays_on_gpu else library.run)(
+                    views
+                )
+                self._kept |= own
+                return [
+                    self._outputs[i].copy(library, outputs[i], stays_on_gpu)
+                    for i in places
+                ]
+            finally:
+                # The caller may destroy its stream.
+                if stream is not None:
+                    library.set_stream(None)
 
     def reset(self) -> None:
         """Drops the state that the session keeps, so that its sizes may change."""
-        with self._get_lock():
+        with self._library.hold():
             self._kept.clear()
 
     def close(self) -> None:
         """Frees the threads, memory and code now, rather than at collection."""
         if self._library.is_inherited():
             return
-        with self._lock:
+        with self._library.hold():
             self._kept.clear()
             self._release()
 
@@ -255,11 +329,6 @@ class Session:
 
     def __exit__(self, *error: object) -> None:
         self.close()
-
-    def _get_lock(self) -> threading.Lock:
-        if self._library.is_inherited():
-            raise Error("a session does not survive a fork; make one in this process")
-        return self._lock
 
     def _find_outputs(self, names: Sequence[str] | None) -> list[int]:
         if isinstance(names, str):
@@ -270,7 +339,16 @@ class Session:
                 raise Error(f"the model has no output '{name}'; it has {known}")
         return [self._output_places[name] for name in names] if names else self._results
 
-    def _read_feed(self, feed: Mapping[str, ArrayLike]) -> dict[int, Array]:
+    def _read(
+        self, port: _Port, value: Any, stream: int | None, is_state: bool = False
+    ) -> _Fed:
+        if self._library.is_on_gpu and _is_on_gpu(value):
+            return port.borrow(value, stream)
+        return port.check_state(value) if is_state else port.convert(value)
+
+    def _read_feed(
+        self, feed: Mapping[str, Any], stream: int | None
+    ) -> dict[int, _Fed]:
         for name in feed:
             if name in self._fixed_names:
                 raise Error(
@@ -283,13 +361,12 @@ class Session:
         arrays = {}
         for i, port in enumerate(self._inputs):
             if port.name in feed:
-                read = port.check_state if i in self._states else port.convert
-                arrays[i] = read(feed[port.name])
+                arrays[i] = self._read(port, feed[port.name], stream, i in self._states)
             elif i not in self._states:
                 raise Error(f"the input '{port.name}' is missing")
         return arrays
 
-    def _get_own_state(self, place: int, fed: Mapping[int, Array]) -> Array:
+    def _get_own_state(self, place: int, fed: Mapping[int, _Fed]) -> _Fed:
         port = self._inputs[place]
         shape = list(port.shape)
         for axis, source in enumerate(self._states[place].sizes[: len(shape)]):
@@ -298,14 +375,16 @@ class Session:
             if source.input < 0:
                 raise Error(f"no other input tells the size of '{port.name}'; feed it")
             other, array = self._inputs[source.input], fed[source.input]
-            if array.ndim != len(other.shape):
+            if len(array.shape) != len(other.shape):
                 raise Error(
                     f"the input '{other.name}' must have rank {len(other.shape)}, "
-                    f"not {array.ndim}"
+                    f"not {len(array.shape)}"
                 )
             shape[axis] = array.shape[source.axis]
 
         kept = self._kept.get(place)
+        if kept is None and self._library.is_on_gpu:
+            return DeviceArray(self._library, port.code, port.dtype, shape)
         if kept is None:
             try:
                 return np.zeros(shape, port.dtype)

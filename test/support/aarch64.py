@@ -41,7 +41,8 @@ def _receive(pipe: IO[bytes]) -> Array:
 def build_runtime(folder: Path) -> list[Path]:
     """Returns all that a model's code is linked with."""
     files = [SYSROOT / "lib" / x for x in ("libm.so.6", "libc.so.6", "libgcc_s.so.1")]
-    for source in (ROOT / "lib" / "Runtime").rglob("*.cpp"):
+    runtime = ROOT / "lib" / "Runtime"
+    for source in (*runtime.glob("Core/*.cpp"), *runtime.glob("CPU/**/*.cpp")):
         files.append(folder / f"{source.stem}.o")
         run_tool(*CLANG, *RUNTIME_FLAGS, "-c", source, "-o", files[-1])
     return files

@@ -28,6 +28,8 @@ struct TextParser : cl::parser<std::string> {
   void printOptionInfo(const cl::Option &flag, size_t width) const {
     parser::printOptionInfo(flag, width);
     for (const OptionInfo::Choice &choice : choices) {
+      if (choice.help.empty())
+        continue;
       std::string label = ("    =" + choice.name).str();
       llvm::outs() << label;
       cl::Option::printEnumValHelpStr(choice.help, width, label.size() + 3);
@@ -151,6 +153,7 @@ int weft::runOptTool(int argc, char **argv,
       "  opt-tool model.onnx -o out.mlir\n"
       "  opt-tool model.onnx -o out.onnx --verify\n"
       "  opt-tool model.onnx -o model.so\n"
+      "  opt-tool model.onnx -o model.so --target=cuda\n"
       "  opt-tool model.onnx -o model.so --kv-cache=2048 --logits=last\n"
       "  opt-tool model.onnx -o model.so --autocast=bf16 --tensor-parallel=2\n"
       "  opt-tool model.onnx -o out.mlir --report=report.html\n"

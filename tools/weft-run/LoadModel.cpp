@@ -71,7 +71,15 @@ std::unique_ptr<CompiledModel> weft::loadModel(const RunOptions &options,
   StringRef path = options.model;
   std::unique_ptr<CompiledModel> model;
   auto open = [&](StringRef library) {
-    return CompiledModel::open(library, threads, &team).moveInto(model);
+    auto showProgress = [&](int64_t done, int64_t total) {
+      std::string text =
+          llvm::formatv("copying the weights to the GPU: {0} of {1} MB",
+                        done / 1000000, total / 1000000);
+      console.getHandler()(
+          {Message::Progress, "", done < total ? StringRef(text) : ""});
+    };
+    return CompiledModel::open(library, threads, &team, showProgress)
+        .moveInto(model);
   };
   if (path.ends_with(".so")) {
     (void)console.report(path, open(path));

@@ -138,7 +138,7 @@ static Error run(CompiledModel &model, Team &team, const Launch &launch,
   if (options.repeat > 0)
     if (Error error = printTimes(model, team, inputs->tensors, options.repeat))
       return error;
-  std::vector<Tensor> outputs = collectOutputs(model, team, inputs->tensors);
+  std::vector<Tensor> outputs = collectOutputs(model, team);
   if (team.getRank() > 0)
     return Error::success();
   if (options.outputs.empty()) {
@@ -162,7 +162,7 @@ int main(int argc, char **argv) {
   RunOptions options;
   cl::ParseCommandLineOptions(
       argc, argv,
-      "Runs a model on the CPU\n\n"
+      "Runs a model on the CPU, or on the GPU that it was compiled for\n\n"
       "  weft-run model.so --inputs in --outputs out\n"
       "  weft-run model.onnx --prompt=1,2,3 --generate=32\n"
       "  mpirun -n 2 weft-run sharded.so --inputs in --outputs out\n");

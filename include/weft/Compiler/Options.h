@@ -15,7 +15,8 @@
 namespace mlir::weft {
 
 enum class OutputKind { MLIR, ONNX, Native };
-enum class Emit { Weft, Linalg, Exec };
+enum class Emit { Weft, Linalg, Exec, PTX };
+enum class Device { CPU, CUDA, SimulatedCUDA };
 enum class WeightPlace { File, Inline, Reference };
 enum class IOTypes { Keep, Narrow };
 enum class WeightStorage { Exact, F32 };
@@ -68,7 +69,11 @@ struct CompileOptions {
 
   bool writes(OutputKind kind) const;
   bool needsTarget() const {
-    return writes(OutputKind::Native) || emit == Emit::Exec;
+    return writes(OutputKind::Native) || emit == Emit::Exec ||
+           emit == Emit::PTX;
+  }
+  bool targetsGpu() const {
+    return target.value_or(Device::CPU) != Device::CPU;
   }
   bool narrowsInterface() const {
     return narrowIO || ioTypes == IOTypes::Narrow;
@@ -84,6 +89,7 @@ using option::CompileOptions;
 /// What a front end needs to offer an option.
 struct OptionInfo {
   struct Choice {
+    /// One without help is for Weft's own tests.
     StringRef name, help;
   };
 

@@ -94,6 +94,9 @@ inline constexpr llvm::StringLiteral wideAttrName = "weft.wide";
 inline bool isKeptWide(Operation *op) { return op->hasAttr(wideAttrName); }
 /// Constants and weights compute nothing, and take no mark.
 void keepWide(Operation *op);
+/// Release 0.1.0 wrote the mark into locations. Other tools parse such files
+/// too, so the passes that heed it call this first.
+void upgradeWideMarks(Operation *root);
 
 /// Runs the shape rule of a `SizedOp` or a `MultiResultOp`.
 FailureOr<SmallVector<Shape>> inferShapes(Operation *op, ShapeQuery &query);

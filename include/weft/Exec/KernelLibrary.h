@@ -35,6 +35,10 @@ public:
   /// its index operands after them.
   std::string addPrimitive(SizedOp op, ArrayRef<View> views);
 
+  /// The kernel takes two elements and then their combination, each as a view
+  /// of rank 0.
+  std::string addCombiner(Combiner combiner, Type element);
+
 private:
   std::string add(ArrayRef<Type> parameters,
                   function_ref<void(ImplicitLocOpBuilder &, ValueRange)> body);

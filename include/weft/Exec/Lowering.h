@@ -19,8 +19,8 @@ namespace mlir::weft::exec {
 struct Dispatch {
   StringRef kernel;
   SmallVector<StringRef> layouts;
-  /// The op that gives the result.
-  Operation *root;
+  /// The first op, and the one that gives the result.
+  Operation *first, *root;
   SmallVector<LinearOp> products;
   /// For elementwise ops and linears. Its first inputs are the products.
   Formula formula;
@@ -69,10 +69,22 @@ public:
 
   void launch(StringRef kernel, ArrayRef<Argument> arguments,
               const SizeExpr &work, Value written);
+  /// Generates a kernel for `formula` and launches it. `views` are its inputs
+  /// and then its result.
+  void launch(const Formula &formula, SmallVector<View, 4> views);
   /// Generates a kernel for a primitive, launches it, and binds the result.
   void generate(SizedOp op);
   void checkIndices(Operation *op);
   KernelLibrary &getLibrary() { return library; }
+  MLIRContext *getContext() { return function.getContext(); }
+
+  /// Has `write` fill the place of the op's part, and returns the whole.
+  View insert(InsertOp op, function_ref<void(const View &place)> write);
+
+  /// The launches of `ifSet` run where `condition` is not 0, and those of
+  /// `otherwise` elsewhere. Neither may bind a tensor.
+  void branch(const SizeExpr &condition, function_ref<void()> ifSet,
+              function_ref<void()> otherwise);
 
   /// Has `compute` fill all rows of `matrix`, the view of `result`. If they are
   /// to be summed over ranks, it may get them in pieces.
@@ -87,7 +99,7 @@ private:
   LogicalResult visit(Block &block);
   LogicalResult visit(Operation *op);
   void visit(const Dispatch &dispatch);
-  void launch(const Formula &formula, SmallVector<View, 4> views);
+
   View concatenate(ConcatOp op);
   void checkSliceBounds(SliceOp op);
   void checkZero(const SizeExpr &fault, const Twine &message);
@@ -108,7 +120,7 @@ private:
                    SmallVectorImpl<Value> &values);
   Value declareLateBuffer();
   void refill(Value buffer, const View &source);
-  View insert(InsertOp op);
+
   /// Copies each source to its target, as if all at once.
   void assign(SmallVector<View, 4> sources, ArrayRef<View> targets);
   void bindOutputs(ValueRange results);

@@ -8,6 +8,9 @@
 #ifndef WEFT_EXEC_OPS_H
 #define WEFT_EXEC_OPS_H
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "weft/Dialect/Ops.h"
 
 #include "weft/Exec/Dialect.h.inc"

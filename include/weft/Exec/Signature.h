@@ -13,8 +13,6 @@
 
 namespace mlir::weft::exec {
 
-llvm::Constant *addText(llvm::Module &module, StringRef text);
-
 void moveOptionalInputsLast(func::FuncOp function);
 
 /// Defines `weftSignature` and `weftPlan`, with the host code of each stretch.

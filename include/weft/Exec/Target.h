@@ -30,6 +30,12 @@ public:
   /// Returns how that kernel reads the weights or the caches of `op`.
   virtual SmallVector<StringRef> chooseLayouts(Operation *op) = 0;
 
+  /// Returns true if the kernel that `first` has got can go on to compute
+  /// `next`, the only user of `last`, which is what it computes so far.
+  virtual bool mayGoOn(Operation *first, Operation *last, Operation *next) {
+    return false;
+  }
+
   /// The most linears that share an epilogue, and the most tensors in a
   /// formula.
   size_t mostProducts = 1, mostOperands = 16;

@@ -25,8 +25,9 @@ Value emitScalar(ImplicitLocOpBuilder &b, ScalarKind kind, Type source,
 Value emitConstant(ImplicitLocOpBuilder &b, TypedAttr value);
 
 /// Rewrites sums of 16-bit floats as sums in f32 between casts, which
-/// `lowerPrimitive` requires.
-void widenSums(func::FuncOp function);
+/// `lowerPrimitive` requires. A target that `keepsMatmuls` sums those in f32
+/// itself.
+void widenSums(func::FuncOp function, bool keepsMatmuls = false);
 
 /// Computes the result of a primitive into the tensor `init`, from operands of
 /// signless types. Indices are not checked.

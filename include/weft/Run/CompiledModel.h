@@ -20,10 +20,14 @@ namespace mlir::weft {
 
 class CompiledModel {
 public:
+  /// Hears how many bytes of the weights are on the device, and of how many.
+  using Progress = function_ref<void(int64_t done, int64_t total)>;
+
   /// Uses all CPUs if `threads` is 0. The model is one rank of `team`. Without
   /// a team, threads of this process stand in for all its ranks.
   static Expected<std::unique_ptr<CompiledModel>>
-  open(StringRef path, int64_t threads = 0, Team *team = nullptr);
+  open(StringRef path, int64_t threads = 0, Team *team = nullptr,
+       Progress progress = nullptr);
   /// Returns null after reporting a diagnostic.
   static std::unique_ptr<CompiledModel> compile(ModuleOp module,
                                                 const NativeOptions &options,
@@ -58,15 +62,21 @@ public:
 
   /// Takes the inputs in the model's order, and updates those that are state.
   /// State that is missing starts as zeros. Optional inputs may follow, in any
-  /// order, and count as given if they have an element type.
+  /// order, and count as given if they have an element type. On a GPU the model
+  /// takes over the state's elements, and keeps them there for the next run.
   Error run(MutableArrayRef<Tensor> inputs);
   /// What the last run gave, which the next one overwrites.
   ArrayRef<WeftTensor> viewOutputs() const { return outputs; }
   /// Copies what the last run gave.
   std::vector<Tensor> getOutputs() const;
+  Tensor getOutput(int64_t number) const;
 
 private:
-  Error fillMissingState(MutableArrayRef<Tensor> inputs) const;
+  bool runsOnHost() const;
+  Error startSession(int64_t threads, Progress progress);
+  Error getFailure() const;
+  Error fillMissingState(MutableArrayRef<Tensor> inputs);
+  Error moveToDevice(int64_t input, Tensor &state);
   Error setOptionalInputs(ArrayRef<Tensor> inputs);
   Error startRanks(StringRef path);
   Error runAllRanks(MutableArrayRef<Tensor> inputs);
@@ -81,6 +91,8 @@ private:
   decltype(&weftRun) runSession = nullptr;
   decltype(&weftDestroySession) destroySession = nullptr;
   std::vector<WeftTensor> outputs;
+  /// The device's memory for each state, by its input.
+  DenseMap<int64_t, MutableArrayRef<char>> deviceStates;
   ArrayRef<WeftProperty> properties;
   SmallVector<std::string> optionalNames;
   Team *team = nullptr;

@@ -19,6 +19,8 @@ struct Tensor {
   const ElementTypeInfo *element = nullptr;
   SmallVector<int64_t> shape;
   std::string bytes;
+  /// A state that a model has taken to its device. It has no `bytes` then.
+  bool isOnDevice = false;
 
   int64_t getCount() const { return bytes.size() / element->bytes; }
 

@@ -119,7 +119,7 @@ bool weftReleaseWeights(WeftSession *session, const int64_t *arguments);
 /// Takes a `Gathering`.
 bool weftAllGather(WeftSession *session, const int64_t *arguments);
 /// Waits for a number that a kernel writes.
-int64_t weftReadSize(WeftSession *session, const int64_t *source);
+bool weftReadSize(WeftSession *session, const int64_t *source, int64_t *size);
 
 /// Return false, and note `message`, unless the check holds.
 bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,

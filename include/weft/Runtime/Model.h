@@ -42,6 +42,11 @@ typedef enum WeftStatus {
   WeftBadInput,
   /// There are too few or too many ranks, or one of them has failed.
   WeftRankFailure,
+  /// The GPU, its driver or a library that the model needs is missing or too
+  /// old.
+  WeftUnsupportedDevice,
+  /// The driver or one of those libraries has reported an error.
+  WeftDeviceFailure,
 } WeftStatus;
 
 /// A dense row-major tensor, with a byte for each boolean.
@@ -85,7 +90,8 @@ typedef struct WeftSignature {
   const WeftTensor *inputs;
   int64_t outputCount;
   const WeftTensor *outputs;
-  /// The CPU features that the code may use, as in "+avx2,+fma".
+  /// The CPU features that the code may use, as in "+avx2,+fma", or the oldest
+  /// GPU that runs it, as in "sm_80".
   const char *features;
   /// These exist from version 2 on.
   int64_t stateCount;
@@ -146,10 +152,15 @@ typedef struct WeftSessionOptions {
   /// one of the pool's.
   const WeftThreadPool *pool;
   const WeftCommunicator *communicator;
-  /// Which of the devices of the model's type runs it.
+  /// Which of the devices of the model's type runs it. With -1, the ranks take
+  /// the devices in turn.
   int64_t device;
   /// The queue that the work goes to, on a device that has such.
   void *stream;
+  /// If set, it is told with `context` how many bytes of the weights have been
+  /// copied to the device, and of how many.
+  void (*progress)(void *context, int64_t done, int64_t total);
+  void *context;
 } WeftSessionOptions;
 
 /// Returns memory for an output of these sizes, which overlaps no input, or
@@ -176,16 +187,29 @@ WEFT_MODEL_API WeftStatus weftCheckHost(const char **message);
 /// Returns null if the CPU does not suit, or memory or threads cannot be had.
 WEFT_MODEL_API WeftSession *weftCreateSession(int64_t threads);
 
-/// Returns the type of the device that the model runs on and that holds its
-/// tensors, numbered as in DLPack: 1 for the CPU. Some models of version 2 lack
-/// this and the next two, and `weftRunInto`.
+/// Returns the type of the device that the model runs on, numbered as in
+/// DLPack: 1 for the CPU, and 2 for CUDA. Some models of version 2 lack this
+/// and the next six, and `weftRunInto`.
 WEFT_MODEL_API int64_t weftGetDeviceType(void);
-/// If it returns null, and `message` is not null, that gets the reason.
+/// Null `options` are the defaults. If it returns null, and `message` is not
+/// null, that gets the reason, which lasts until this thread's next such call.
 WEFT_MODEL_API WeftSession *
 weftCreateSessionWithOptions(const WeftSessionOptions *options,
                              const char **message);
 /// Sends later runs to another stream. The CPU has only the null one.
 WEFT_MODEL_API WeftStatus weftSetStream(WeftSession *session, void *stream);
+
+/// Returns which of the devices of the model's type the session uses.
+WEFT_MODEL_API int64_t weftGetDevice(const WeftSession *session);
+
+/// Returns zeros in the device's memory, or null. A run copies tensors that lie
+/// elsewhere there and back, so this is the place for state. Free it before the
+/// session ends.
+WEFT_MODEL_API void *weftAllocate(WeftSession *session, int64_t bytes);
+WEFT_MODEL_API void weftFree(WeftSession *session, void *memory, int64_t bytes);
+/// Either side may be the host's memory or the device's.
+WEFT_MODEL_API WeftStatus weftCopy(WeftSession *session, void *to,
+                                   const void *from, int64_t bytes);
 
 /// Does what `weftCreateSession` does, for one rank. All ranks must run with
 /// the same inputs, apart from their state, and the first stage gets the
@@ -211,7 +235,9 @@ WEFT_MODEL_API WeftStatus weftSetOptionalInputs(WeftSession *session,
 
 /// Takes the inputs in the signature's order and fills `outputs`. Returns null,
 /// or a message if the run failed. The session owns the message and the outputs
-/// until the next run, which may take those outputs as its inputs.
+/// until the next run, which may take those outputs as its inputs. An input may
+/// be in the host's memory or the device's. The outputs are in the host's,
+/// apart from state, which is where its input is.
 WEFT_MODEL_API const char *
 weftRun(WeftSession *session, const WeftTensor *inputs, WeftTensor *outputs);
 
@@ -229,8 +255,8 @@ WEFT_MODEL_API WeftStatus weftGetStatus(const WeftSession *session);
 WEFT_MODEL_API const char *weftGetMessage(const WeftSession *session);
 
 #ifdef DLPACK_DLL
-/// Does what `weftRun` does, on dense row-major tensors in the CPU's memory.
-/// Nothing is copied.
+/// Does what `weftRun` does, on dense row-major tensors. If an input that is no
+/// state is on the model's device, the outputs stay there.
 WEFT_MODEL_API WeftStatus weftRunDLPack(WeftSession *session,
                                         const DLTensor *inputs,
                                         DLTensor *outputs);

@@ -381,9 +381,7 @@ def WeftLoadWeights : Weft_FunctionPass<"weft-load-weights"> {
     weight that it holds.
   }];
   let options = [
-    Option<"path", "path", "std::string", "", "The checkpoint">,
-    Option<"endsTraining", "ends-training", "bool", "false",
-           "Also take out dropout">
+    Option<"path", "path", "std::string", "", "The checkpoint">
   ];
 }
 

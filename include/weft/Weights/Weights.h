@@ -63,9 +63,6 @@ Error checkWeightsPresent(Operation *root);
 /// Moves the elements of all weights into the IR.
 Error inlineWeights(ModuleOp module);
 
-/// Brings what an earlier release wrote into today's form.
-void upgradeModule(ModuleOp module);
-
 /// Prints IR. That of an imported model shows its nodes' names, and no weights.
 void printModule(ModuleOp module, raw_ostream &stream);
 

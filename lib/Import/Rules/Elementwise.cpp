@@ -119,7 +119,9 @@ static LogicalResult importDropout(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
   node.ignore({"ratio", "seed"});
-  std::optional<double> trains = node.input(2) ? getSplat(node.input(2)) : 0;
+  std::optional<double> trains = node.input(2) && node.importer.allowsDropout()
+                                     ? getSplat(node.input(2))
+                                     : 0;
   if (!node.require(trains.has_value(), "its training mode must be constant"))
     return failure();
   if (*trains == 0 || (node.input(1) && getSplat(node.input(1)) == 0.0))

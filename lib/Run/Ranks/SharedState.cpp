@@ -53,8 +53,8 @@ Error weft::takeOwnState(const CompiledModel &model, const Team &team,
   return Error::success();
 }
 
-std::vector<Tensor> weft::collectOutputs(const CompiledModel &model, Team &team,
-                                         ArrayRef<Tensor> inputs) {
+std::vector<Tensor> weft::collectOutputs(const CompiledModel &model,
+                                         Team &team) {
   std::vector<Tensor> outputs =
       team.getRank() == 0 ? model.getOutputs() : std::vector<Tensor>();
   for (const WeftState &state : model.getStates()) {
@@ -62,7 +62,7 @@ std::vector<Tensor> weft::collectOutputs(const CompiledModel &model, Team &team,
     int64_t count = state.shardAxis < 0 ? 1 : model.getShards();
     if (team.getRank() > 0) {
       if (team.getRank() >= first && team.getRank() < first + count)
-        team.send(0, inputs[state.input].bytes);
+        team.send(0, model.getOutput(state.output).bytes);
       continue;
     }
     Tensor &whole = outputs[state.output];

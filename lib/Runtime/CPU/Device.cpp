@@ -10,7 +10,6 @@
 #include "ThreadPool.h"
 
 #include <algorithm>
-#include <cinttypes>
 #include <cstring>
 #include <new>
 #include <sys/mman.h>
@@ -22,9 +21,12 @@ static constexpr int64_t smallestParallelWork = 1 << 14;
 
 struct device::Context {
   ThreadPool pool;
+  char *weights;
 };
 
-int64_t device::getType() { return 1; }
+int64_t device::getType() { return hostType; }
+int64_t device::getNumber(const Context &) { return 0; }
+char *device::getWeights(Context &context) { return context.weights; }
 
 const char *device::setStream(Context &, void *stream) {
   return stream ? "the model runs on the CPU, which has no streams" : nullptr;
@@ -39,17 +41,20 @@ static bool startThreads(ThreadPool &pool, const WeftSessionOptions &options) {
                                          : std::min(options.threads, usable));
 }
 
-device::Context *device::open(const WeftSessionOptions &options,
+device::Context *device::open(WeftSession &session,
+                              const WeftSessionOptions &options,
                               const char *&refusal) {
   if (weftCheckHost(&refusal) == WeftUnsupportedCPU)
     return nullptr;
-  if (options.device != 0) {
+  if (options.device > 0) {
     refusal = "the model runs on the CPU, which is device 0";
     return nullptr;
   }
   refusal = "memory or threads cannot be had";
   void *memory = aligned_alloc(alignof(Context), sizeof(Context));
   Context *context = memory ? new (memory) Context : nullptr;
+  if (context)
+    context->weights = session.weights.data;
   if (context && startThreads(context->pool, options))
     return context;
   close(context);
@@ -66,20 +71,21 @@ void device::run(Context &context, void (*body)(void *), void *argument) {
   context.pool.lead(body, argument);
 }
 
-char *device::allocate(int64_t bytes) {
-  void *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED)
-    return nullptr;
-  madvise(memory, bytes, MADV_HUGEPAGE);
-  return static_cast<char *>(memory);
+char *device::allocate(Context &, int64_t bytes, bool) {
+  return mapHostMemory(bytes);
 }
 
-void device::release(char *memory, int64_t bytes) { munmap(memory, bytes); }
+void device::release(Context &, char *memory, int64_t bytes) {
+  munmap(memory, bytes);
+}
+
+device::Place device::locate(Context &, const void *) { return Place::Here; }
 
 void device::copy(Context &, char *to, const char *from, int64_t bytes) {
   std::copy_n(from, bytes, to);
 }
+
+bool device::wait(Context &) { return true; }
 
 //===----------------------------------------------------------------------===//
 // What generated code calls
@@ -92,25 +98,34 @@ void weftLaunch(WeftSession *session, void *kernel, const int64_t *arguments,
   session->ranks.poll();
 }
 
-int64_t weftReadSize(WeftSession *, const int64_t *source) { return *source; }
+bool weftStartAllReduce(WeftSession *session, const int64_t *arguments) {
+  return session->ranks.startSum(__builtin_bit_cast(char *, arguments[0]),
+                                 arguments[1], arguments[2]);
+}
+
+bool weftFinishAllReduce(WeftSession *session, const int64_t *) {
+  return session->ranks.finishSum();
+}
+
+bool weftAllGather(WeftSession *session, const int64_t *arguments) {
+  return session->ranks.gather(*reinterpret_cast<const Gathering *>(arguments));
+}
+
+bool weftAverageReplicas(WeftSession *session, const int64_t *arguments) {
+  return session->ranks.averageReplicas(
+      __builtin_bit_cast(float *, arguments[0]), arguments[1]);
+}
+
+bool weftReleaseWeights(WeftSession *session, const int64_t *arguments) {
+  session->weights.release(__builtin_bit_cast(const char *, arguments[0]),
+                           arguments[1]);
+  return true;
+}
 
 bool weftCheckIndices(WeftSession *session, const int64_t *indices,
                       int64_t count, int64_t length, const char *message) {
   for (int64_t i = 0; i < count; ++i)
     if (indices[i] < -length || indices[i] >= length)
-      return session->fail(WeftBadInput,
-                           "%s %" PRId64
-                           " is out of range: it must be in [%" PRId64
-                           ", %" PRId64 ")",
-                           message, indices[i], -length, length);
+      return session->refuseIndex(message, indices[i], length);
   return true;
-}
-
-/// LLVM calls this to move a bf16, and libgcc has it only from version 13 on.
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" __bf16 __truncsfbf2(float value) {
-  uint32_t bits = __builtin_bit_cast(uint32_t, value);
-  bits = __builtin_isnan(value) ? bits | 0x400000
-                                : bits + 0x7fff + (bits >> 16 & 1);
-  return __builtin_bit_cast(__bf16, static_cast<uint16_t>(bits >> 16));
 }

@@ -11,6 +11,8 @@
 #include <dlpack/dlpack.h>
 #include <iterator>
 
+using namespace mlir::weft::runtime;
+
 namespace {
 struct ElementType {
   /// As in `WeftTensor`.
@@ -63,7 +65,8 @@ static bool isRowMajor(const DLTensor &tensor) {
 
 static bool convert(WeftSession &session, const DLTensor &given,
                     WeftTensor &tensor) {
-  if (given.device.device_type != mlir::weft::runtime::device::getType() ||
+  if ((given.device.device_type != device::getType() &&
+       given.device.device_type != device::hostType) ||
       given.dtype.lanes != 1 || !isRowMajor(given))
     return session.fail(
         WeftBadInput,
@@ -78,16 +81,15 @@ static bool convert(WeftSession &session, const DLTensor &given,
 }
 
 /// Returns where the next tensor's strides may go.
-static int64_t *convert(const WeftTensor &tensor, DLTensor &result,
-                        int64_t *strides) {
-  result = {
-      tensor.data,
-      {static_cast<DLDeviceType>(mlir::weft::runtime::device::getType()), 0},
-      static_cast<int>(tensor.rank),
-      {},
-      const_cast<int64_t *>(tensor.shape),
-      strides,
-      0};
+static int64_t *convert(const WeftTensor &tensor, DLDevice place,
+                        DLTensor &result, int64_t *strides) {
+  result = {tensor.data,
+            place,
+            static_cast<int>(tensor.rank),
+            {},
+            const_cast<int64_t *>(tensor.shape),
+            strides,
+            0};
   for (const ElementType &element : elementTypes)
     if (element.number == tensor.type)
       result.dtype = {element.code, element.bits, 1};
@@ -99,6 +101,7 @@ static int64_t *convert(const WeftTensor &tensor, DLTensor &result,
 
 WeftStatus weftRunDLPack(WeftSession *session, const DLTensor *inputs,
                          DLTensor *outputs) {
+  session->clearStatus();
   if (!checkTypes(*session, weftSignature.inputs, weftSignature.inputCount) ||
       !checkTypes(*session, weftSignature.outputs, weftSignature.outputCount))
     return session->status;
@@ -118,11 +121,20 @@ WeftStatus weftRunDLPack(WeftSession *session, const DLTensor *inputs,
       return session->status;
 
   WeftTensor *given = taken + weftSignature.inputCount;
-  if (weftRun(session, taken, given))
+  DLDevice place = {static_cast<DLDeviceType>(device::hostType), 0};
+  for (int64_t i = 0; i < weftSignature.inputCount; ++i)
+    if (inputs[i].device.device_type != device::hostType && !Inputs::isState(i))
+      place = {inputs[i].device.device_type,
+               static_cast<int>(weftGetDevice(session))};
+  if (session->run(taken, given, {}, place.device_type == device::hostType) !=
+      WeftOk)
     return session->status;
   auto *strides =
       reinterpret_cast<int64_t *>(given + weftSignature.outputCount);
-  for (int64_t i = 0; i < weftSignature.outputCount; ++i)
-    strides = convert(given[i], outputs[i], strides);
+  for (int64_t i = 0; i < weftSignature.outputCount; ++i) {
+    int64_t state = weftPlan.links[weftPlan.results[i]].state;
+    strides = convert(given[i], state < 0 ? place : inputs[state].device,
+                      outputs[i], strides);
+  }
   return WeftOk;
 }

@@ -6,7 +6,8 @@
 //===----------------------------------------------------------------------===//
 //
 // A model is linked with the core and with one device's part, which defines
-// these, and the functions of ABI.h that launch or that read tensors.
+// these, and the functions of ABI.h that launch, check indices or involve other
+// ranks.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,20 +23,44 @@ struct Context;
 
 /// Numbered as in DLPack.
 int64_t getType();
+inline constexpr int64_t hostType = 1;
+inline bool isHost() { return getType() == hostType; }
 
-/// Returns null after setting `refusal`.
-Context *open(const WeftSessionOptions &options, const char *&refusal);
+/// Returns null after setting `refusal`. The session's weights are mapped.
+Context *open(WeftSession &session, const WeftSessionOptions &options,
+              const char *&refusal);
 void close(Context *context);
+
+int64_t getNumber(const Context &context);
+/// Returns the weights where kernels read them.
+char *getWeights(Context &context);
+
 /// Returns why the stream cannot be used, or null.
 const char *setStream(Context &context, void *stream);
 
 /// Calls `body`, which makes the launches of one run.
 void run(Context &context, void (*body)(void *), void *argument);
 
-/// Returns null if the memory cannot be had.
-char *allocate(int64_t bytes);
-void release(char *memory, int64_t bytes);
+/// Returns null after noting why in the session.
+char *allocate(Context &context, int64_t bytes, bool isZeroed = false);
+void release(Context &context, char *memory, int64_t bytes);
+
+enum class Place {
+  /// Kernels can use it as it is.
+  Here,
+  /// Only the host can.
+  Host,
+  Elsewhere
+};
+Place locate(Context &context, const void *address);
+
+/// Copies in order with the launches, between any two places. The host may read
+/// `to` once `wait` has returned, and reuse `from` then.
 void copy(Context &context, char *to, const char *from, int64_t bytes);
+
+/// Waits for the launches and copies. Returns false after noting in the session
+/// why one has failed.
+bool wait(Context &context);
 
 } // namespace mlir::weft::runtime::device
 

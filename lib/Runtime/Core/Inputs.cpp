@@ -19,6 +19,12 @@ Inputs::~Inputs() {
   free(extents);
 }
 
+bool Inputs::isState(int64_t input) {
+  return std::any_of(
+      weftSignature.states, weftSignature.states + weftSignature.stateCount,
+      [&](const WeftState &state) { return state.input == input; });
+}
+
 bool Inputs::start() {
   tensors = allocateZeros<WeftTensor>(count());
   extents = allocateZeros<uint64_t>(count());
@@ -32,8 +38,8 @@ void Inputs::useDefaults() {
   for (int64_t i = 0; session.weights.data && i < weftPlan.optionalCount; ++i) {
     WeftTensor &tensor = tensors[weftSignature.inputCount + i] =
         weftPlan.defaults[i];
-    tensor.data =
-        session.weights.data + __builtin_bit_cast(int64_t, tensor.data);
+    tensor.data = device::getWeights(*session.device) +
+                  __builtin_bit_cast(int64_t, tensor.data);
   }
 }
 
@@ -63,11 +69,8 @@ bool Inputs::check(const WeftTensor &given, const WeftTensor &expected) {
 
 /// State is written in place, so it can share its memory with no other input.
 bool Inputs::checkStatesApart() {
-  for (int64_t i = 0; i < count(); ++i) {
-    extents[i] = weftPlan.links[i].elementBytes;
-    for (int64_t axis = 0; axis < tensors[i].rank; ++axis)
-      extents[i] *= tensors[i].shape[axis];
-  }
+  for (int64_t i = 0; i < count(); ++i)
+    extents[i] = countBytes(i, tensors[i].shape);
   const WeftState *states = weftSignature.states,
                   *end = states + weftSignature.stateCount;
   for (const WeftState *state = states; state != end; ++state)

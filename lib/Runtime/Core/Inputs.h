@@ -25,7 +25,9 @@ public:
   static int64_t count() {
     return weftSignature.inputCount + weftPlan.optionalCount;
   }
+  static bool isState(int64_t input);
   const WeftTensor *get() const { return tensors; }
+  int64_t getBytes(int64_t input) const { return extents[input]; }
 
   /// Returns false if there is no memory. The weights must be mapped.
   bool start();

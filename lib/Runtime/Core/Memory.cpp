@@ -9,7 +9,6 @@
 
 #include "weft/Runtime/ABI.h"
 
-#include "Device.h"
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -17,7 +16,23 @@
 
 using namespace mlir::weft::runtime;
 
-char *Region::reserve(int64_t bytes) {
+char *mlir::weft::runtime::mapHostMemory(int64_t bytes) {
+  void *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED)
+    return nullptr;
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return static_cast<char *>(memory);
+}
+
+uint64_t mlir::weft::runtime::countBytes(int64_t link, const int64_t *shape) {
+  uint64_t bytes = weftPlan.links[link].elementBytes;
+  for (int64_t axis = 0; axis < weftPlan.links[link].rank; ++axis)
+    bytes *= shape[axis];
+  return bytes;
+}
+
+char *Region::reserve(device::Context *device, int64_t bytes) {
   if (start && bytes <= capacity)
     return start;
   if (bytes < 0 || bytes > int64_t(1) << 46)
@@ -25,14 +40,17 @@ char *Region::reserve(int64_t bytes) {
   // A cache grows at every step, so growth leaves room to spare.
   int64_t wanted = bytes + (start ? bytes / 4 : 0) + 1;
   release();
-  start = device::allocate(wanted);
+  owner = device;
+  start = device ? device::allocate(*device, wanted) : mapHostMemory(wanted);
   capacity = start ? wanted : 0;
   return start;
 }
 
 void Region::release() {
-  if (start)
-    device::release(start, capacity);
+  if (start && owner)
+    device::release(*owner, start, capacity);
+  else if (start)
+    munmap(start, capacity);
   start = nullptr;
   capacity = 0;
 }

@@ -8,17 +8,25 @@
 #ifndef WEFT_LIB_RUNTIME_CORE_MEMORY_H
 #define WEFT_LIB_RUNTIME_CORE_MEMORY_H
 
+#include "Device.h"
 #include <cstdint>
 #include <cstdlib>
 
 namespace mlir::weft::runtime {
+
+/// Returns zeros, or null.
+char *mapHostMemory(int64_t bytes);
+
+/// Returns the bytes of a link's tensor.
+uint64_t countBytes(int64_t link, const int64_t *shape);
 
 /// Memory that only grows, so that a run of known sizes allocates nothing.
 /// All zeros is a valid, empty state.
 class Region {
 public:
   /// Returns null if the memory cannot be had. Growing drops the contents.
-  char *reserve(int64_t bytes);
+  /// Without a `device` the memory is the host's.
+  char *reserve(device::Context *device, int64_t bytes);
   void release();
   int64_t getSize() const { return capacity; }
   bool contains(const void *address) const {
@@ -26,6 +34,7 @@ public:
   }
 
 private:
+  device::Context *owner;
   char *start;
   int64_t capacity;
 };

@@ -16,9 +16,11 @@ using namespace mlir::weft::runtime;
 
 Pipeline::~Pipeline() {
   for (Held *tensors : held) {
-    for (int64_t link = 0; tensors && link < weftPlan.linkCount; ++link)
+    for (int64_t link = 0; tensors && link < weftPlan.linkCount; ++link) {
       for (Region &region : tensors[link].regions)
         region.release();
+      tensors[link].onHost.release();
+    }
     free(tensors);
   }
   free(operands);
@@ -50,13 +52,6 @@ bool Pipeline::prepare(int64_t batch) {
   return true;
 }
 
-int64_t Pipeline::countBytes(int64_t link, const Held &tensor) const {
-  int64_t bytes = weftPlan.links[link].elementBytes;
-  for (int64_t axis = 0; axis < weftPlan.links[link].rank; ++axis)
-    bytes *= tensor.shape[axis];
-  return bytes;
-}
-
 int64_t Pipeline::countBatches(const WeftTensor *inputs) const {
   int64_t rows = 0;
   for (int64_t i = 0; i < Inputs::count(); ++i) {
@@ -84,7 +79,7 @@ bool Pipeline::bindInputs(const WeftTensor *inputs, int64_t batch,
     if (batches == 1 || !weftPlan.links[i].isBatched)
       continue;
     int64_t rows = tensor.shape[0], first = rows * batch / batches;
-    tensor.data += countBytes(i, tensor) / rows * first;
+    tensor.data += countBytes(i, tensor.shape) / rows * first;
     tensor.shape[0] = rows * (batch + 1) / batches - first;
   }
   return true;
@@ -96,7 +91,7 @@ char *Pipeline::borrowOutput(int64_t output, const Held &tensor) {
                                       declared.rank, tensor.shape);
   // Allocators may well give null for no bytes.
   static char nothing;
-  if (!memory && countBytes(weftPlan.results[output], tensor) == 0)
+  if (!memory && countBytes(weftPlan.results[output], tensor.shape) == 0)
     return &nothing;
   if (!memory)
     session.fail(WeftOutOfMemory,
@@ -114,14 +109,37 @@ char *Pipeline::reserveOutput(int64_t output, int64_t bytes, bool isFinal) {
         std::find(weftPlan.results,
                   weftPlan.results + weftSignature.outputCount, link) -
         weftPlan.results;
-    if (place < weftSignature.outputCount)
-      return tensor.data = borrowOutput(tensor.lentFor = place, tensor);
+    if (place < weftSignature.outputCount) {
+      tensor.lent = borrowOutput(tensor.lentFor = place, tensor);
+      if (!tensor.lent ||
+          device::locate(*session.device, tensor.lent) == device::Place::Here)
+        return tensor.data = tensor.lent;
+    }
   }
   return tensor.data = session.reserve(tensor.regions[side], bytes);
 }
 
 void Pipeline::setOutputSize(int64_t output, int64_t axis, int64_t size) {
   current[stretch->outputs[output]].shape[axis] = size;
+}
+
+bool Pipeline::send(int64_t link, Held &tensor) {
+  const LinkInfo &info = weftPlan.links[link];
+  int64_t bytes = countBytes(link, tensor.shape);
+  char *data = tensor.data;
+  if (info.readerCount > 0 && !device::isHost()) {
+    if (data = session.reserveOnHost(tensor.onHost, bytes); !data)
+      return false;
+    device::copy(*session.device, data, tensor.data, bytes);
+    if (!device::wait(*session.device))
+      return false;
+  }
+  for (int64_t reader = 0; reader < info.readerCount; ++reader) {
+    session.ranks.send(info.readers[reader], link, tensor.shape,
+                       info.rank * sizeof(int64_t));
+    session.ranks.send(info.readers[reader], link, data, bytes);
+  }
+  return true;
 }
 
 bool Pipeline::receive(int64_t link, Held &tensor) {
@@ -131,11 +149,16 @@ bool Pipeline::receive(int64_t link, Held &tensor) {
   if (!session.ranks.receive(info.stage, link, tensor.shape,
                              info.rank * sizeof(int64_t)))
     return false;
-  int64_t bytes = countBytes(link, tensor);
+  int64_t bytes = countBytes(link, tensor.shape);
   tensor.data = session.reserve(tensor.regions[side], bytes);
-  return tensor.isPresent =
-             tensor.data &&
-             session.ranks.receive(info.stage, link, tensor.data, bytes);
+  char *inbox = !tensor.data || device::isHost()
+                    ? tensor.data
+                    : session.reserveOnHost(tensor.onHost, bytes);
+  tensor.isPresent =
+      inbox && session.ranks.receive(info.stage, link, inbox, bytes);
+  if (tensor.isPresent && inbox != tensor.data)
+    device::copy(*session.device, tensor.data, inbox, bytes);
+  return tensor.isPresent;
 }
 
 bool Pipeline::runStretch(const StretchInfo &next, int64_t batch) {
@@ -148,7 +171,7 @@ bool Pipeline::runStretch(const StretchInfo &next, int64_t batch) {
     operands[i].shape = tensor.shape;
     operands[i].data = tensor.data;
   }
-  if (!next.run(&session, operands, session.weights.data))
+  if (!next.run(&session, operands, device::getWeights(*session.device)))
     return false;
   for (int64_t i = 0; i < next.outputCount; ++i) {
     int64_t link = next.outputs[i];
@@ -157,12 +180,8 @@ bool Pipeline::runStretch(const StretchInfo &next, int64_t batch) {
     tensor.isPresent = true;
     if (info.state >= 0)
       tensor.data = current[info.state].data;
-    for (int64_t reader = 0; reader < info.readerCount; ++reader) {
-      session.ranks.send(info.readers[reader], link, tensor.shape,
-                         info.rank * sizeof(int64_t));
-      session.ranks.send(info.readers[reader], link, tensor.data,
-                         countBytes(link, tensor));
-    }
+    if (!send(link, tensor))
+      return false;
   }
   return true;
 }
@@ -180,9 +199,9 @@ bool Pipeline::joinBatches(int64_t link, int64_t batches) {
   std::copy_n(held[0][link].shape, weftPlan.links[link].rank, joined.shape);
   joined.shape[0] = rows;
   char *next = joined.data =
-      session.reserve(joined.regions[side], countBytes(link, joined));
+      session.reserve(joined.regions[side], countBytes(link, joined.shape));
   for (int64_t batch = 0; next && batch < batches; ++batch) {
-    int64_t bytes = countBytes(link, held[batch][link]);
+    int64_t bytes = countBytes(link, held[batch][link].shape);
     device::copy(*session.device, next, held[batch][link].data, bytes);
     next += bytes;
   }
@@ -214,14 +233,14 @@ bool Pipeline::runAll(const WeftTensor *inputs, WeftTensor *outputs) {
     outputs[i] = weftSignature.outputs[i];
     outputs[i].shape = tensor.shape;
     outputs[i].data = state >= 0 || stage == 0 ? tensor.data : nullptr;
-    if (!destination.allocate || state >= 0 || stage != 0 ||
-        tensor.lentFor == i)
+    if (!destination.allocate || state >= 0 || stage != 0)
       continue;
-    char *memory = borrowOutput(i, tensor);
+    char *memory = tensor.lentFor == i ? tensor.lent : borrowOutput(i, tensor);
     if (!memory)
       return false;
-    device::copy(*session.device, memory, tensor.data,
-                 countBytes(link, tensor));
+    if (memory != tensor.data)
+      device::copy(*session.device, memory, tensor.data,
+                   countBytes(link, tensor.shape));
     outputs[i].data = memory;
   }
   for (int64_t i = 0; i < weftSignature.stateCount; ++i)

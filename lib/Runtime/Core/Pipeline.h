@@ -45,18 +45,22 @@ private:
   struct Held {
     /// Two, so that one run can read what the run before it wrote.
     Region regions[2];
+    /// What goes to another rank, or comes from one, passes through this.
+    Region onHost;
     char *data;
     int64_t *shape;
     bool isPresent;
-    /// Which output's memory of the caller's it is in, or -1.
+    /// The output that the caller has given memory for, or -1, and that memory.
     int64_t lentFor;
+    char *lent;
   };
   static constexpr int64_t mostBatches = 256, whole = mostBatches;
 
   bool prepare(int64_t batch);
-  int64_t countBytes(int64_t link, const Held &tensor) const;
+
   int64_t countBatches(const WeftTensor *inputs) const;
   bool bindInputs(const WeftTensor *inputs, int64_t batch, int64_t batches);
+  bool send(int64_t link, Held &tensor);
   bool receive(int64_t link, Held &tensor);
   bool runStretch(const StretchInfo &next, int64_t batch);
   bool joinBatches(int64_t link, int64_t batches);

@@ -82,7 +82,7 @@ bool Ranks::checkTeam() {
 
   // All ask all, so that every rank fails and none waits for another.
   auto *theirs = reinterpret_cast<int64_t *>(
-      session.reserve(inbox, getSize() * sizeof(int64_t)));
+      session.reserveOnHost(inbox, getSize() * sizeof(int64_t)));
   if (!theirs)
     return false;
   theirs[getRank()] = weftPlan.fingerprint;
@@ -124,13 +124,27 @@ bool Ranks::receive(int64_t stage, int64_t link, void *data, int64_t bytes) {
   return wait(exchanged);
 }
 
+bool Ranks::share(void *records, int64_t bytes) {
+  auto *first = static_cast<char *>(records);
+  for (int64_t shard = 0; shard < shards; ++shard) {
+    if (shard == getShard())
+      continue;
+    exchanged.receive(getPeer(shard), collectiveTag, first + shard * bytes,
+                      bytes);
+    exchanged.send(getPeer(shard), collectiveTag, first + getShard() * bytes,
+                   bytes);
+  }
+  return wait(exchanged);
+}
+
 bool Ranks::gather(const Gathering &job) {
   int64_t step = std::max<int64_t>(
       gatheredBytes / std::max<int64_t>(job.partRowBytes, 1), 1);
   char *received =
-      finishSum() ? session.reserve(inbox, shards * std::min(step, job.rows) *
-                                               job.partRowBytes)
-                  : nullptr;
+      finishSum()
+          ? session.reserveOnHost(inbox, shards * std::min(step, job.rows) *
+                                             job.partRowBytes)
+          : nullptr;
   for (int64_t first = 0; received && first < job.rows; first += step) {
     int64_t rows = std::min(step, job.rows - first),
             bytes = rows * job.partRowBytes;
@@ -186,7 +200,7 @@ bool Ranks::startSum(Group group, char *data, int64_t count,
          count, elementBytes,
          group, group.size > 2 && count * elementBytes >= fewestScatteredBytes};
   int64_t bytes = getSpan(sum.group.own).bytes;
-  if (sum.received = session.reserve(inbox, sum.group.size * bytes);
+  if (sum.received = session.reserveOnHost(inbox, sum.group.size * bytes);
       !sum.received)
     return false;
   for (int64_t member = 0; member < sum.group.size; ++member) {

@@ -49,6 +49,8 @@ public:
 
   int64_t getRank() const { return communicator.rank; }
   int64_t getSize() const { return communicator.size; }
+  int64_t getShards() const { return shards; }
+  int64_t getShard() const { return getRank() % shards; }
   int64_t getStage() const { return getRank() / shards % weftSignature.stages; }
 
   /// Checks that there are as many ranks as the model needs, and the first
@@ -65,6 +67,8 @@ public:
   bool startSum(char *data, int64_t count, int64_t elementBytes);
   bool finishSum();
   bool gather(const Gathering &job);
+  /// Fills in the other shards' records, of `bytes` each.
+  bool share(void *records, int64_t bytes);
 
   /// This involves the same shard of all replicas.
   bool averageReplicas(float *data, int64_t count);
@@ -83,7 +87,6 @@ private:
   };
   Span getSpan(int64_t member) const;
   bool startSum(Group group, char *data, int64_t count, int64_t elementBytes);
-  int64_t getShard() const { return getRank() % shards; }
   int64_t getPeer(int64_t shard) const {
     return getRank() - getShard() + shard;
   }

@@ -23,6 +23,8 @@
 using namespace mlir::weft::runtime;
 
 bool WeftSession::fail(WeftStatus cause, const char *format, ...) {
+  if (status != WeftOk)
+    return false;
   status = cause;
   va_list arguments;
   va_start(arguments, format);
@@ -31,14 +33,56 @@ bool WeftSession::fail(WeftStatus cause, const char *format, ...) {
   return false;
 }
 
+bool WeftSession::refuseIndex(const char *what, int64_t index, int64_t length) {
+  return fail(WeftBadInput,
+              "%s %" PRId64 " is out of range: it must be in [%" PRId64
+              ", %" PRId64 ")",
+              what, index, -length, length);
+}
+
+void WeftSession::clearStatus() {
+  status = WeftOk;
+  message[0] = 0;
+}
+
+static char *expectMemory(WeftSession &session, char *memory, int64_t bytes) {
+  if (!memory)
+    session.fail(WeftOutOfMemory,
+                 "out of memory: these inputs need %" PRId64 " bytes at once",
+                 bytes);
+  return memory;
+}
+
 char *WeftSession::reserve(Region &region, int64_t bytes) {
   arenaBytes -= region.getSize();
-  char *memory = region.reserve(bytes);
+  char *memory = region.reserve(device, bytes);
   arenaBytes += region.getSize();
-  if (!memory)
-    fail(WeftOutOfMemory,
-         "out of memory: these inputs need %" PRId64 " bytes at once", bytes);
-  return memory;
+  return expectMemory(*this, memory, bytes);
+}
+
+char *WeftSession::reserveOnHost(Region &region, int64_t bytes) {
+  return device::isHost()
+             ? reserve(region, bytes)
+             : expectMemory(*this, region.reserve(nullptr, bytes), bytes);
+}
+
+WeftStatus WeftSession::run(const WeftTensor *given, WeftTensor *outputs,
+                            Pipeline::Destination where, bool toHost) {
+  clearStatus();
+  auto body = [&] {
+    if (!ranks.checkTeam() ||
+        !(weights.data || fail(WeftDamagedFile, "%s", missingWeights)) ||
+        !inputs.setRequired(given))
+      return;
+    const WeftTensor *placed = staging.bringInputs();
+    if (placed && pipeline.run(placed, outputs, where))
+      staging.returnOutputs(outputs, toHost && !where.allocate);
+    device::wait(*device);
+  };
+  device::run(
+      *device, [](void *call) { (*static_cast<decltype(body) *>(call))(); },
+      &body);
+  return status;
 }
 
 const WeftSignature *weftGetSignature() { return &weftSignature; }
@@ -59,8 +103,11 @@ WeftSession *weftCreateSession(int64_t threads) {
 
 WeftSession *weftCreateRankSession(int64_t threads,
                                    const WeftCommunicator *communicator) {
-  WeftSessionOptions options = {sizeof(options), threads, nullptr,
-                                communicator,    0,       nullptr};
+  WeftSessionOptions options = {};
+  options.size = sizeof(options);
+  options.threads = threads;
+  options.communicator = communicator;
+  options.device = -1;
   return weftCreateSessionWithOptions(&options, nullptr);
 }
 
@@ -69,13 +116,14 @@ int64_t weftGetDeviceType() { return device::getType(); }
 /// Returns why the session cannot start, or null.
 static const char *start(WeftSession &session,
                          const WeftSessionOptions &options) {
-  const char *refusal = nullptr;
-  if (session.device = device::open(options, refusal); !session.device)
-    return refusal;
+
   session.weights.map(weftSignature.shards == 0
                           ? 0
                           : session.ranks.getRank() %
                                 (weftSignature.stages * weftSignature.shards));
+  const char *refusal = nullptr;
+  if (session.device = device::open(session, options, refusal); !session.device)
+    return refusal;
   session.slots = allocateZeros<Region>(weftPlan.slotCount);
   if (!session.slots || !session.inputs.start())
     return "out of memory";
@@ -86,13 +134,16 @@ WeftSession *weftCreateSessionWithOptions(const WeftSessionOptions *given,
                                           const char **message) {
   // The caller's header may be an older or a newer one.
   WeftSessionOptions options = {};
-  memcpy(&options, given, std::clamp<int64_t>(given->size, 0, sizeof(options)));
+  if (given)
+    memcpy(&options, given,
+           std::clamp<int64_t>(given->size, 0, sizeof(options)));
   void *memory = aligned_alloc(alignof(WeftSession), sizeof(WeftSession));
   auto *session =
       memory ? new (memory) WeftSession(options.communicator) : nullptr;
-  const char *refusal = given->size <= 0 ? "the options lack their size"
-                        : session        ? start(*session, options)
-                                         : "out of memory";
+  const char *refusal = given && given->size <= 0
+                            ? "the options lack their size"
+                        : session ? start(*session, options)
+                                  : "out of memory";
   if (message)
     *message = refusal ? refusal : "";
   if (!refusal)
@@ -102,10 +153,35 @@ WeftSession *weftCreateSessionWithOptions(const WeftSessionOptions *given,
 }
 
 WeftStatus weftSetStream(WeftSession *session, void *stream) {
-  session->status = WeftOk;
-  session->message[0] = 0;
+  session->clearStatus();
   if (const char *refusal = device::setStream(*session->device, stream))
     session->fail(WeftBadInput, "%s", refusal);
+  return session->status;
+}
+
+int64_t weftGetDevice(const WeftSession *session) {
+  return device::getNumber(*session->device);
+}
+
+void *weftAllocate(WeftSession *session, int64_t bytes) {
+  session->clearStatus();
+  char *memory = device::allocate(*session->device, std::max<int64_t>(bytes, 1),
+                                  /*isZeroed=*/true);
+  return expectMemory(*session, memory, bytes);
+}
+
+void weftFree(WeftSession *session, void *memory, int64_t bytes) {
+  if (memory)
+    device::release(*session->device, static_cast<char *>(memory),
+                    std::max<int64_t>(bytes, 1));
+}
+
+WeftStatus weftCopy(WeftSession *session, void *to, const void *from,
+                    int64_t bytes) {
+  session->clearStatus();
+  device::copy(*session->device, static_cast<char *>(to),
+               static_cast<const char *>(from), bytes);
+  device::wait(*session->device);
   return session->status;
 }
 
@@ -142,8 +218,7 @@ void weftDestroySession(WeftSession *session) {
 
 WeftStatus weftSetOptionalInputs(WeftSession *session, int64_t count,
                                  const WeftTensor *inputs) {
-  session->status = WeftOk;
-  session->message[0] = 0;
+  session->clearStatus();
   session->inputs.setOptional(count, inputs);
   return session->status;
 }
@@ -151,20 +226,7 @@ WeftStatus weftSetOptionalInputs(WeftSession *session, int64_t count,
 WeftStatus weftRunInto(WeftSession *session, const WeftTensor *inputs,
                        WeftTensor *outputs, WeftAllocateOutput allocate,
                        void *context) {
-  session->status = WeftOk;
-  session->message[0] = 0;
-  auto body = [&] {
-    if (session->ranks.checkTeam() &&
-        (session->weights.data ||
-         session->fail(WeftDamagedFile, "%s", missingWeights)) &&
-        session->inputs.setRequired(inputs))
-      session->pipeline.run(session->inputs.get(), outputs,
-                            {allocate, context});
-  };
-  device::run(
-      *session->device,
-      [](void *call) { (*static_cast<decltype(body) *>(call))(); }, &body);
-  return session->status;
+  return session->run(inputs, outputs, {allocate, context}, /*toHost=*/true);
 }
 
 const char *weftRun(WeftSession *session, const WeftTensor *inputs,
@@ -192,28 +254,15 @@ void weftSetOutputSize(WeftSession *session, int64_t output, int64_t axis,
   session->pipeline.setOutputSize(output, axis, size);
 }
 
-bool weftStartAllReduce(WeftSession *session, const int64_t *arguments) {
-  return session->ranks.startSum(__builtin_bit_cast(char *, arguments[0]),
-                                 arguments[1], arguments[2]);
-}
-
-bool weftAverageReplicas(WeftSession *session, const int64_t *arguments) {
-  return session->ranks.averageReplicas(
-      __builtin_bit_cast(float *, arguments[0]), arguments[1]);
-}
-
-bool weftReleaseWeights(WeftSession *session, const int64_t *arguments) {
-  session->weights.release(__builtin_bit_cast(const char *, arguments[0]),
-                           arguments[1]);
-  return true;
-}
-
-bool weftFinishAllReduce(WeftSession *session, const int64_t *) {
-  return session->ranks.finishSum();
-}
-
-bool weftAllGather(WeftSession *session, const int64_t *arguments) {
-  return session->ranks.gather(*reinterpret_cast<const Gathering *>(arguments));
+bool weftReadSize(WeftSession *session, const int64_t *source, int64_t *size) {
+  const auto *from = reinterpret_cast<const char *>(source);
+  if (const char *known = session->staging.findOnHost(from)) {
+    memcpy(size, known, sizeof(*size));
+    return true;
+  }
+  device::copy(*session->device, reinterpret_cast<char *>(size), from,
+               sizeof(*size));
+  return device::wait(*session->device);
 }
 
 bool weftCheckEqual(WeftSession *session, int64_t lhs, int64_t rhs,

@@ -12,21 +12,32 @@
 #include "Inputs.h"
 #include "Pipeline.h"
 #include "Ranks.h"
+#include "Staging.h"
 
 struct WeftSession {
   explicit WeftSession(const WeftCommunicator *communicator)
-      : ranks(*this, communicator), inputs(*this), pipeline(*this) {}
+      : ranks(*this, communicator), inputs(*this), staging(*this),
+        pipeline(*this) {}
 
-  /// Notes the message, and returns false.
+  /// Notes the message unless there is one, and returns false.
   __attribute__((format(printf, 3, 4))) bool fail(WeftStatus cause,
                                                   const char *format, ...);
-  /// Notes a message if it returns null.
+  bool refuseIndex(const char *what, int64_t index, int64_t length);
+  void clearStatus();
+
+  /// These note a message if they return null.
   char *reserve(mlir::weft::runtime::Region &region, int64_t bytes);
+  char *reserveOnHost(mlir::weft::runtime::Region &region, int64_t bytes);
+
+  /// With `toHost`, outputs that the caller has no memory for end on the host.
+  WeftStatus run(const WeftTensor *inputs, WeftTensor *outputs,
+                 mlir::weft::runtime::Pipeline::Destination where, bool toHost);
 
   mlir::weft::runtime::device::Context *device = nullptr;
   mlir::weft::runtime::WeightMapping weights;
   mlir::weft::runtime::Ranks ranks;
   mlir::weft::runtime::Inputs inputs;
+  mlir::weft::runtime::Staging staging;
   mlir::weft::runtime::Pipeline pipeline;
   mlir::weft::runtime::Region *slots = nullptr;
   /// Room for the inputs and outputs of a run on DLPack tensors, and their

@@ -7,70 +7,23 @@
 
 #include "weft/Target/CPU/Compile.h"
 
+#include "../Native/Linker.h"
+#include "../Native/Machine.h"
 #include "GeneratedKernels.h"
-#include "Linker.h"
+#include "KernelFamilies.h"
 #include "Prepare.h"
-#include "QuantizedMatrix.h"
+#include "QuantizedPanels.h"
 #include "TunedKernels.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Placement.h"
 #include "weft/Exec/Signature.h"
 #include "weft/Weights/Weights.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/MCSubtargetInfo.h"
-#include "llvm/MC/TargetRegistry.h"
-#include "llvm/Passes/PassBuilder.h"
-#include "llvm/Passes/StandardInstrumentations.h"
-#include "llvm/Support/TargetSelect.h"
-#include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
 
 using namespace mlir;
 using namespace mlir::weft;
 using namespace mlir::weft::cpu;
-
-static Expected<std::unique_ptr<llvm::TargetMachine>>
-createMachine(StringRef cpu, StringRef foreignTriple = {}) {
-  llvm::InitializeNativeTarget();
-  llvm::InitializeNativeTargetAsmPrinter();
-#ifdef WEFT_LINKS_ALL_TARGETS
-  if (!foreignTriple.empty()) {
-    llvm::InitializeAllTargets();
-    llvm::InitializeAllTargetMCs();
-    llvm::InitializeAllAsmPrinters();
-  }
-#endif
-  if (!foreignTriple.empty() && cpu.empty())
-    return makeError("another architecture needs the name of a CPU");
-  llvm::Triple triple(foreignTriple.empty()
-                          ? llvm::sys::getProcessTriple()
-                          : llvm::Triple::normalize(foreignTriple));
-  std::string problem;
-  const llvm::Target *target =
-      llvm::TargetRegistry::lookupTarget(triple, problem);
-  if (!target)
-    return makeError(problem);
-
-  SmallVector<std::string> features;
-  if (cpu.empty()) {
-    cpu = llvm::sys::getHostCPUName();
-    for (const auto &[name, isPresent] : llvm::sys::getHostCPUFeatures())
-      features.push_back((isPresent ? "+" : "-") + name.str());
-    llvm::sort(features);
-  } else if (!std::unique_ptr<llvm::MCSubtargetInfo>(
-                  target->createMCSubtargetInfo(triple, "", ""))
-                  ->isCPUStringValid(cpu)) {
-    return makeError("the CPU '" + cpu + "' is unknown");
-  }
-  if (triple.isX86() && !std::unique_ptr<llvm::MCSubtargetInfo>(
-                             target->createMCSubtargetInfo(
-                                 triple, cpu, llvm::join(features, ",")))
-                             ->checkFeatures("+64bit"))
-    return makeError("the CPU '" + cpu + "' cannot run 64-bit code");
-  return std::unique_ptr<llvm::TargetMachine>(
-      target->createTargetMachine(triple, cpu, llvm::join(features, ","),
-                                  llvm::TargetOptions(), llvm::Reloc::PIC_));
-}
 
 static constexpr KernelFamily portableKernels = {"portable", "", {4, 32}, ""};
 
@@ -96,42 +49,6 @@ static std::string listFeatures(const llvm::TargetMachine &machine) {
 static bool hasFastBF16Dot(StringRef features) {
   return features.contains("+avx512bf16") &&
          (!features.contains("+avx512fp16") || features.contains("+sse4a"));
-}
-
-static std::string emitObject(llvm::Module &module,
-                              llvm::TargetMachine &machine) {
-  module.setTargetTriple(machine.getTargetTriple());
-  module.setDataLayout(machine.createDataLayout());
-  for (llvm::Function &function : module) {
-    if (function.isDeclaration())
-      continue;
-    function.setDoesNotThrow();
-    function.addFnAttr("prefer-vector-width", "512");
-  }
-
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager callGraphs;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassInstrumentationCallbacks callbacks;
-  llvm::OptNoneInstrumentation skipsHostCode(/*DebugLogging=*/false);
-  skipsHostCode.registerCallbacks(callbacks);
-  llvm::PassBuilder passes(&machine, {}, std::nullopt, &callbacks);
-  passes.registerModuleAnalyses(modules);
-  passes.registerCGSCCAnalyses(callGraphs);
-  passes.registerFunctionAnalyses(functions);
-  passes.registerLoopAnalyses(loops);
-  passes.crossRegisterProxies(loops, functions, callGraphs, modules);
-  passes.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
-      .run(module, modules);
-
-  SmallString<0> object;
-  llvm::raw_svector_ostream stream(object);
-  llvm::legacy::PassManager codegen;
-  machine.addPassesToEmitFile(codegen, stream, nullptr,
-                              llvm::CodeGenFileType::ObjectFile);
-  codegen.run(module);
-  return std::string(object);
 }
 
 namespace {
@@ -160,7 +77,7 @@ public:
 
   void pack(exec::PackOp op, int64_t shard,
             raw_ostream &stream) const override {
-    (op.getLayout() == quantizedLayout ? QuantizedMatrix::write
+    (op.getLayout() == quantizedLayout ? writeQuantized
                                        : writePanels)(op, shard, stream);
   }
 
@@ -212,8 +129,11 @@ LogicalResult CPUTarget::link(const exec::Program &program,
   if (!code)
     return failure();
   exec::emitModel(program, features, *code);
+  for (llvm::Function &function : *code)
+    function.addFnAttr("prefer-vector-width", "512");
   return emitIfError(program.entry->getLoc(),
-                     linkModel(emitObject(*code, *machine), family,
+                     linkModel(emitObject(*code, *machine),
+                               {getDevicePart(), family.archive},
                                options.linkedFiles, path));
 }
 

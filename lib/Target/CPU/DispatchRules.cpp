@@ -5,7 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "QuantizedMatrix.h"
+#include "QuantizedPanels.h"
+#include "TiedTables.h"
 #include "TunedKernels.h"
 #include "weft/Analysis/Matchers.h"
 
@@ -150,13 +151,9 @@ StringRef Rules::chooseKernel(Operation *op) {
 static StringRef chooseLayout(const WeightSource &source, bool inPairs) {
   if (QuantizedMatrix::match(source))
     return quantizedLayout;
-  Value stored = source.matrix;
-  while (isa_and_present<AfterOp, BroadcastOp, ReshapeOp, SliceOp, TransposeOp>(
-      stored.getDefiningOp()))
-    stored = stored.getDefiningOp()->getOperand(0);
-  return !cpu::isStored(stored) ? stridedLayout
-         : inPairs              ? pairsLayout
-                                : panelsLayout;
+  return !isViewOfStored(source.matrix) ? stridedLayout
+         : inPairs                      ? pairsLayout
+                                        : panelsLayout;
 }
 
 SmallVector<StringRef> Rules::chooseLayouts(Operation *op) {

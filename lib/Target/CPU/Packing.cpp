@@ -10,7 +10,6 @@
 #include "weft/Dialect/Ops.h"
 #include "weft/Exec/Storage.h"
 #include "weft/Support/Mappings.h"
-#include "llvm/Support/Endian.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -29,15 +28,6 @@ WeightFormat cpu::getFormat(Type element) {
   return element.isF16()    ? WeightFormat::F16
          : element.isBF16() ? WeightFormat::BF16
                             : WeightFormat::F32;
-}
-
-static bool isExactInBF16(StringRef data) {
-  uint32_t bits = 0;
-  for (size_t i = 0; i < data.size() && !(bits & UINT16_MAX);
-       i += sizeof(float))
-    bits = llvm::support::endian::read32le(data.data() + i);
-  releasePages(data);
-  return !(bits & UINT16_MAX);
 }
 
 /// Writes one panel at a time. `places` says where in a row each column goes,
@@ -62,15 +52,6 @@ static void writeAs(const Matrix &matrix, ArrayRef<int64_t> places,
   }
 }
 
-NamedAttribute cpu::makeParameter(MLIRContext *context, StringRef name,
-                                  int64_t value) {
-  return {name, Builder(context).getI64IntegerAttr(value)};
-}
-
-int64_t cpu::getParameter(exec::PackOp op, StringRef name) {
-  return op.getParameters().getAs<IntegerAttr>(name).getInt();
-}
-
 /// In the order of `WeightFormat`.
 static constexpr llvm::StringLiteral layouts[] = {"f32_panels", "f16_panels",
                                                   "bf16_panels", "bf16_pairs"};
@@ -82,7 +63,7 @@ PackedWeight cpu::packPanels(exec::Lowering &lowering, const exec::View &view,
   WeightFormat format =
       inPairs ? WeightFormat::BF16Pairs : getFormat(view.element);
   if (format == WeightFormat::F32 && unit.narrowsExactly &&
-      isExactInBF16(exec::getWholeBytes(view.buffer)->getBuffer())) {
+      isExactInBF16(view.buffer)) {
     format = WeightFormat::BF16;
     bytes = 2;
     start += 2;

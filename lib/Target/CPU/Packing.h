@@ -8,11 +8,13 @@
 #ifndef WEFT_LIB_TARGET_CPU_PACKING_H
 #define WEFT_LIB_TARGET_CPU_PACKING_H
 
+#include "../Native/WeightSource.h"
 #include "weft/Exec/Lowering.h"
 
 #include "weft/Runtime/CPU.h"
 
 namespace mlir::weft::cpu {
+using namespace native;
 
 struct VectorUnit {
   int64_t lanes, registers;
@@ -36,11 +38,6 @@ struct PackedWeight {
 PackedWeight packPanels(exec::Lowering &lowering, const exec::View &matrix,
                         VectorUnit unit, bool inPairs);
 void writePanels(exec::PackOp op, int64_t shard, raw_ostream &stream);
-
-/// The parameters of an `exec.pack` are numbers by name.
-NamedAttribute makeParameter(MLIRContext *context, StringRef name,
-                             int64_t value);
-int64_t getParameter(exec::PackOp op, StringRef name);
 
 } // namespace mlir::weft::cpu
 

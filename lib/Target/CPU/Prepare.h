@@ -8,7 +8,7 @@
 #ifndef WEFT_LIB_TARGET_CPU_PREPARE_H
 #define WEFT_LIB_TARGET_CPU_PREPARE_H
 
-#include "WeightSource.h"
+#include "TiedTables.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::weft::cpu {

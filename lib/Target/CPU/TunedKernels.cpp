@@ -11,7 +11,7 @@
 
 #include "TunedKernels.h"
 
-#include "QuantizedMatrix.h"
+#include "QuantizedPanels.h"
 #include "weft/Analysis/Matchers.h"
 
 using namespace mlir;
@@ -36,7 +36,7 @@ static View withRank4(const View &view) {
 static std::optional<PackedWeight> pack(Lowering &l, const WeightSource &source,
                                         StringRef layout, VectorUnit unit) {
   if (layout == quantizedLayout)
-    return QuantizedMatrix::match(source)->pack(l, unit);
+    return packQuantized(l, *QuantizedMatrix::match(source), unit);
   if (layout == stridedLayout || !l.hasView(source.matrix))
     return std::nullopt;
   View matrix = l.getView(source.matrix);

@@ -49,6 +49,7 @@ struct NormalizePass : weft::impl::WeftNormalizeBase<NormalizePass> {
     func::FuncOp function = getOperation();
     if (function.isExternal())
       return;
+    upgradeWideMarks(function);
     if (failed(stateAssumptions(function)))
       return signalPassFailure();
     // Names would keep equal tensors apart.

@@ -46,6 +46,7 @@ struct AutocastPass : weft::impl::WeftAutocastBase<AutocastPass> {
     if (!function.getBody().hasOneBlock() || function.getNumResults() == 0 ||
         !function.getOps<AutocastOp>().empty())
       return;
+    upgradeWideMarks(function);
     if (failed(checkNotStaged(function)) || failed(stateAssumptions(function)))
       return signalPassFailure();
     tidyUp(function);

@@ -252,6 +252,7 @@ void QuantizePass::runOnOperation() {
   func::FuncOp function = getOperation();
   if (function.isExternal())
     return;
+  upgradeWideMarks(function);
   if (failed(checkNotStaged(function)) || failed(stateAssumptions(function)))
     return signalPassFailure();
   converted.clear();

@@ -61,31 +61,6 @@ static void tieTwins(func::FuncOp function,
   });
 }
 
-/// Dropout is `select(ratio <= random, x / (1 - ratio), 0)`.
-static void removeDropout(func::FuncOp function) {
-  GraphRewriter rewriter(function);
-  TensorBuilder &b = rewriter.b;
-  auto skipCast = [](Value value) {
-    Operation *op = value.getDefiningOp();
-    return isa_and_present<CastOp>(op) ? op->getOperand(0) : value;
-  };
-  auto isDraw = [](Operation *op) {
-    return isa_and_present<LeOp>(op) &&
-           op->getOperand(1).getDefiningOp<RandomOp>();
-  };
-  rewriter.forEach<SelectOp>([&](SelectOp op) {
-    auto scaled = skipCast(op.getIfTrue()).getDefiningOp<DivOp>();
-    if (scaled && isDraw(op.getCondition().getDefiningOp()))
-      rewriter.replace(op, b.cast(scaled.getLhs(), elementOf(op)));
-  });
-  // The mask may be an output too.
-  rewriter.forEach<LeOp>([&](LeOp op) {
-    if (isDraw(op))
-      rewriter.replace(op, b.broadcast(b.scalarLike(op, 1), b.shape(op)));
-  });
-  tidyUp(function);
-}
-
 namespace {
 struct LoadWeightsPass : weft::impl::WeftLoadWeightsBase<LoadWeightsPass> {
   using Base::Base;
@@ -120,8 +95,7 @@ struct LoadWeightsPass : weft::impl::WeftLoadWeightsBase<LoadWeightsPass> {
       attachBytes(weight, narrows ? file->getBuffer() : tensor.bytes, file);
       loaded[name] = weight;
     }
-    if (endsTraining)
-      removeDropout(getOperation());
+
     if (!checkpoint->keepsTwinsApart)
       tieTwins(getOperation(), loaded);
     remarkNote(getOperation().getLoc(), "trained weights",

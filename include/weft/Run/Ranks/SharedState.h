@@ -17,9 +17,8 @@ Error takeOwnState(const CompiledModel &model, const Team &team,
                    MutableArrayRef<Tensor> inputs);
 
 /// Returns on the first rank the outputs of the last run, with the state whole.
-/// All ranks must call it, with the inputs of that run.
-std::vector<Tensor> collectOutputs(const CompiledModel &model, Team &team,
-                                   ArrayRef<Tensor> inputs);
+/// All ranks must call it, while the inputs of that run exist.
+std::vector<Tensor> collectOutputs(const CompiledModel &model, Team &team);
 
 } // namespace mlir::weft
 

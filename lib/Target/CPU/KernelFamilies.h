@@ -1,16 +1,14 @@
-//===- Linker.h - Makes a shared library of a model's code ----------------===//
+//===- KernelFamilies.h - The CPU's parts of the runtime --------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef WEFT_LIB_TARGET_CPU_LINKER_H
-#define WEFT_LIB_TARGET_CPU_LINKER_H
+#ifndef WEFT_LIB_TARGET_CPU_KERNELFAMILIES_H
+#define WEFT_LIB_TARGET_CPU_KERNELFAMILIES_H
 
 #include "Packing.h"
-
-#include "weft/Support/Files.h"
 
 namespace mlir::weft::cpu {
 
@@ -26,10 +24,9 @@ struct KernelFamily {
 /// Returns the families from the widest to one that runs anywhere.
 ArrayRef<KernelFamily> getKernelFamilies();
 
-/// Links an object file with the runtime, or else with the `replacements`.
-Error linkModel(StringRef object, const KernelFamily &family,
-                ArrayRef<std::string> replacements, StringRef path);
+/// Returns the archive of the threads and the host's check.
+StringRef getDevicePart();
 
 } // namespace mlir::weft::cpu
 
-#endif // WEFT_LIB_TARGET_CPU_LINKER_H
+#endif // WEFT_LIB_TARGET_CPU_KERNELFAMILIES_H
