@@ -51,6 +51,19 @@ for feature, flags in {
     if flags <= cpu_flags:
         config.available_features.add(feature)
 
+if config.has_cuda:
+    config.available_features.add("cuda")
+if shutil.which("ptxas"):
+    config.available_features.add("ptxas")
+cuda_headers = Path("/usr/local/cuda/include")
+if all((cuda_headers / name).exists() for name in ("cublasLt.h", "nccl.h")):
+    config.available_features.add("cuda-headers")
+if Path("/dev/nvidiactl").exists():
+    config.available_features.add("gpu")
+# `--param target=cuda` makes any test's native code run there.
+if "target" in lit_config.params:
+    config.environment["WEFT_TARGET"] = lit_config.params["target"]
+
 # The binaries may have been copied out of the build folder that installs them.
 install_from = Path(lit_config.params.get("install_from", build_dir))
 if (install_from / "cmake_install.cmake").exists():
@@ -60,6 +73,7 @@ python = shlex.quote(config.python)
 config.substitutions += [
     ("%check-values", f"{python} -m support.check_values --scratch %t.values"),
     ("%python", python),
+    ("%cuda_headers", str(cuda_headers)),
     ("%{path}", shlex.quote(config.environment["PATH"])),
     ("%mlir_lib_dir", config.llvm_lib_dir),
     ("%plugin", shlex.quote(str(build_dir / "lib" / "WeftPlugin.so"))),

@@ -126,6 +126,7 @@ static CUDAOptions getCUDAOptions(const CompileOptions &options) {
   cuda.gpu = options.gpu.value_or(cuda.gpu);
   cuda.simulates = options.target == Device::SimulatedCUDA;
   cuda.allowsTF32 = options.allowsTF32;
+  cuda.autocastsToBF16 = options.autocast == NarrowType::BF16;
   cuda.narrowsExactly = options.weightStorage != WeightStorage::F32;
   return cuda;
 }

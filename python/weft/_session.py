@@ -7,7 +7,8 @@ import os
 import tempfile
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
@@ -285,9 +286,7 @@ class Session:
             for i, array in arrays.items()
         )
         library = self._library
-        with library.hold():
-            if not self._release.alive:
-                raise Error("the session is closed")
+        with self._hold():
             if library.is_on_gpu:
                 library.set_stream(_dlpack.DEFAULT_STREAM if stream == 0 else stream)
             unfed = [i for i in self._states if i not in arrays]
@@ -311,6 +310,18 @@ class Session:
                 if stream is not None:
                     library.set_stream(None)
 
+    def to_device(self, name: str, value: ArrayLike) -> DeviceArray:
+        """Copies a value for the input `name` to the session's GPU."""
+        port = next((x for x in self._inputs + self._optional if x.name == name), None)
+        if port is None:
+            raise Error(f"the model has no input '{name}'")
+        if not self._library.is_on_gpu:
+            raise Error("the model runs on the CPU, which takes NumPy's arrays")
+        array = port.convert(value)
+        with self._hold():
+            copy: DeviceArray = port.copy(self._library, port.view(array), to_gpu=True)
+        return copy
+
     def reset(self) -> None:
         """Drops the state that the session keeps, so that its sizes may change."""
         with self._library.hold():
@@ -329,6 +340,13 @@ class Session:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    @contextmanager
+    def _hold(self) -> Iterator[None]:
+        with self._library.hold():
+            if not self._release.alive:
+                raise Error("the session is closed")
+            yield
 
     def _find_outputs(self, names: Sequence[str] | None) -> list[int]:
         if isinstance(names, str):

@@ -21,7 +21,7 @@ import onnx
 from support.compare import differences
 from support.reference import Reference, both_ways
 from support.tensors import Array, Tensors
-from support.tools import ToolError, compile_model, run_model
+from support.tools import TARGET, ToolError, compile_model, run_model
 
 Choices = dict[str, list[str]]
 
@@ -139,7 +139,7 @@ def check(args: argparse.Namespace) -> list[str]:
 
     shutil.rmtree(args.scratch, ignore_errors=True)
     args.scratch.mkdir(parents=True)
-    via = args.via or ("mlir" if plan.data_set_count() == 1 else "so")
+    via = args.via or ("mlir" if plan.data_set_count() == 1 and not TARGET else "so")
     flags = shlex.split(args.flags)
     compiled = compile_model(args.model, args.scratch / f"out.{via}", *flags)
     sessions = {}

@@ -1,5 +1,6 @@
 """Calls opt-tool and weft-run, found on PATH, the way a user would."""
 
+import os
 import re
 import shlex
 import shutil
@@ -10,6 +11,9 @@ from pathlib import Path
 from support.tensors import Layout, Tensors, read_outputs, write_inputs
 
 Word = str | Path
+
+#: What native code is compiled for, where a test does not say.
+TARGET = os.environ.get("WEFT_TARGET")
 
 
 class ToolError(Exception):
@@ -32,6 +36,9 @@ def run_tool(*words: Word, status: int = 0) -> subprocess.CompletedProcess[str]:
 
 
 def compile_model(source: Path, output: Path, *flags: str) -> Path:
+    chooses = any(x.startswith(("--target", "--cpu", "--train")) for x in flags)
+    if TARGET and output.suffix == ".so" and not chooses:
+        flags += (f"--target={TARGET}",)
     run_tool("opt-tool", source, *flags, "-o", output)
     return output
 

@@ -108,7 +108,8 @@ public:
   void tune(PipelineOptions &pipeline) const override;
 
   void prepare(ArrayRef<func::FuncOp> functions) const override {
-    llvm::for_each(functions, cuda::prepare);
+    for (func::FuncOp function : functions)
+      cuda::prepare(function, options);
   }
 
   SmallVector<std::unique_ptr<exec::DispatchRules>>

@@ -217,6 +217,10 @@ void EntryEmitter::emit(const Entry &entry) {
     function->setCallingConv(llvm::CallingConv::PTX_Kernel);
     function->setConvergent();
     function->addFnAttr("nvvm.maxntid", std::to_string(abi::blockSize));
+    // Shared memory limits such a kernel's blocks, so saving registers gains
+    // nothing.
+    if (entry.sharedBytes > abi::mostSharedBytes / 4)
+      function->addFnAttr("nvvm.minctasm", "2");
   }
   auto addBlock = [&] {
     return llvm::BasicBlock::Create(b.getContext(), "", function);

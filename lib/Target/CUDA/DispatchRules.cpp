@@ -46,7 +46,8 @@ bool cuda::hasKernel(CompositeOp op) {
 
 Value cuda::getNarrowInput(LinearOp op) {
   Value narrow = skipWidening(op.getInput());
-  return elementOf(narrow) == elementOf(skipWidening(op.getWeight()))
+  return op->hasAttr(narrowsAttrName) ||
+                 elementOf(narrow) == elementOf(skipWidening(op.getWeight()))
              ? narrow
              : op.getInput();
 }
@@ -101,7 +102,8 @@ SmallVector<StringRef> Rules::chooseLayouts(Operation *op) {
     return {};
   return llvm::map_to_vector(
       findSources(op), [](const native::WeightSource &source) -> StringRef {
-        return native::QuantizedMatrix::match(source) ? StringRef(quantizedLayout)
+        return native::QuantizedMatrix::match(source)
+                   ? StringRef(quantizedLayout)
                : native::isViewOfStored(source.matrix)
                    ? StringRef(recordsLayout)
                    : "strided";

@@ -16,7 +16,11 @@ namespace mlir::weft::cuda {
 /// Leaves only primitives and the composite ops that have kernels, in their own
 /// types: linears without a bias, attentions, norms, ropes without positions,
 /// and embeddings of stored tables.
-void prepare(func::FuncOp function);
+void prepare(func::FuncOp function, const CUDAOptions &options);
+
+/// Marks a linear whose quantised weight may be rounded to the 16 bits that its
+/// input was widened from.
+inline constexpr llvm::StringLiteral narrowsAttrName = "narrows_weight";
 
 /// Makes one linear of those that project the same input, such as Q, K and V.
 void mergeProjections(func::FuncOp function);
@@ -26,7 +30,7 @@ bool hasKernel(CompositeOp op);
 std::unique_ptr<exec::DispatchRules> getDispatchRules(func::FuncOp function);
 
 /// Returns the input before it was widened, if the weight was widened from the
-/// same type.
+/// same type, or may be rounded to it.
 Value getNarrowInput(LinearOp op);
 
 // These launch the kernels of a dispatch, and return its result.

@@ -51,6 +51,16 @@ static void merge(GraphRewriter &rewriter, ArrayRef<LinearOp> linears) {
                                  b.concat(weights, !first.getTransposed()),
                                  hasBias ? b.concat(biases, 0) : Value(),
                                  first.getTransposed());
+  // A cast that follows them all becomes the epilogue.
+  auto getCastType = [](LinearOp op) {
+    Operation *user = getSoleUser(op);
+    return isa_and_present<CastOp>(user) ? elementOf(user->getResult(0))
+                                         : Type();
+  };
+  Type target = llvm::all_equal(llvm::map_to_vector(linears, getCastType))
+                    ? getCastType(first)
+                    : Type();
+  all = target ? b.cast(all, target) : all;
   SmallVector<Value> parts;
   int64_t start = 0;
   for (LinearOp op : linears) {
@@ -59,7 +69,8 @@ static void merge(GraphRewriter &rewriter, ArrayRef<LinearOp> linears) {
                             std::exchange(start, start + columns), columns));
   }
   for (auto [op, part] : llvm::zip_equal(linears, parts))
-    rewriter.replace(op->getResult(0), part);
+    rewriter.replace(
+        (target ? getSoleUser(op->getResult(0)) : op)->getResult(0), part);
 }
 
 void cuda::mergeProjections(func::FuncOp function) {

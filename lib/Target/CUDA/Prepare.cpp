@@ -7,7 +7,10 @@
 
 #include "../Native/Preparation.h"
 #include "Kernels.h"
+#include "Packing.h"
 #include "weft/Analysis/Matchers.h"
+#include "weft/Analysis/Sensitive.h"
+#include "weft/Dialect/Quantization.h"
 #include "weft/Linalg/Lowering.h"
 
 using namespace mlir;
@@ -26,6 +29,28 @@ static Value joinIndices(TensorBuilder &b, ScatterOp op) {
   return b.reshape(b.create<ScatterOp>(elementOf(op), rows, places,
                                        op.getUpdates(), op.getCombinerAttr()),
                    shape);
+}
+
+/// Lets the tensor cores multiply quantised weights.
+static void narrowQuantized(func::FuncOp function, bool autocasts) {
+  DenseMap<Operation *, StringRef> sensitive =
+      findSensitiveOps(function, /*countsIntegers=*/false);
+  GraphRewriter rewriter(function);
+  TensorBuilder &b = rewriter.b;
+  DenseMap<std::pair<Block *, Value>, Value> rounded;
+  rewriter.forEach<LinearOp>([&](LinearOp op) {
+    if (!findQuantizedWeight(cuda::findSources(op).front().matrix) ||
+        isKeptWide(op) || sensitive.contains(op))
+      return;
+    op->setAttr(cuda::narrowsAttrName, b.getBuilder().getUnitAttr());
+    if (!autocasts || !elementOf(skipWidening(op.getInput())).isF32())
+      return;
+    Value &input = rounded[{op->getBlock(), op.getInput()}];
+    input = input
+                ? input
+                : b.widen(b.cast(op.getInput(), b.getBuilder().getBF16Type()));
+    op.getInputMutable().set(input);
+  });
 }
 
 static bool isRearrangement(Operation *op) {
@@ -62,7 +87,7 @@ static void moveToKernel(CastOp op) {
   op.getResult().setType(typeOf(input).clone(target));
 }
 
-void cuda::prepare(func::FuncOp function) {
+void cuda::prepare(func::FuncOp function, const CUDAOptions &options) {
   decomposeOps(function, [](CompositeOp op) { return !hasKernel(op); });
   widenSums(function, /*keepsMatmuls=*/true);
   {
@@ -80,18 +105,20 @@ void cuda::prepare(func::FuncOp function) {
     GraphRewriter rewriter(function);
     TensorBuilder &b = rewriter.b;
     rewriter.forEach<LinearOp>([&](LinearOp op) {
-      if (Value bias = op.getBias())
-        rewriter.replace(op,
-                         b.add(b.create<LinearOp>(elementOf(op), op.getInput(),
-                                                  op.getWeight(), Value(),
-                                                  op.getTransposed()),
-                               bias));
+      Value bias = op.getBias();
+      if (!bias)
+        return;
+      op.getBiasMutable().clear();
+      b.getBuilder().setInsertionPointAfter(op);
+      Value sum = b.add(op, bias);
+      op.getResult().replaceAllUsesExcept(sum, sum.getDefiningOp());
     });
     rewriter.forEach<ScatterOp>([&](ScatterOp op) {
       if (op.getIndices().size() > 1)
         rewriter.replace(op, joinIndices(b, op));
     });
   }
+  narrowQuantized(function, options.autocastsToBF16);
   SmallVector<CastOp> casts;
   function.walk([&](CastOp op) { casts.push_back(op); });
   llvm::for_each(casts, moveToKernel);

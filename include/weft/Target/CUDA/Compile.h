@@ -20,6 +20,8 @@ struct CUDAOptions {
   bool simulates = false;
   /// Lets cuBLASLt round the factors of an f32 product to TF32.
   bool allowsTF32 = false;
+  /// Multiplies quantised weights in bf16, which autocast leaves to the target.
+  bool autocastsToBF16 = false;
   /// Stores an f32 matrix in 16 bits if that changes no value.
   bool narrowsExactly = true;
 };

@@ -23,6 +23,10 @@ static constexpr char poison = -1;
 static std::map<const char *, Allocation> allocations;
 static int accessCount = 0;
 
+/// All allocations lie in these addresses, and nothing else does.
+static constexpr size_t spaceBytes = size_t(64) << 30;
+static char *space;
+
 static size_t roundUp(size_t bytes, size_t unit) {
   return (bytes + unit - 1) / unit * unit;
 }
@@ -46,6 +50,11 @@ static void protect(const Allocation &allocation, bool isOpen) {
            isOpen || allocation.gpu < 0 ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
+__attribute__((destructor)) static void releaseSpace() {
+  if (space && allocations.empty())
+    munmap(space, spaceBytes);
+}
+
 size_t simulator::countAllBytes() {
   return getSetting("memory", int64_t(8) << 30);
 }
@@ -62,11 +71,15 @@ void *simulator::allocate(size_t bytes, int gpu) {
   if (gpu >= 0 && bytes > countFreeBytes(gpu))
     return nullptr;
   size_t page = getpagesize(), inner = roundUp(bytes, page);
-  void *mapping = mmap(nullptr, inner + 2 * page, PROT_NONE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED)
+  if (!space)
+    space = static_cast<char *>(mmap(nullptr, spaceBytes, PROT_NONE,
+                                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  char *first = space + page;
+  for (const auto &[start, other] : allocations)
+    if (Pages pages(other); pages.start < first + inner + page)
+      first = pages.start + pages.bytes + page;
+  if (space == MAP_FAILED || first + inner >= space + spaceBytes)
     return nullptr;
-  char *first = static_cast<char *>(mapping) + page;
   Allocation allocation = {first + inner - roundUp(bytes, alignment), bytes,
                            gpu};
   protect(allocation, true);
@@ -87,7 +100,8 @@ void simulator::release(void *start) {
               std::all_of(allocation.start + allocation.bytes,
                           pages.start + pages.bytes, isPoison),
           "nothing may be written outside an allocation");
-  munmap(pages.start - getpagesize(), pages.bytes + 2 * getpagesize());
+  mmap(pages.start, pages.bytes, PROT_NONE,
+       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   allocations.erase(found);
 }
 
@@ -107,10 +121,10 @@ bool simulator::isOnGpu(const void *address, size_t bytes, int gpu) {
 }
 
 bool simulator::isOnHost(int64_t word) {
-  // No size is this large. An empty view may start just past an allocation.
+  // No size is this large.
   auto *address = __builtin_bit_cast(char *, word);
-  if (word < int64_t(1) << 40 || findAllocation(address) ||
-      findAllocation(address - 1))
+  if (word < int64_t(1) << 40 ||
+      (address >= space && address < space + spaceBytes))
     return false;
   unsigned char isResident = 0;
   return mincore(address - word % getpagesize(), 1, &isResident) == 0 &&
