@@ -4,19 +4,21 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 from onnx.external_data_helper import set_external_data
 
 from support.decoder import Decoder
 from support.graph import Graph, onnx_type
+from support.tensors import Array
 
 DATA_FILE = "model.onnx.data"
 RANDOM_ELEMENTS = 4096
 
 
-class SparseGraph(Graph):
-    """Weights start with random values, so that they differ, and the rest is a hole."""
+class ExternalGraph(Graph):
+    """Writes its weights to a file beside the model's, one at a time."""
 
     def __init__(self, file: Path, dtype: DTypeLike) -> None:
         super().__init__(dtype=dtype)
@@ -24,14 +26,12 @@ class SparseGraph(Graph):
         self._data = file.with_name(DATA_FILE)
         self._data.write_bytes(b"")
 
-    def weight(
-        self, name: str, shape: Sequence[int], spread: float = 1, mean: float = 0
-    ) -> str:
-        count = math.prod(shape)
-        values = self._random.normal(mean, spread, min(count, RANDOM_ELEMENTS))
-        offset, length = self._data.stat().st_size, count * self.dtype.itemsize
+    def _store(self, name: str, shape: Sequence[int], values: Array) -> str:
+        """What the values do not fill is a hole in the file."""
+        offset = self._data.stat().st_size
+        length = math.prod(shape) * self.dtype.itemsize
         with self._data.open("ab") as file:
-            file.write(values.astype(self.dtype).tobytes())
+            file.write(values.data)
             file.truncate(offset + length)
 
         tensor = self._proto.initializer.add(
@@ -48,6 +48,17 @@ class SparseGraph(Graph):
         # ONNX's checker finds external data only from a model's file.
         self._file.write_bytes(model.SerializeToString())
         onnx.checker.check_model(self._file)
+
+
+class SparseGraph(ExternalGraph):
+    """Weights start with random values, so that they differ, and the rest is a hole."""
+
+    def weight(
+        self, name: str, shape: Sequence[int], spread: float = 1, mean: float = 0
+    ) -> str:
+        count = min(math.prod(shape), RANDOM_ELEMENTS)
+        values = self._random.normal(mean, spread, count).astype(self.dtype)
+        return self._store(name, shape, values.view(np.uint8))
 
 
 def write_llama(file: Path, layers: int, dtype: DTypeLike) -> None:
