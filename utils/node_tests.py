@@ -62,6 +62,8 @@ FAULTY_ANSWERS = {
     ),
 }
 REQUIRED_PERCENT = 90
+# As in the lit tests, this chooses what native code is for.
+TARGET = os.environ.get("WEFT_TARGET", "cpu")
 SECONDS_PER_TEST = 120
 RANDOM_OP = re.compile(r"Random.*|Bernoulli|Multinomial")
 SIGN_OF_CRASH = re.compile(
@@ -248,7 +250,7 @@ def to_array(value: Any) -> NDArray[Any]:
 
 
 def execute(case: Case) -> None:
-    prepared = weft.backend.prepare(case.model, threads=2)
+    prepared = weft.backend.prepare(case.model, threads=2, target=TARGET)
     for inputs, outputs in case.data_sets:
         expected = list(map(to_array, outputs))
         actual = list(prepared.run(inputs))

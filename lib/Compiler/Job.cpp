@@ -199,7 +199,12 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
                         : getDefaultTolerance(*module, pipeline));
   if (options.isVerifying()) {
     session.showProgress("running the unoptimised model");
-    OwningOpRef<ModuleOp> reference = withHead(*module);
+    // A context has one weight of each name, so the copy must share these.
+    PassManager freeing(module->getContext());
+    if (!options.trainedWeights.empty())
+      freeing.addNestedPass<func::FuncOp>(createWeftFreeParameters());
+    OwningOpRef<ModuleOp> reference =
+        succeeded(freeing.run(*module)) ? withHead(*module) : nullptr;
     if (!reference ||
         failed(checker->prepare(*reference, options.verifyInputs,
                                 options.kvCache.value_or(INT64_MAX))))

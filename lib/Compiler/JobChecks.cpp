@@ -23,9 +23,8 @@ OwningOpRef<ModuleOp> Job::withHead(ModuleOp module) {
     return copy;
   PassManager passes(module.getContext());
   auto isWanted = [](const PipelineStep &step) {
-    return llvm::is_contained({"free-parameters", "share-weights",
-                               "load-weights", "normalize", "fuse-linear",
-                               "fuse-lm-head", "set-head"},
+    return llvm::is_contained({"share-weights", "load-weights", "normalize",
+                               "fuse-linear", "fuse-lm-head", "set-head"},
                               step.name);
   };
   addDefaultPipeline(passes, isWanted, pipeline);

@@ -226,12 +226,21 @@ class Session:
         # A daemon thread may still be in a run when the interpreter ends.
         self._release.atexit = False
         self._kept: dict[int, _Fed] = {}
+        # Their views last while the sizes that they follow from do.
+        self._kept_views: dict[int, Tensor] = {}
+        self._kept_for: list[tuple[int, ...]] = []
 
         signature = self._library.signature
         self._inputs = list(map(_Port, signature.inputs[: signature.input_count]))
         self._outputs = list(map(_Port, signature.outputs[: signature.output_count]))
         states = signature.states[: signature.state_count]
         self._states = {state.input: state for state in states}
+        self._state_sources = {
+            (source.input, source.axis)
+            for state in states
+            for source in state.sizes[: len(self._inputs[state.input].shape)]
+            if source.input >= 0
+        }
         updated = {state.output for state in states}
         self._results = [i for i in range(len(self._outputs)) if i not in updated]
         self._optional = list(map(_Port, self._library.get_optional_inputs()))
@@ -289,10 +298,16 @@ class Session:
         with self._hold():
             if library.is_on_gpu:
                 library.set_stream(_dlpack.DEFAULT_STREAM if stream == 0 else stream)
-            unfed = [i for i in self._states if i not in arrays]
+            sizes = [
+                arrays[i].shape[axis : axis + 1] for i, axis in self._state_sources
+            ]
+            known = self._kept_views if sizes == self._kept_for else {}
+            unfed = (i for i in self._states if i not in arrays and i not in known)
             own = {i: self._get_own_state(i, arrays) for i in unfed}
-            arrays |= own
-            views = [port.view(arrays[i]) for i, port in enumerate(self._inputs)]
+            placed = known | {
+                i: self._inputs[i].view(x) for i, x in (arrays | own).items()
+            }
+            views = [placed[i] for i in range(len(self._inputs))]
             if self._optional:
                 given = [port.view(array) for port, array in optional]
                 library.set_optional_inputs(given)
@@ -301,6 +316,8 @@ class Session:
                     views
                 )
                 self._kept |= own
+                self._kept_views = known | {i: placed[i] for i in own}
+                self._kept_for = sizes
                 return [
                     self._outputs[i].copy(library, outputs[i], stays_on_gpu)
                     for i in places
@@ -326,6 +343,7 @@ class Session:
         """Drops the state that the session keeps, so that its sizes may change."""
         with self._library.hold():
             self._kept.clear()
+            self._kept_views = {}
 
     def close(self) -> None:
         """Frees the threads, memory and code now, rather than at collection."""

@@ -1,6 +1,7 @@
-# RUN: %python %s %t
+# RUN: env WEFT_PLUGIN=%plugin %python %s %t
 """MLIR and side files that release 0.1.0 wrote give the values of their source."""
 
+import os
 from pathlib import Path
 
 from support.check_model import MODEL_TOLERANCE
@@ -44,10 +45,24 @@ def test_shards_and_stages(folder):
 
 
 def test_ops_stay_wide(folder):
-    ir = run_tool("opt-tool", FILES / "kept-wide.mlir", "--autocast=bf16").stdout
-    types = result_types(ir, "linear")
-    assert types["layers.0.mlp.up.MatMul"] == "bf16"
-    assert types["layers.1.mlp.up.MatMul"] == "f32"
+    plugin = os.environ["WEFT_PLUGIN"]
+    load = f"--load-dialect-plugin={plugin}", f"--load-pass-plugin={plugin}"
+    pipeline = "--pass-pipeline=builtin.module(weft-precision-phase{autocast=bf16})"
+    for command in (
+        ["opt-tool", "--autocast=bf16"],
+        [
+            "mlir-opt",
+            *load,
+            pipeline,
+            "--mlir-print-debuginfo",
+            "--mlir-print-local-scope",
+        ],
+    ):
+        types = result_types(
+            run_tool(*command, FILES / "kept-wide.mlir").stdout, "linear"
+        )
+        assert types["layers.0.mlp.up.MatMul"] == "bf16", command[0]
+        assert types["layers.1.mlp.up.MatMul"] == "f32", command[0]
 
 
 run_tests(globals())

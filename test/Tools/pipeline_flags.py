@@ -58,6 +58,21 @@ def test_named_pass_runs_after_the_phases_it_needs(folder):
     check_fuses(folder, ["--weft-fuse-rope"], {"rope"})
 
 
+def test_pipeline_under_either_anchor(folder):
+    mlir = compile_model(save_model(MODEL, folder), folder / "in.mlir", "-O0")
+    for anchor in ("builtin.module", "any"):
+        flag = f"--pass-pipeline={anchor}(weft-pipeline)"
+        counts = count_ops(compile_model(mlir, folder / "out.mlir", flag))
+        assert counts["rope"] == FUSED["rope"], anchor
+
+
+def test_marks_are_no_attributes_of_kept_ops(folder):
+    flags = "--emit=linalg", "--autocast=bf16", "--keep-wide=mlp", "--keep=linear"
+    text = run_tool("opt-tool", save_model(MODEL, folder), *flags).stdout
+    assert "weft.attributes = {}" in text
+    assert "weft.wide" not in text
+
+
 def test_unknown_names_are_refused_with_the_known_ones(folder):
     command = ["opt-tool", save_model(MODEL, folder), "-o", folder / "out.mlir"]
     assert_refused([*command, "--skip=fuse-ropes"], folder, "'fuse-ropes'", "fuse-norm")

@@ -31,7 +31,7 @@ add_custom_command(OUTPUT kernels.bc
 
 # Keep these in step with lib/Target/CUDA/PTX.cpp.
 add_custom_command(OUTPUT math.bc
-  COMMAND ${LLVM_TOOLS_BINARY_DIR}/llvm-extract --recursive --rglob=TBL
+  COMMAND ${LLVM_TOOLS_BINARY_DIR}/llvm-extract --recursive --rglob=.
           "--rfunc=^_Z[34](atan|cos|erf|exp|fmod|log|pow|sin|tanh)(f+|d+)$"
           ${WEFT_LIBCLC} -o math.bc
   DEPENDS ${WEFT_LIBCLC}

@@ -33,6 +33,7 @@ void Collectives::close() {
   if (pinned)
     driver.cuMemFreeHost(pinned);
   parts.release();
+  votes.release();
 }
 
 bool Collectives::checkNccl(Result result) {
@@ -88,6 +89,18 @@ bool Collectives::connect() {
               create(event) && create(arrival) && connectNccl());
 }
 
+bool Collectives::allAgreeOn(int64_t choice) {
+  Ranks &ranks = context.session.ranks;
+  auto *choices = reinterpret_cast<int64_t *>(context.session.reserveOnHost(
+      votes, ranks.getShards() * sizeof(int64_t)));
+  if (!choices)
+    return false;
+  choices[ranks.getShard()] = choice;
+  return ranks.share(choices, sizeof(int64_t)) &&
+         std::count(choices, choices + ranks.getShards(), choice) ==
+             ranks.getShards();
+}
+
 bool Collectives::fork(Handle stream) {
   return isForked =
              context.check(context.driver.cuEventRecord(event, stream), what) &&
@@ -115,7 +128,9 @@ void Collectives::drain() {
 bool Collectives::reservePinned(int64_t bytes) {
   if (bytes <= pinnedBytes)
     return true;
-  if (pinned && context.check(context.driver.cuStreamSynchronize(side), what))
+  // Either stream may still have to copy from it.
+  if (pinned && context.check(context.driver.cuStreamSynchronize(side), what) &&
+      context.check(context.driver.cuStreamSynchronize(context.stream), what))
     context.driver.cuMemFreeHost(pinned);
   void *memory = nullptr;
   bool succeeds =
@@ -155,7 +170,7 @@ bool Collectives::startSum(char *data, int64_t count, int64_t elementBytes) {
                      toAddress(words[0]), toAddress(words[0]), words[1],
                      words[2], api::ncclSum, self.team, self.side));
         },
-        words, std::size(words));
+        words, std::size(words), /*isCollective=*/true);
     return true;
   }
 
@@ -202,7 +217,7 @@ bool Collectives::gather(const Gathering &job) {
               toAddress(words[0]), toAddress(words[1]), words[2],
               api::ncclUint8, self.team, stream));
         },
-        words, std::size(words));
+        words, std::size(words), /*isCollective=*/true);
     struct {
       int64_t blocks;
       PlaceArguments arguments;

@@ -28,6 +28,9 @@ public:
   bool finishSum();
   bool gather(const Gathering &job);
 
+  /// All shards must ask.
+  bool allAgreeOn(int64_t choice);
+
   /// Makes `stream` wait for what has been put on the second stream.
   bool join(Handle stream);
   /// Waits for what a failed run has left there.
@@ -46,7 +49,7 @@ private:
   Handle team = nullptr, side = nullptr, event = nullptr, arrival = nullptr;
   bool isConnected = false, isForked = false;
 
-  Region parts = {};
+  Region parts = {}, votes = {};
   char *pinned = nullptr;
   int64_t pinnedBytes = 0;
   /// The sum whose terms are on their way to the host.

@@ -42,7 +42,9 @@ char *device::allocate(Context &context, int64_t bytes, bool isZeroed) {
   Current current(context);
   const Driver &driver = context.driver;
   void *memory = nullptr;
-  Result result = driver.cuMemAlloc(&memory, bytes);
+  // A kernel may access the whole word that holds the last byte.
+  Result result = driver.cuMemAlloc(&memory, (uint64_t(bytes) + loadBytes - 1) /
+                                                 loadBytes * loadBytes);
   if (size_t available = 0, total = 0;
       result == api::CUDA_ERROR_OUT_OF_MEMORY &&
       driver.cuMemGetInfo(&available, &total) == 0)

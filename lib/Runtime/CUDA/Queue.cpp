@@ -52,8 +52,10 @@ void Queue::launch(const KernelInfo &kernel, const int64_t *words,
     add({&kernel, nullptr, 0, kernel.wordCount, blocks}, words);
 }
 
-void Queue::call(Call function, const int64_t *words, int64_t count) {
+void Queue::call(Call function, const int64_t *words, int64_t count,
+                 bool isCollective) {
   add({nullptr, function, 0, count, 0}, words);
+  holdsCollective |= isCollective;
 }
 
 bool Queue::issue(const Sequence &sequence, Handle stream) {
@@ -130,8 +132,18 @@ bool Queue::capture(Recording &recording) {
   return succeeds;
 }
 
+void Queue::remember(Recording &recording) {
+  dropGraph(recording);
+  recording.steps.clear();
+  recording.words.clear();
+  // Without the memory for that, the sequence only stays new.
+  (void)(recording.words.append(held.words.begin(), held.words.size()) &&
+         recording.steps.append(held.steps.begin(), held.steps.size()));
+}
+
 bool Queue::submit() {
-  // The driver has taken a copy of unpinned memory when this returns.
+  // The driver stages unpinned memory within the call, so it may then be
+  // reused.
   if (held.words.size() > 0 &&
       !context.check(context.driver.cuMemcpyAsync(
                          table, held.words.begin(),
@@ -139,27 +151,34 @@ bool Queue::submit() {
                      "copying arguments"))
     return false;
 
-  Recording *oldest = recordings;
-  for (Recording &recording : recordings) {
-    oldest = recording.lastUse < oldest->lastUse ? &recording : oldest;
-    if (!isRepeatOf(recording))
-      continue;
-    recording.lastUse = ++uses;
-    if ((adaptBlocks(recording) || !recording.graph) && !capture(recording))
-      return false;
-    return context.check(
-        context.driver.cuGraphLaunch(recording.graph, context.stream),
-        "launching a graph");
-  }
+  Recording *recording =
+      std::find_if(std::begin(recordings), std::end(recordings),
+                   [&](const Recording &each) { return isRepeatOf(each); });
+  bool repeats = recording != std::end(recordings);
+  if (!repeats)
+    recording = std::min_element(std::begin(recordings), std::end(recordings),
+                                 [](const Recording &a, const Recording &b) {
+                                   return a.lastUse < b.lastUse;
+                                 });
+  recording->lastUse = ++uses;
+  bool captures = repeats && (adaptBlocks(*recording) || !recording->graph);
 
-  dropGraph(*oldest);
-  oldest->lastUse = ++uses;
-  oldest->steps.clear();
-  oldest->words.clear();
-  // Without the memory to remember it, the sequence only stays new.
-  (void)(oldest->words.append(held.words.begin(), held.words.size()) &&
-         oldest->steps.append(held.steps.begin(), held.steps.size()));
-  return issue(held, context.stream);
+  // NCCL wants all shards to launch, capture or replay alike, and their
+  // addresses need not repeat alike.
+  if (holdsCollective)
+    repeats &= context.collectives.allAgreeOn(!repeats   ? 0
+                                              : captures ? -1
+                                                         : recording->capture);
+  if (!repeats) {
+    remember(*recording);
+    return context.session.status == WeftOk && issue(held, context.stream);
+  }
+  if (captures && holdsCollective)
+    recording->capture = ++collectiveCaptures;
+  return (!captures || capture(*recording)) &&
+         context.check(
+             context.driver.cuGraphLaunch(recording->graph, context.stream),
+             "launching a graph");
 }
 
 bool Queue::flush() {
@@ -167,5 +186,6 @@ bool Queue::flush() {
       context.session.status == WeftOk && (held.steps.size() == 0 || submit());
   held.steps.clear();
   held.words.clear();
+  holdsCollective = false;
   return succeeds;
 }

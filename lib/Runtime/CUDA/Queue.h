@@ -34,7 +34,8 @@ public:
   void close();
 
   void launch(const KernelInfo &kernel, const int64_t *words, int64_t blocks);
-  void call(Call function, const int64_t *words, int64_t count);
+  void call(Call function, const int64_t *words, int64_t count,
+            bool isCollective = false);
 
   /// Hands all that is held back to the device, without waiting. Returns false
   /// if the run has failed.
@@ -55,6 +56,8 @@ private:
   struct Recording : Sequence {
     Handle graph = nullptr;
     int64_t lastUse = 0;
+    /// Counts the captures of collectives, as the other shards do.
+    int64_t capture = 0;
   };
 
   void add(Step step, const int64_t *words);
@@ -63,6 +66,7 @@ private:
   bool adaptBlocks(Recording &recording) const;
   bool capture(Recording &recording);
   void dropGraph(Recording &recording);
+  void remember(Recording &recording);
   bool submit();
 
   device::Context &context;
@@ -71,7 +75,8 @@ private:
   /// The caller's stream may be one that cannot be captured.
   Handle captureStream = nullptr;
   Recording recordings[16];
-  int64_t uses = 0;
+  int64_t uses = 0, collectiveCaptures = 0;
+  bool holdsCollective = false;
 };
 
 } // namespace mlir::weft::runtime::cuda

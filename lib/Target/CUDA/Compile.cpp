@@ -67,7 +67,11 @@ static FailureOr<std::string> buildPTX(ModuleOp module, const Entries &entries,
       failed(emitIfError(module.getLoc(),
                          createGpuMachine(options.gpu).moveInto(machine))))
     return failure();
-  return compileToPTX(*code, *machine);
+  std::string ptx;
+  if (failed(emitIfError(module.getLoc(),
+                         compileToPTX(*code, *machine).moveInto(ptx))))
+    return failure();
+  return ptx;
 }
 
 /// Defines `weftDeviceCode`, and each entry's name as its `KernelInfo`.

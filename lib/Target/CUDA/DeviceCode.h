@@ -9,6 +9,7 @@
 #define WEFT_LIB_TARGET_CUDA_DEVICECODE_H
 
 #include "Entries.h"
+#include "weft/Support/Errors.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -23,7 +24,8 @@ std::unique_ptr<llvm::Module> translateEntries(ModuleOp program,
                                                llvm::LLVMContext &context);
 
 /// Links in those kernels and the mathematical functions, and specialises them.
-std::string compileToPTX(llvm::Module &code, llvm::TargetMachine &machine);
+Expected<std::string> compileToPTX(llvm::Module &code,
+                                   llvm::TargetMachine &machine);
 
 } // namespace mlir::weft::cuda
 

@@ -64,13 +64,20 @@ static void callLibraryFunctions(llvm::Module &code) {
       auto *call = dyn_cast<llvm::CallInst>(&op);
       SmallVector<llvm::Value *> operands(call ? call->args() : op.operands());
       llvm::Type *type = op.getType();
+      llvm::IRBuilder<> b(&op);
+      // libclc's power overflows on the way for larger exponents, which all
+      // give the same.
+      if (name == "pow")
+        operands[1] = b.CreateMaximum(
+            b.CreateMinimum(operands[1], llvm::ConstantFP::get(type, 0x1p64)),
+            llvm::ConstantFP::get(type, -0x1p64));
       std::string mangled = llvm::formatv(
           "_Z{0}{1}{2}", name.size(), name,
           std::string(operands.size(), type->isFloatTy() ? 'f' : 'd'));
       auto *signature = llvm::FunctionType::get(
           type, SmallVector<llvm::Type *>(operands.size(), type), false);
-      op.replaceAllUsesWith(llvm::IRBuilder<>(&op).CreateCall(
-          code.getOrInsertFunction(mangled, signature), operands));
+      op.replaceAllUsesWith(
+          b.CreateCall(code.getOrInsertFunction(mangled, signature), operands));
       op.eraseFromParent();
     }
   }
@@ -94,8 +101,8 @@ static void internalize(llvm::Module &code,
   }
 }
 
-std::string cuda::compileToPTX(llvm::Module &code,
-                               llvm::TargetMachine &machine) {
+Expected<std::string> cuda::compileToPTX(llvm::Module &code,
+                                         llvm::TargetMachine &machine) {
   // LLVM would print a warning for a loop whose length only a run tells.
   code.getContext().setDiagnosticHandlerCallBack(
       [](const llvm::DiagnosticInfo *info, void *) {
@@ -119,5 +126,12 @@ std::string cuda::compileToPTX(llvm::Module &code,
   linkNeeded(code, getDeviceMath());
   internalize(code, llvm::Attribute::InlineHint);
   native::optimize(code, machine, "default<O3>");
+  // The driver would take a missing table for zeros.
+  for (llvm::GlobalValue &global : code.global_values())
+    if (global.isDeclaration() && !global.use_empty() &&
+        global.getName() != "weftShared" &&
+        !global.getName().starts_with("llvm."))
+      return makeError("the GPU's code needs '" + global.getName() +
+                       "', which this build's libclc does not give");
   return native::emitCode(code, machine, llvm::CodeGenFileType::AssemblyFile);
 }

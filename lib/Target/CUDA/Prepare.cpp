@@ -57,8 +57,8 @@ static bool isRearrangement(Operation *op) {
   return isa_and_present<ReshapeOp, TransposeOp>(op);
 }
 
-/// Moves a cast up to an attention or a norm, or down to the write to a cache,
-/// whose kernel then does it too.
+/// Moves a cast up to an attention or a norm, or down to a linear or the write
+/// to a cache, whose kernel then does it too.
 static void moveToKernel(CastOp op) {
   SmallVector<Operation *> above, below;
   Value source = op.getInput(), result = op;
@@ -69,11 +69,13 @@ static void moveToKernel(CastOp op) {
        result = below.back()->getResult(0))
     below.push_back(getSoleUser(result));
 
-  bool goesUp = source.hasOneUse() &&
+  bool widens = skipWidening(op) != op.getResult();
+  bool goesUp = !widens && source.hasOneUse() &&
                 isa_and_present<AttentionOp, NormOp>(source.getDefiningOp());
   ArrayRef<Operation *> passed = goesUp ? above : below;
-  if (passed.empty() ||
-      (!goesUp && !isa_and_present<InsertOp>(getSoleUser(result))))
+  Operation *user = getSoleUser(result);
+  if (passed.empty() || !(goesUp || isa_and_present<InsertOp>(user) ||
+                          (widens && isa_and_present<LinearOp>(user))))
     return;
   Type target = elementOf(op),
        carried = goesUp ? target : elementOf(op.getInput());
@@ -85,6 +87,12 @@ static void moveToKernel(CastOp op) {
   input.replaceAllUsesWith(op);
   op.getInputMutable().set(input);
   op.getResult().setType(typeOf(input).clone(target));
+}
+
+static void moveCasts(func::FuncOp function) {
+  SmallVector<CastOp> casts;
+  function.walk([&](CastOp op) { casts.push_back(op); });
+  llvm::for_each(casts, moveToKernel);
 }
 
 void cuda::prepare(func::FuncOp function, const CUDAOptions &options) {
@@ -118,8 +126,8 @@ void cuda::prepare(func::FuncOp function, const CUDAOptions &options) {
         rewriter.replace(op, joinIndices(b, op));
     });
   }
+  // That needs to see what its inputs were widened from, and adds casts.
+  moveCasts(function);
   narrowQuantized(function, options.autocastsToBF16);
-  SmallVector<CastOp> casts;
-  function.walk([&](CastOp op) { casts.push_back(op); });
-  llvm::for_each(casts, moveToKernel);
+  moveCasts(function);
 }

@@ -67,6 +67,15 @@ def test_shards_and_stages_on_one_gpu(folder):
     check_placed(DECODER.model(), folder, STEPS, shards=2, stages=2)
 
 
+def test_shards_whose_messages_grow(folder):
+    decoder = Decoder(dtype=np.float16)
+    steps = [
+        decoder.inputs(length=5, left_padding=(0, 2, 1)),
+        decoder.inputs(length=40),
+    ]
+    check_placed(decoder.model(), folder, steps, shards=2, stages=2, tolerance=2e-2)
+
+
 def test_verify_and_report(folder):
     flags = ("--verify", "--kv-cache=32", f"--report={folder}/report.json")
     compile_model(save_model(DECODER.model(), folder), folder / "model.so", *flags)

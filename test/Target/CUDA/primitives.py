@@ -79,6 +79,14 @@ def test_functions_of_large_arguments(folder):
     check(g, folder, [{"x": np.geomspace(1e-6, 1e9, 300, dtype=np.float32)}])
 
 
+def test_powers_in_f64(folder):
+    g = Graph(dtype=np.float64)
+    x = g.input("x", ["n"])
+    g.output(g.op("Exp", x), "exp", ["n"])
+    g.output(g.op("Pow", g.constant(np.array(2.0)), x), "pow", ["n"])
+    check(g, folder, [{"x": np.array([0, 3, -0.7, 50, -1e40, -1e300, np.nan])}])
+
+
 def test_a_size_that_depends_on_data(folder):
     g = Graph()
     x = g.input("x", ["n"])

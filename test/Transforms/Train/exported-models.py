@@ -114,6 +114,19 @@ def test_trained_weights_come_without_dropout(folder):
     assert np.isclose(Reference(trained).run(batch)["loss"], expected, 1e-4)
 
 
+def test_dropout_of_a_constant_goes_too_and_small_weights_verify(folder):
+    g = Graph()
+    dropped = g.op("Dropout", g.op("Range", 1.0, 5.0, 1.0), 0.5, np.True_)
+    scaled = g.op("Mul", g.op("Mul", g.input("x", [4]), g.weight("w", [4])), dropped)
+    g.output(g.op("ReduceSum", scaled, keepdims=0), "loss", [])
+    batch = {"x": normal(4)}
+    run = train(compile_step(g.model(), folder), [batch], folder)
+    flags = f"--trained-weights={run.checkpoint}", "--verify"
+    trained = compile_model(folder / "model.onnx", folder / "trained.onnx", *flags)
+    expected = (run.part("weight")["w"] * batch["x"]) @ [1, 2, 3, 4]
+    assert np.isclose(Reference(trained).run(batch)["loss"], expected, 1e-4)
+
+
 def test_a_broken_update_is_not_saved(folder):
     g = Graph()
     y = g.op("Mul", g.input("x", [4]), g.weight("w", [4]))
