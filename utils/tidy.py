@@ -13,6 +13,8 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +22,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 CLANG_TIDY = ["clang-tidy-22", "--quiet", "--warnings-as-errors=*"]
+# The check of unused ones sees only the file that clang-tidy is given.
+USING_DECLARATION = re.compile(r"^using [\w:]+::\w+;", re.MULTILINE)
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
@@ -33,12 +37,9 @@ class Compilation:
         flags = (word for word in self.arguments if word.startswith("-I"))
         return [self.directory / flag.removeprefix("-I") for flag in flags]
 
-    def as_json(self) -> dict[str, object]:
-        return {
-            "file": str(self.file),
-            "directory": str(self.directory),
-            "arguments": self.arguments,
-        }
+    def flags(self) -> tuple[str, ...]:
+        """The arguments that do not name this file or its outputs."""
+        return tuple(self.arguments[: self.arguments.index("-o")])
 
 
 def output_of(*command: str) -> str:
@@ -101,14 +102,36 @@ def shared_fingerprint() -> str:
     return fingerprint([*CLANG_TIDY, *version], files)
 
 
-def check(file: Path, marker: Path, database_folder: str) -> bool:
-    command = [*CLANG_TIDY, "-p", database_folder, str(file)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        print(f"FAILED {file.relative_to(ROOT)}\n{done.stdout}{done.stderr}")
-        return False
-    marker.touch()
-    return True
+def run_checks(file: Path, flags: Sequence[str]) -> str | None:
+    """Returns the findings, if there are any."""
+    config = f"--config-file={ROOT / '.clang-tidy'}"
+    command = [*CLANG_TIDY, config, str(file), "--", *flags[1:]]
+    done = subprocess.run(
+        command, cwd=BUILD, capture_output=True, text=True, check=False
+    )
+    return done.stdout + done.stderr if done.returncode else None
+
+
+def check_together(markers: dict[Path, Path], flags: Sequence[str]) -> int:
+    """Returns how many files failed.
+
+    Most of the time goes into MLIR's headers, so the files are read as one. If that
+    fails, which a clash of their private names makes it do too, they are halved.
+    """
+    files = list(markers)
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as joined:
+        joined.write("".join(f'#include "{file}" // NOLINT\n' for file in files))
+        joined.flush()
+        findings = run_checks(files[0] if len(files) == 1 else Path(joined.name), flags)
+    if not findings:
+        for marker in markers.values():
+            marker.touch()
+        return 0
+    if len(files) == 1:
+        print(f"FAILED {files[0].relative_to(ROOT)}\n{findings}", flush=True)
+        return 1
+    halves = ({file: markers[file] for file in files[first::2]} for first in (0, 1))
+    return sum(check_together(half, flags) for half in halves)
 
 
 def main() -> None:
@@ -126,18 +149,21 @@ def main() -> None:
             parser.error(f"{file} is not a tracked file that the build compiles")
 
     shared = shared_fingerprint()
-    stale: dict[Path, Path] = {}
+    stale: dict[tuple[Path, tuple[str, ...]], dict[Path, Path]] = defaultdict(dict)
     for each in compilations:
         key = fingerprint([shared, *each.arguments], project_sources(each))
         if not (args.cache / key).exists():
-            stale[each.file] = args.cache / key
-    print(f"checking {len(stale)} of {len(compilations)} files", flush=True)
+            is_alone = USING_DECLARATION.search(each.file.read_text())
+            stale[each.file if is_alone else each.file.parent, each.flags()][
+                each.file
+            ] = args.cache / key
+    count = sum(map(len, stale.values()))
+    print(f"checking {count} of {len(compilations)} files", flush=True)
 
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
-        database = json.dumps([each.as_json() for each in compilations])
-        Path(folder, "compile_commands.json").write_text(database)
-        checks = [pool.submit(check, *item, folder) for item in stale.items()]
-        failures = sum(not done.result() for done in as_completed(checks))
+    with ThreadPoolExecutor(args.jobs) as pool:
+        groups = sorted(stale.items(), key=lambda group: -len(group[1]))
+        checks = [pool.submit(check_together, files, key[1]) for key, files in groups]
+        failures = sum(done.result() for done in as_completed(checks))
     if failures:
         sys.exit(f"clang-tidy failed on {failures} of {len(compilations)} files")
 

@@ -17,7 +17,7 @@ if(WEFT_ENABLE_TOOLS)
     Session.cpp
     LINK WeftONNX WeftRegistration WeftReport WeftVerify
   )
-if(WEFT_HAS_CUDA)
+  if(WEFT_HAS_CUDA)
     target_link_libraries(WeftCompiler PUBLIC WeftCUDA)
     set_source_files_properties(JobOutput.cpp PROPERTIES
       COMPILE_DEFINITIONS WEFT_HAS_CUDA)

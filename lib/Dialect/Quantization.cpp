@@ -182,7 +182,7 @@ SmallVector<Value> FakeQuantizeOp::decompose(TensorBuilder &b) {
               : b.cast(castSaturating(b, steps, getNarrowType()), elementOf(x));
   Value rounded = b.mul(steps, scale);
   return {b.cast(isOutlier ? b.select(isOutlier, x, rounded) : rounded,
-                getType().getElementType())};
+                 getType().getElementType())};
 }
 
 /// A part of the activations is rounded by its own magnitudes.

@@ -9,7 +9,7 @@ weft_library(WeftExec
   MemoryPlan.cpp
   Ops.cpp
   Program.cpp
-Record.cpp
+  Record.cpp
   Signature.cpp
   Storage.cpp
   View.cpp

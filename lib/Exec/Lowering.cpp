@@ -1,4 +1,4 @@
-//===- Lowering.cpp - Turns a prepared function into a schedule ----------===//
+//===- Lowering.cpp - Turns a prepared function into a schedule -----------===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

@@ -1,5 +1,4 @@
-//===- IdentityGathers.h - Gathers that fetch each entry by its position --*-
-//C++ -*-===//
+//===- IdentityGathers.h - Gathers that move nothing ------------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

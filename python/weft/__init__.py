@@ -10,7 +10,15 @@ from weft._flags import Flags
 from weft._optimize import optimize
 from weft._tools import Error, get_plugin_path
 
-__all__ = ["DeviceArray", "Error", "Flags", "Session", "TensorInfo", "get_plugin_path", "optimize"]
+__all__ = [
+    "DeviceArray",
+    "Error",
+    "Flags",
+    "Session",
+    "TensorInfo",
+    "get_plugin_path",
+    "optimize",
+]
 
 if TYPE_CHECKING:
     from weft._device import DeviceArray

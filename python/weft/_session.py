@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import tempfile
-
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -97,10 +97,10 @@ def Weft_AllReduceOp : Weft_TensorOp<"all_reduce", [
     AllTypesMatch<["input", "result"]>]> {
   let summary = "The sum over all ranks";
   let description = [{
-    The terms are added in the order of the ranks and in f32 or wider, so every
-    rank gets the same bits. Native code sums in the input's own buffer. With
-    `rows` it computes a product in pieces of that many rows, and sends each
-    while it computes the next.
+    The terms are added in f32 or wider, and every rank gets the same bits.
+    Their order is that of the ranks, except through NCCL. Native code sums in
+    the input's own buffer. With `rows` it computes a product in pieces of that
+    many rows, and sends each while it computes the next.
   }];
   let arguments = (ins Weft_FloatTensor:$input,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$rows);

@@ -215,7 +215,7 @@ def Weft_ScatterOp : Weft_TensorOp<"scatter", [
   let summary = "A copy of `input` in which `input[i, j, ...] = updates`";
   let description = [{
     Indices are as in a `weft.gather` at axis 0. Updates are applied in order,
-    through `combiner` if there is one.
+    or in any order through `combiner` if there is one.
   }];
   let arguments = (ins Weft_Tensor:$input, Variadic<Weft_IndexTensor>:$indices,
                        Weft_Tensor:$updates,

@@ -53,7 +53,7 @@ def Weft_FakeQuantizeOp : Weft_DecomposedOp<"fake_quantize", [
     stays as it is, and has no say in the scales. Which columns those are
     depends on the rows that are computed together.
 
-    Native code multiplies the integers with those of a `weft.dequantize`.
+    A CPU multiplies the integers with those of a `weft.dequantize`.
   }];
   let arguments = (ins Weft_FloatTensor:$input,
                        TypeAttrOf<AnyTypeOf<[I8, F8E4M3FN]>>:$narrowType,

@@ -6,8 +6,9 @@
 //===----------------------------------------------------------------------===//
 //
 // `opt-tool model.onnx -o model.so` writes a shared library that exports these
-// functions. It holds its weights and needs nothing but the C library. Separate
-// sessions may be used in separate threads.
+// functions. It holds its weights and needs nothing but the C library, and for
+// a GPU its driver and cuBLASLt. Separate sessions may be used in separate
+// threads.
 //
 //===----------------------------------------------------------------------===//
 

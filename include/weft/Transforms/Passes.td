@@ -172,7 +172,7 @@ def WeftKeepWide : Weft_FunctionPass<"weft-keep-wide"> {
   let summary = "Mark ops that autocast and quantising must leave alone";
   let description = [{
     Marks the ops whose node, module or weight has a name that a pattern matches
-    a part of. The mark is in the op's location. The pass runs before fusion,
+    a part of. The mark is `weft.wide`. The pass runs before fusion,
     which hands the marks on. A pattern that matches nothing is an error.
   }];
   let options = [
@@ -294,7 +294,7 @@ def WeftChunkLMHead : Weft_FunctionPass<"weft-chunk-lm-head"> {
     Option<"budget", "budget", "uint64_t", "8 << 20",
            "The bytes of logits, or of widened weights, to hold at a time">,
     Option<"kernels", "kernels", "std::string", "",
-           "For native code, the name of the kernels' family of CPUs">,
+           "For native code, the name of the target's family of kernels">,
     Option<"tileBytes", "tile-bytes", "uint64_t", "1 << 20",
            "With `kernels`, the most bytes of a slice">,
     Option<"panel", "panel", "int64_t", "128",

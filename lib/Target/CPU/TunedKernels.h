@@ -1,5 +1,4 @@
-//===- TunedKernels.h - When the runtime's kernels are used -----*- C++
-//-*-===////
+//===- TunedKernels.h - When the runtime's kernels are used -----*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

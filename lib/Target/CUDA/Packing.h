@@ -1,5 +1,4 @@
-//===- Packing.h - Weights as the kernels and cuBLASLt read them -*- C++
-//-*-===//
+//===- Packing.h - Weights as the kernels read them -------------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

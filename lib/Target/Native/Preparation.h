@@ -1,5 +1,4 @@
-//===- Preparation.h - Rewrites that every target's kernels need -*- C++
-//-*-===//
+//===- Preparation.h - Rewrites that all targets need -----------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

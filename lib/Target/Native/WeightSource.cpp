@@ -37,8 +37,9 @@ WeightSource native::traceWeight(Value weight, bool isTransposed) {
 
 WeightSource native::findProductSource(Operation *op) {
   auto linear = dyn_cast<LinearOp>(op);
-  return traceWeight(op->getOperand(1), linear ? linear.getTransposed()
-                                         : cast<LMHeadOp>(op).getTransposed());
+  return traceWeight(op->getOperand(1),
+                     linear ? linear.getTransposed()
+                            : cast<LMHeadOp>(op).getTransposed());
 }
 
 WeightSource native::findWeightSource(EmbeddingOp op) {

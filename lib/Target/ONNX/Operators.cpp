@@ -77,8 +77,15 @@ Name Translator::translate(ReshapeOp op) {
   if (isStorageType(elementOf(op)) && findStoredBytes(op))
     return getReshaped(op, op.getType().getShape(), elementOf(op));
 
-  return reshape(get(op.getInput()),
-                 getShape(op.getType().getShape(), op.getSizes()));
+  Name input = get(op.getInput()),
+       shape = getShape(op.getType().getShape(), op.getSizes());
+  if (opset < allowZeroOpset && !op.getSizes().empty()) {
+    // There a 0 stands for the input's size on that axis, so that becomes 0
+    // too.
+    Name flat = g.add("Reshape", {input, getInts(-1)});
+    input = g.add("Expand", {flat, g.share("Min", {shape, getInts(1)})});
+  }
+  return reshape(input, shape);
 }
 
 Name Translator::translate(BroadcastOp op) {

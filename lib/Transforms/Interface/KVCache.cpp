@@ -7,8 +7,8 @@
 
 #include "KVCache.h"
 
-#include "weft/Analysis/Axes.h"
 #include "../IdentityGathers.h"
+#include "weft/Analysis/Axes.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Placement.h"

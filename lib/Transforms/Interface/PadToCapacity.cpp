@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "weft/Analysis/Axes.h"
 #include "KVCache.h"
+#include "weft/Analysis/Axes.h"
 
 using namespace mlir;
 using namespace mlir::weft;

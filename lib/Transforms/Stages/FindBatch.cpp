@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "weft/Analysis/Axes.h"
 #include "../IdentityGathers.h"
+#include "weft/Analysis/Axes.h"
 #include "weft/Analysis/Matchers.h"
 #include "weft/Analysis/WorkGraph.h"
 #include "weft/Dialect/Cleanup.h"

@@ -6,7 +6,6 @@ Run it once for a release that changes a format, from `test/`:
 """
 
 import lzma
-
 import sys
 import tempfile
 from pathlib import Path

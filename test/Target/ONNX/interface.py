@@ -151,6 +151,17 @@ def test_opset_whose_operator_lacks_the_type(folder):
     assert_refused(command, folder, "'double'", "needs opset 14")
 
 
+def test_empty_results_of_a_reshape_at_opset_13(folder):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 13]>
+        flat (float[a, b, c] x) => (float[?, ?] y) { y = Flatten <axis = 2> (x) }""")
+    shapes = (0, 5, 0), (2, 0, 3), (2, 5, 0), (2, 5, 3)
+    data_sets = {str(s): {"x": np.indices(s, np.float32).sum(0)} for s in shapes}
+    write_onnx(save_model(model, folder), "--opset=13").check_values(
+        model, data_sets, 0
+    )
+
+
 def test_onnx_flags_warn_with_other_output(folder):
     source = save_model(DECODER.model(), folder)
     for flag, value in [("--opset", "17"), ("--onnx-target", "ort")]:
