@@ -129,7 +129,10 @@ static BlockArgument findInput(Value tensor) {
   while (
       isa_and_present<ReshapeOp, CastOp, BroadcastOp>(tensor.getDefiningOp()))
     tensor = tensor.getDefiningOp()->getOperand(0);
-  return dyn_cast<BlockArgument>(tensor);
+  auto argument = dyn_cast<BlockArgument>(tensor);
+  return argument && isa<func::FuncOp>(argument.getOwner()->getParentOp())
+             ? argument
+             : BlockArgument();
 }
 
 /// Returns how messages refer to an element of `indices`.

@@ -74,8 +74,9 @@ static void merge(GraphRewriter &rewriter, ArrayRef<LinearOp> linears) {
 }
 
 void cuda::mergeProjections(func::FuncOp function) {
-  // The block, the input, and all that decides how a weight is packed.
-  using Key = std::tuple<Block *, Value, Type, int64_t, unsigned>;
+  // The block, the input, all that decides how a weight is packed, and whether
+  // the input may be rounded.
+  using Key = std::tuple<Block *, Value, Type, int64_t, unsigned, unsigned>;
   llvm::MapVector<Key, SmallVector<LinearOp>> groups;
   function.walk([&](LinearOp op) {
     native::WeightSource source = native::findProductSource(op);
@@ -89,7 +90,7 @@ void cuda::mergeProjections(func::FuncOp function) {
         native::QuantizedMatrix::match(source);
     groups[{op->getBlock(), op.getInput(), elementOf(source.matrix),
             matrix ? llvm::bit_cast<int64_t>(matrix->layout) : 0,
-            op.getTransposed()}]
+            op.getTransposed(), isKeptWide(op)}]
         .push_back(op);
   });
 

@@ -2,6 +2,7 @@
 """Primitives at sizes that take several blocks or launches, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 
 from support.check_model import save_model
 from support.compare import assert_same
@@ -114,6 +115,25 @@ def test_an_index_out_of_range(folder):
         else:
             raise AssertionError("the run did not fail")
         assert model.run({"x": values, "i": np.array([-1, 2])})["y"].tolist() == [3, 2]
+
+
+def test_a_loops_value_is_not_called_an_input(folder):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20]>
+        g (float[4] x, int64 n) => (float[4] y) {
+          y = Loop(n, "", x) <body = b (int64 i, bool go, float[4] a)
+              => (bool on, float[4] next) {
+            on = Identity(go)
+            picked = Gather(a, i)
+            next = Add(a, picked)
+          }>
+        }""")
+    with Library(compile_model(save_model(model, folder), folder / "m.so")) as library:
+        try:
+            library.run({"x": np.ones(4, np.float32), "n": np.array(5)})
+        except RunError as error:
+            assert "index 4 is out" in str(error) and "input" not in str(error), error
+        else:
+            raise AssertionError("the run did not fail")
 
 
 run_tests(globals())

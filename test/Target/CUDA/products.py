@@ -38,6 +38,23 @@ def test_quantised(folder):
                 layers.check(run, layers.inputs(rows), scheme, is_narrow=False)
 
 
+def test_a_projection_stays_wide_among_narrow_ones(folder):
+    graph = Graph()
+    x = graph.input("x", [2, 64])
+    for factor, scope in enumerate(["narrow", "wide", "wide"], 1):
+        with graph.scope(scope):
+            stored = graph.constant(np.eye(64, dtype=np.int8) * np.int8(factor))
+            scales = graph.constant(np.ones(64, np.float32))
+            weight = graph.op("DequantizeLinear", stored, scales, axis=1)
+            heads = graph.op("Reshape", graph.op("MatMul", x, weight), [2, 2, 32])
+            graph.output(heads, f"y{factor}", [2, 2, 32])
+    source = save_model(graph.model(), folder)
+    with load(source, "--autocast=bf16", "--keep-wide=wide") as run:
+        outputs = run({"x": np.full((2, 64), 1 + 2**-10, np.float32)})
+    firsts = [float(y.flat[0]) for y in outputs.values()]
+    assert firsts == [1, 2 + 2**-9, 3 + 3 * 2**-10], firsts
+
+
 def test_rounded_activations(folder):
     layers = Layers(folder, "int8", "--quantize-activations=narrow", shapes=[(96, 64)])
     with load(layers.source, *layers.flags) as run:
