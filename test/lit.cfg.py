@@ -53,8 +53,7 @@ for feature, flags in {
 
 if config.has_cuda:
     config.available_features.add("cuda")
-if shutil.which("ptxas"):
-    config.available_features.add("ptxas")
+config.available_features.update(filter(shutil.which, ("ptxas", "compute-sanitizer")))
 cuda_headers = Path("/usr/local/cuda/include")
 if all((cuda_headers / name).exists() for name in ("cublasLt.h", "nccl.h")):
     config.available_features.add("cuda-headers")

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,18 @@ class DeviceArray:
         with self._library.hold():
             self._library.copy(array.ctypes.data, self.address, self.nbytes)
         return array
+
+    def __array__(self, *options: object, **keywords: object) -> NoReturn:
+        raise TypeError("the array is on a GPU; numpy() copies it to the host")
+
+    def __copy__(self) -> "DeviceArray":
+        with self._library.hold():
+            copy = DeviceArray(self._library, self._element, self.dtype, self.shape)
+            self._library.copy(copy.address, self.address, self.nbytes)
+        return copy
+
+    def __deepcopy__(self, memo: object) -> "DeviceArray":
+        return self.__copy__()
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._place

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_void_p, py_object
 from typing import Any
 
+import numpy as np
+
 HOST, CUDA = 1, 2
 #: How DLPack and the driver both name CUDA's default stream.
 DEFAULT_STREAM = 1
@@ -63,50 +65,30 @@ def describe(
     return DLTensor(address, *place, len(shape), *TYPES.get(element, (0, 0)), 1, sizes)
 
 
-_Deleter = ctypes.CFUNCTYPE(None, c_void_p)
+_open_capsule = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
-class _Managed(ctypes.Structure):
-    _fields_ = (("tensor", DLTensor), ("context", c_void_p), ("deleter", _Deleter))
+class _Carrier(np.ndarray[Any, Any]):
+    """An empty array that keeps an exported tensor's shape and owner alive."""
 
-
-def _bind(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
-_new_capsule = _bind("PyCapsule_New", py_object, c_void_p, c_char_p, _Deleter)
-_open_capsule = _bind("PyCapsule_GetPointer", c_void_p, c_void_p, c_char_p)
-_is_named = _bind("PyCapsule_IsValid", ctypes.c_int, c_void_p, c_char_p)
-
-
-class _Lender:
-    """Keeps each exported tensor, and its owner, until its borrower is done."""
-
-    #: A borrower renames the capsule, and calls the deleter itself.
-    name = b"dltensor"
-
-    def __init__(self) -> None:
-        self.lent: dict[int, tuple[_Managed, object]] = {}
-        self.is_named, self.open = _is_named, _open_capsule
-        self.deleter = _Deleter(self.lent.pop)
-        self.destructor = _Deleter(self.drop_unused)
-        # A borrower may outlive this module as the interpreter ends.
-        _bind("Py_IncRef", None, py_object)(self)
-
-    def drop_unused(self, capsule: int) -> None:
-        if self.is_named(capsule, self.name):
-            del self.lent[self.open(capsule, self.name)]
-
-
-_lender = _Lender()
+    kept: tuple[DLTensor, object]
 
 
 def export(tensor: DLTensor, owner: object) -> object:
-    managed = _Managed(tensor, None, _lender.deleter)
-    _lender.lent[ctypes.addressof(managed)] = managed, owner
-    return _new_capsule(ctypes.addressof(managed), _lender.name, _lender.destructor)
+    """NumPy makes the capsule, and `tensor` then replaces the one in it.
+
+    A capsule may be dropped while an exception is raised, when no deleter that is
+    written in Python can run.
+    """
+    carrier = np.empty(0).view(_Carrier)
+    carrier.kept = tensor, owner
+    capsule = carrier.__dlpack__()
+    ctypes.pointer(read(capsule))[0] = tensor
+    return capsule
 
 
 def read(capsule: object) -> DLTensor:
     """The result is valid for as long as the capsule lives."""
-    return DLTensor.from_address(_open_capsule(id(capsule), _lender.name))
+    return DLTensor.from_address(_open_capsule(capsule, b"dltensor"))

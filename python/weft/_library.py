@@ -276,6 +276,9 @@ class Library:
                     if memory := self._unused.pop():
                         address, size = c_void_p(memory[0]), c_int64(memory[1])
                         self._code.weftFree(self._session, address, size)
+                    elif self._users > 1:
+                        # Its arrays live on, and need no weights.
+                        self._code.weftRetireSession(self._session)
                     self._users -= 1
                     if self._users == 0:
                         self._unload()

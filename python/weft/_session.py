@@ -294,9 +294,7 @@ class Session:
             for i, array in arrays.items()
         )
         library = self._library
-        with self._hold():
-            if library.is_on_gpu:
-                library.set_stream(_dlpack.DEFAULT_STREAM if stream == 0 else stream)
+        with self._hold(), self._work_on(stream):
             sizes = [
                 arrays[i].shape[axis : axis + 1] for i, axis in self._state_sources
             ]
@@ -310,21 +308,13 @@ class Session:
             if self._optional:
                 given = [port.view(array) for port, array in optional]
                 library.set_optional_inputs(given)
-            try:
-                outputs = (library.run_on_device if stays_on_gpu else library.run)(
-                    views
-                )
-                self._kept |= own
-                self._kept_views = known | {i: placed[i] for i in own}
-                self._kept_for = sizes
-                return [
-                    self._outputs[i].copy(library, outputs[i], stays_on_gpu)
-                    for i in places
-                ]
-            finally:
-                # The caller may destroy its stream.
-                if stream is not None:
-                    library.set_stream(None)
+            outputs = (library.run_on_device if stays_on_gpu else library.run)(views)
+            self._kept |= own
+            self._kept_views = known | {i: placed[i] for i in own}
+            self._kept_for = sizes
+            return [
+                self._outputs[i].copy(library, outputs[i], stays_on_gpu) for i in places
+            ]
 
     def to_device(self, name: str, value: ArrayLike) -> DeviceArray:
         """Copies a value for the input `name` to the session's GPU."""
@@ -345,7 +335,10 @@ class Session:
             self._kept_views = {}
 
     def close(self) -> None:
-        """Frees the threads, memory and code now, rather than at collection."""
+        """Frees the threads, memory and code now, rather than at collection.
+
+        A `DeviceArray` stays valid, and keeps the code loaded until it is dropped.
+        """
         if self._library.is_inherited():
             return
         with self._library.hold():
@@ -364,6 +357,17 @@ class Session:
             if not self._release.alive:
                 raise Error("the session is closed")
             yield
+
+    @contextmanager
+    def _work_on(self, stream: int | None) -> Iterator[None]:
+        if stream is not None:
+            self._library.set_stream(stream or _dlpack.DEFAULT_STREAM)
+        try:
+            yield
+        finally:
+            # The caller may destroy its stream.
+            if stream is not None:
+                self._library.set_stream(None)
 
     def _find_outputs(self, names: Sequence[str] | None) -> list[int]:
         if isinstance(names, str):

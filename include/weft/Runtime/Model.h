@@ -211,6 +211,9 @@ WEFT_MODEL_API void weftFree(WeftSession *session, void *memory, int64_t bytes);
 /// Either side may be the host's memory or the device's.
 WEFT_MODEL_API WeftStatus weftCopy(WeftSession *session, void *to,
                                    const void *from, int64_t bytes);
+/// Frees the session's weights and arena on a GPU, for a caller whose
+/// allocations must outlive them. From then on the session refuses to run.
+WEFT_MODEL_API void weftRetireSession(WeftSession *session);
 
 /// Does what `weftCreateSession` does, for one rank. All ranks must run with
 /// the same inputs, apart from their state, and the first stage gets the

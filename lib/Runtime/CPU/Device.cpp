@@ -27,6 +27,8 @@ struct device::Context {
 int64_t device::getType() { return hostType; }
 int64_t device::getNumber(const Context &) { return 0; }
 char *device::getWeights(Context &context) { return context.weights; }
+void device::releaseWeights(Context &) {}
+device::Transfer device::findDirectTransfer(Context &) { return nullptr; }
 
 const char *device::setStream(Context &, void *stream) {
   return stream ? "the model runs on the CPU, which has no streams" : nullptr;

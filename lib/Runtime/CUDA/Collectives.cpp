@@ -23,8 +23,9 @@ static char *toAddress(int64_t word) {
 
 void Collectives::close() {
   const Driver &driver = context.driver;
-  if (team)
-    nccl->ncclCommDestroy(team);
+  for (Handle each : {team, world})
+    if (each)
+      nccl->ncclCommDestroy(each);
   if (side)
     driver.cuStreamDestroy(side);
   for (Handle each : {event, arrival})
@@ -42,24 +43,23 @@ bool Collectives::checkNccl(Result result) {
                               result);
 }
 
-/// All shards come to the same decision, as they see the same offers.
-bool Collectives::connectNccl() {
+/// Leaves `result` null unless NCCL suits all members. They come to the same
+/// decision, as they see the same offers.
+bool Collectives::connectNccl(Ranks::Group group, Handle &result) {
   struct Offer {
     Uuid gpu;
     TeamId team;
     bool hasNccl;
   };
-  Ranks &ranks = context.session.ranks;
-  Offer *offers = allocateZeros<Offer>(ranks.getShards()),
-        *end = offers + ranks.getShards();
+  Offer *offers = allocateZeros<Offer>(group.size), *end = offers + group.size;
   if (!offers)
     return context.session.fail(WeftOutOfMemory, "out of memory");
-  Offer &own = offers[ranks.getShard()];
+  Offer &own = offers[group.own];
   nccl = loadNccl();
   own.hasNccl = nccl &&
                 context.driver.cuDeviceGetUuid(&own.gpu, context.device) == 0 &&
                 (&own != offers || nccl->ncclGetUniqueId(&own.team) == 0);
-  bool succeeds = ranks.share(offers, sizeof(Offer));
+  bool succeeds = context.session.ranks.share(group, offers, sizeof(Offer));
   bool suits =
       succeeds && std::all_of(offers, end, [&](const Offer &offer) {
         return offer.hasNccl &&
@@ -68,8 +68,8 @@ bool Collectives::connectNccl() {
                }) == 1;
       });
   if (suits)
-    succeeds = checkNccl(nccl->ncclCommInitRank(
-        &team, ranks.getShards(), offers->team, ranks.getShard()));
+    succeeds = checkNccl(
+        nccl->ncclCommInitRank(&result, group.size, offers->team, group.own));
   free(offers);
   return succeeds;
 }
@@ -86,7 +86,36 @@ bool Collectives::connect() {
              ((side || context.check(driver.cuStreamCreate(
                                          &side, api::CU_STREAM_NON_BLOCKING),
                                      what)) &&
-              create(event) && create(arrival) && connectNccl());
+              create(event) && create(arrival) &&
+              connectNccl(context.session.ranks.getShardGroup(), team));
+}
+
+bool Collectives::connectStages() {
+  areStagesConnected =
+      areStagesConnected ||
+      connectNccl(context.session.ranks.getWholeGroup(), world);
+  return world != nullptr;
+}
+
+bool Collectives::transfer(device::Direction direction, int64_t peer,
+                           char *data, int64_t bytes) {
+  if (bytes == 0)
+    return true;
+  return context.queue.flush() &&
+         checkNccl(direction == device::Direction::Send
+                       ? nccl->ncclSend(data, bytes, api::ncclUint8, peer,
+                                        world, context.stream)
+                       : nccl->ncclRecv(data, bytes, api::ncclUint8, peer,
+                                        world, context.stream));
+}
+
+device::Transfer device::findDirectTransfer(Context &context) {
+  if (!context.collectives.connectStages())
+    return nullptr;
+  return [](Context &context, Direction direction, int64_t peer, char *data,
+            int64_t bytes) {
+    return context.collectives.transfer(direction, peer, data, bytes);
+  };
 }
 
 bool Collectives::allAgreeOn(int64_t choice) {
@@ -96,7 +125,7 @@ bool Collectives::allAgreeOn(int64_t choice) {
   if (!choices)
     return false;
   choices[ranks.getShard()] = choice;
-  return ranks.share(choices, sizeof(int64_t)) &&
+  return ranks.share(ranks.getShardGroup(), choices, sizeof(int64_t)) &&
          std::count(choices, choices + ranks.getShards(), choice) ==
              ranks.getShards();
 }

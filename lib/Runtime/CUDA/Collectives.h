@@ -7,14 +7,15 @@
 //
 // A sum runs on a second stream, beside the product that follows it. It goes
 // through NCCL if every shard has that and a GPU of its own, and otherwise
-// through the host and its communicator.
+// through the host and its communicator. So does what one stage hands to
+// another, if every rank has them.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef WEFT_LIB_RUNTIME_CUDA_COLLECTIVES_H
 #define WEFT_LIB_RUNTIME_CUDA_COLLECTIVES_H
 
-#include "../Core/Memory.h"
+#include "../Core/Ranks.h"
 #include "API.h"
 
 namespace mlir::weft::runtime::cuda {
@@ -28,6 +29,11 @@ public:
   bool finishSum();
   bool gather(const Gathering &job);
 
+  /// Returns true if `transfer` can be used. All ranks must ask.
+  bool connectStages();
+  bool transfer(device::Direction direction, int64_t peer, char *data,
+                int64_t bytes);
+
   /// All shards must ask.
   bool allAgreeOn(int64_t choice);
 
@@ -38,7 +44,7 @@ public:
 
 private:
   bool connect();
-  bool connectNccl();
+  bool connectNccl(Ranks::Group group, Handle &result);
   bool checkNccl(Result result);
   bool fork(Handle stream);
   bool reservePinned(int64_t bytes);
@@ -46,8 +52,10 @@ private:
 
   device::Context &context;
   const Nccl *nccl = nullptr;
-  Handle team = nullptr, side = nullptr, event = nullptr, arrival = nullptr;
-  bool isConnected = false, isForked = false;
+  /// NCCL's communicators of this stage's shards and of all ranks, or null.
+  Handle team = nullptr, world = nullptr;
+  Handle side = nullptr, event = nullptr, arrival = nullptr;
+  bool isConnected = false, areStagesConnected = false, isForked = false;
 
   Region parts = {}, votes = {};
   char *pinned = nullptr;

@@ -26,6 +26,12 @@ int64_t device::getType() { return 2; }
 int64_t device::getNumber(const Context &context) { return context.number; }
 char *device::getWeights(Context &context) { return context.weights; }
 
+void device::releaseWeights(Context &context) {
+  if (context.weights)
+    release(context, context.weights, context.session.weights.size + 1);
+  context.weights = nullptr;
+}
+
 const char *device::setStream(Context &context, void *stream) {
   // Each run ends with a wait, so the old stream has nothing of this session's.
   context.stream = stream ? stream : context.ownStream;

@@ -34,6 +34,8 @@ void close(Context *context);
 int64_t getNumber(const Context &context);
 /// Returns the weights where kernels read them.
 char *getWeights(Context &context);
+/// Frees the device's own copy of them, if it has one.
+void releaseWeights(Context &context);
 
 /// Returns why the stream cannot be used, or null.
 const char *setStream(Context &context, void *stream);
@@ -61,6 +63,15 @@ void copy(Context &context, char *to, const char *from, int64_t bytes);
 /// Waits for the launches and copies. Returns false after noting in the session
 /// why one has failed.
 bool wait(Context &context);
+
+enum class Direction { Send, Receive };
+/// Carries bytes between this device and that of the rank `peer`, in order with
+/// the launches. It may block until the peer makes the opposite call.
+using Transfer = bool (*)(Context &context, Direction direction, int64_t peer,
+                          char *data, int64_t bytes);
+/// Returns null if tensors must go through the host, or after noting a failure.
+/// All ranks must ask, and get the same answer.
+Transfer findDirectTransfer(Context &context);
 
 } // namespace mlir::weft::runtime::device
 

@@ -37,8 +37,8 @@ char *Region::reserve(device::Context *device, int64_t bytes) {
     return start;
   if (bytes < 0 || bytes > int64_t(1) << 46)
     return nullptr;
-  // A cache grows at every step, so growth leaves room to spare.
-  int64_t wanted = bytes + (start ? bytes / 4 : 0) + 1;
+  // A cache grows a little at every step, so such growth leaves room to spare.
+  int64_t wanted = bytes + (bytes <= 2 * capacity ? bytes / 4 : 0) + 1;
   release();
   owner = device;
   start = device ? device::allocate(*device, wanted) : mapHostMemory(wanted);

@@ -26,6 +26,16 @@ Pipeline::~Pipeline() {
   free(operands);
 }
 
+void Pipeline::releaseMemory(const WeftTensor *kept, int64_t keptCount) {
+  for (Held *tensors : held)
+    for (int64_t link = 0; tensors && link < weftPlan.linkCount; ++link)
+      for (Region &region : tensors[link].regions)
+        if (std::none_of(kept, kept + keptCount, [&](const WeftTensor &tensor) {
+              return region.contains(tensor.data);
+            }))
+          session.release(region);
+}
+
 /// Makes room for a micro-batch's tensors, and after them for their shapes.
 bool Pipeline::prepare(int64_t batch) {
   if (!operands) {
@@ -161,6 +171,38 @@ bool Pipeline::receive(int64_t link, Held &tensor) {
   return tensor.isPresent;
 }
 
+/// Does this stage's part in a direct transfer. The shape goes by the host.
+bool Pipeline::handOver(int64_t link, Held &tensor) {
+  const LinkInfo &info = weftPlan.links[link];
+  Ranks &ranks = session.ranks;
+  int64_t shapeBytes = info.rank * sizeof(int64_t);
+  auto carry = [&](device::Direction direction, int64_t stage) {
+    return directTransfer(*session.device, direction, ranks.getRankIn(stage),
+                          tensor.data, countBytes(link, tensor.shape));
+  };
+  for (int64_t i = 0; i < info.readerCount; ++i) {
+    int64_t reader = info.readers[i];
+    if (ranks.getStage() == info.stage) {
+      // What a failed check has left must not reach the first stage as a
+      // result.
+      if (!device::wait(*session.device))
+        return false;
+      ranks.send(reader, link, tensor.shape, shapeBytes);
+      if (!ranks.finishSending() || !carry(device::Direction::Send, reader))
+        return false;
+    } else if (ranks.getStage() == reader) {
+      if (!ranks.receive(info.stage, link, tensor.shape, shapeBytes))
+        return false;
+      tensor.data =
+          session.reserve(tensor.regions[side], countBytes(link, tensor.shape));
+      if (!tensor.data || !carry(device::Direction::Receive, info.stage))
+        return false;
+      tensor.isPresent = true;
+    }
+  }
+  return true;
+}
+
 bool Pipeline::runStretch(const StretchInfo &next, int64_t batch) {
   stretch = &next;
   current = held[batch];
@@ -180,8 +222,43 @@ bool Pipeline::runStretch(const StretchInfo &next, int64_t batch) {
     tensor.isPresent = true;
     if (info.state >= 0)
       tensor.data = current[info.state].data;
-    if (!send(link, tensor))
+    if (!directTransfer && !send(link, tensor))
       return false;
+  }
+  return true;
+}
+
+bool Pipeline::runIfOwn(const StretchInfo &next, int64_t batch,
+                        int64_t batches) {
+  if (next.stage < 0)
+    return batch > 0 || runStretch(next, whole);
+  return next.stage != session.ranks.getStage() ||
+         runStretch(next, batches == 1 ? whole : batch);
+}
+
+bool Pipeline::runInTurn(int64_t batches) {
+  for (int64_t i = 0; i < weftPlan.stretchCount; ++i)
+    for (int64_t batch = 0; batch < batches; ++batch)
+      if (!runIfOwn(weftPlan.stretches[i], batch, batches))
+        return false;
+  return true;
+}
+
+/// In each wave a micro-batch advances by one stretch, and a new one enters.
+bool Pipeline::runInWaves(int64_t batches) {
+  for (int64_t wave = 0; wave < weftPlan.stretchCount + batches - 1; ++wave) {
+    int64_t first = std::max<int64_t>(wave - batches + 1, 0),
+            end = std::min(wave + 1, weftPlan.stretchCount);
+    for (int64_t i = first; i < end; ++i)
+      if (!runIfOwn(weftPlan.stretches[i], wave - i, batches))
+        return false;
+    for (int64_t i = first; i < end; ++i) {
+      const StretchInfo &done = weftPlan.stretches[i];
+      Held *tensors = held[batches == 1 ? whole : wave - i];
+      for (int64_t j = 0; j < done.outputCount; ++j)
+        if (!handOver(done.outputs[j], tensors[done.outputs[j]]))
+          return false;
+    }
   }
   return true;
 }
@@ -215,15 +292,11 @@ bool Pipeline::runAll(const WeftTensor *inputs, WeftTensor *outputs) {
   for (int64_t batch = 0; batches > 1 && batch < batches; ++batch)
     if (!bindInputs(inputs, batch, batches))
       return false;
-  for (int64_t i = 0; i < weftPlan.stretchCount; ++i) {
-    const StretchInfo &next = weftPlan.stretches[i];
-    bool takesWhole = next.stage < 0 || batches == 1;
-    for (int64_t batch = 0; (next.stage < 0 || next.stage == stage) &&
-                            batch < (takesWhole ? 1 : batches);
-         ++batch)
-      if (!runStretch(next, takesWhole ? whole : batch))
-        return false;
-  }
+  if (weftSignature.stages > 1)
+    directTransfer = device::findDirectTransfer(*session.device);
+  if (session.status != WeftOk ||
+      !(directTransfer ? runInWaves(batches) : runInTurn(batches)))
+    return false;
 
   for (int64_t i = 0; i < weftSignature.outputCount; ++i) {
     int64_t link = weftPlan.results[i], state = weftPlan.links[link].state;

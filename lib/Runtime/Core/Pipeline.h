@@ -9,6 +9,9 @@
 // micro-batches. Sending never waits, so no two stages wait for each other. A
 // model without stages is one stretch on one micro-batch.
 //
+// A transfer between devices does wait for its other end. There the stages go
+// in waves, and all make their transfers in one order, so none waits for ever.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef WEFT_LIB_RUNTIME_CORE_PIPELINE_H
@@ -38,6 +41,9 @@ public:
   char *reserveOutput(int64_t output, int64_t bytes, bool isFinal);
   void setOutputSize(int64_t output, int64_t axis, int64_t size);
 
+  /// Frees the device's memory, except what holds one of the `kept` tensors.
+  void releaseMemory(const WeftTensor *kept, int64_t keptCount);
+
   int64_t wantedBatches = 0;
 
 private:
@@ -62,7 +68,11 @@ private:
   bool bindInputs(const WeftTensor *inputs, int64_t batch, int64_t batches);
   bool send(int64_t link, Held &tensor);
   bool receive(int64_t link, Held &tensor);
+  bool handOver(int64_t link, Held &tensor);
   bool runStretch(const StretchInfo &next, int64_t batch);
+  bool runIfOwn(const StretchInfo &next, int64_t batch, int64_t batches);
+  bool runInTurn(int64_t batches);
+  bool runInWaves(int64_t batches);
   bool joinBatches(int64_t link, int64_t batches);
   char *borrowOutput(int64_t output, const Held &tensor);
   bool runAll(const WeftTensor *inputs, WeftTensor *outputs);
@@ -72,6 +82,7 @@ private:
   WeftTensor *operands = nullptr;
   int side = 0;
   Destination destination = {};
+  device::Transfer directTransfer = nullptr;
   const StretchInfo *stretch = nullptr;
   Held *current = nullptr;
 };

@@ -115,24 +115,22 @@ void Ranks::poll() {
 }
 
 void Ranks::send(int64_t stage, int64_t link, const void *data, int64_t bytes) {
-  outgoing.send(stage * shards + getShard(), firstLinkTag + link, data, bytes);
+  outgoing.send(getRankIn(stage), firstLinkTag + link, data, bytes);
 }
 
 bool Ranks::receive(int64_t stage, int64_t link, void *data, int64_t bytes) {
-  exchanged.receive(stage * shards + getShard(), firstLinkTag + link, data,
-                    bytes);
+  exchanged.receive(getRankIn(stage), firstLinkTag + link, data, bytes);
   return wait(exchanged);
 }
 
-bool Ranks::share(void *records, int64_t bytes) {
+bool Ranks::share(Group group, void *records, int64_t bytes) {
   auto *first = static_cast<char *>(records);
-  for (int64_t shard = 0; shard < shards; ++shard) {
-    if (shard == getShard())
+  for (int64_t member = 0; member < group.size; ++member) {
+    if (member == group.own)
       continue;
-    exchanged.receive(getPeer(shard), collectiveTag, first + shard * bytes,
-                      bytes);
-    exchanged.send(getPeer(shard), collectiveTag, first + getShard() * bytes,
-                   bytes);
+    int64_t peer = group.getPeer(member);
+    exchanged.receive(peer, collectiveTag, first + member * bytes, bytes);
+    exchanged.send(peer, collectiveTag, first + group.own * bytes, bytes);
   }
   return wait(exchanged);
 }
@@ -186,8 +184,7 @@ Ranks::Span Ranks::getSpan(int64_t member) const {
 }
 
 bool Ranks::startSum(char *data, int64_t count, int64_t elementBytes) {
-  return startSum({getPeer(0), 1, shards, getShard()}, data, count,
-                  elementBytes);
+  return startSum(getShardGroup(), data, count, elementBytes);
 }
 
 bool Ranks::startSum(Group group, char *data, int64_t count,

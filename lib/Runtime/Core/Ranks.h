@@ -44,6 +44,12 @@ private:
 /// Functions that return false have noted why in the session.
 class Ranks {
 public:
+  /// Some ranks, which lie evenly apart.
+  struct Group {
+    int64_t getPeer(int64_t member) const { return first + member * stride; }
+    int64_t first, stride, size, own;
+  };
+
   Ranks(WeftSession &session, const WeftCommunicator *given);
   ~Ranks() { inbox.release(); }
 
@@ -52,6 +58,10 @@ public:
   int64_t getShards() const { return shards; }
   int64_t getShard() const { return getRank() % shards; }
   int64_t getStage() const { return getRank() / shards % weftSignature.stages; }
+  /// Returns the rank of this shard in another stage.
+  int64_t getRankIn(int64_t stage) const { return stage * shards + getShard(); }
+  Group getShardGroup() const { return {getPeer(0), 1, shards, getShard()}; }
+  Group getWholeGroup() const { return {0, 1, getSize(), getRank()}; }
 
   /// Checks that there are as many ranks as the model needs, and the first
   /// time, that they all hold this model.
@@ -67,8 +77,9 @@ public:
   bool startSum(char *data, int64_t count, int64_t elementBytes);
   bool finishSum();
   bool gather(const Gathering &job);
-  /// Fills in the other shards' records, of `bytes` each.
-  bool share(void *records, int64_t bytes);
+
+  /// Fills in the other members' records, of `bytes` each.
+  bool share(Group group, void *records, int64_t bytes);
 
   /// This involves the same shard of all replicas.
   bool averageReplicas(float *data, int64_t count);
@@ -76,11 +87,6 @@ public:
   void poll();
 
 private:
-  /// The ranks that take part in a sum, which lie evenly apart.
-  struct Group {
-    int64_t getPeer(int64_t member) const { return first + member * stride; }
-    int64_t first, stride, size, own;
-  };
   /// The bytes of the sum in progress that one member adds up.
   struct Span {
     int64_t offset, bytes;

@@ -66,22 +66,46 @@ char *WeftSession::reserveOnHost(Region &region, int64_t bytes) {
              : expectMemory(*this, region.reserve(nullptr, bytes), bytes);
 }
 
+void WeftSession::release(Region &region) {
+  arenaBytes -= region.getSize();
+  region.release();
+}
+
+void WeftSession::releaseArena(const WeftTensor *kept, int64_t keptCount) {
+  // There other ranks may still be reading from it.
+  if (device::isHost())
+    return;
+  for (int64_t i = 0; i < weftPlan.slotCount; ++i)
+    release(slots[i]);
+  staging.releaseMemory();
+  pipeline.releaseMemory(kept, keptCount);
+}
+
 WeftStatus WeftSession::run(const WeftTensor *given, WeftTensor *outputs,
                             Pipeline::Destination where, bool toHost) {
   clearStatus();
+  if (isRetired) {
+    fail(WeftBadInput, "the session has been retired");
+    return status;
+  }
   auto body = [&] {
     if (!ranks.checkTeam() ||
         !(weights.data || fail(WeftDamagedFile, "%s", missingWeights)) ||
         !inputs.setRequired(given))
       return;
     const WeftTensor *placed = staging.bringInputs();
-    if (placed && pipeline.run(placed, outputs, where))
+    // A run that fails must leave its inputs as they were.
+    if (placed && pipeline.run(placed, outputs, where) &&
+        (!staging.readsOutputs() || device::wait(*device)))
       staging.returnOutputs(outputs, toHost && !where.allocate);
     device::wait(*device);
   };
   device::run(
       *device, [](void *call) { (*static_cast<decltype(body) *>(call))(); },
       &body);
+  // What this run has grown would leave no room for one that fits.
+  if (status == WeftOutOfMemory)
+    releaseArena(inputs.get(), Inputs::count());
   return status;
 }
 
@@ -116,7 +140,6 @@ int64_t weftGetDeviceType() { return device::getType(); }
 /// Returns why the session cannot start, or null.
 static const char *start(WeftSession &session,
                          const WeftSessionOptions &options) {
-
   session.weights.map(weftSignature.shards == 0
                           ? 0
                           : session.ranks.getRank() %
@@ -183,6 +206,12 @@ WeftStatus weftCopy(WeftSession *session, void *to, const void *from,
                static_cast<const char *>(from), bytes);
   device::wait(*session->device);
   return session->status;
+}
+
+void weftRetireSession(WeftSession *session) {
+  session->isRetired = true;
+  session->releaseArena(nullptr, 0);
+  device::releaseWeights(*session->device);
 }
 
 void weftSetMicroBatches(WeftSession *session, int64_t count) {

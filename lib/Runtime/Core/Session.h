@@ -28,6 +28,9 @@ struct WeftSession {
   /// These note a message if they return null.
   char *reserve(mlir::weft::runtime::Region &region, int64_t bytes);
   char *reserveOnHost(mlir::weft::runtime::Region &region, int64_t bytes);
+  void release(mlir::weft::runtime::Region &region);
+  /// Frees a GPU's arena, except what holds one of the `kept` tensors.
+  void releaseArena(const WeftTensor *kept, int64_t keptCount);
 
   /// With `toHost`, outputs that the caller has no memory for end on the host.
   WeftStatus run(const WeftTensor *inputs, WeftTensor *outputs,
@@ -45,6 +48,7 @@ struct WeftSession {
   WeftTensor *converted = nullptr;
   WeftStatus status = WeftOk;
   int64_t arenaBytes = 0;
+  bool isRetired = false;
   char message[1024] = "";
 };
 

@@ -76,6 +76,19 @@ bool Staging::returnOutputs(WeftTensor *outputs, bool toHost) {
   return true;
 }
 
+bool Staging::readsOutputs() const {
+  for (int64_t i = 0; staged && i < Inputs::count(); ++i)
+    for (int64_t j = Inputs::count(); j < countTensors(); ++j)
+      if (staged[j].region.contains(staged[i].source))
+        return true;
+  return false;
+}
+
+void Staging::releaseMemory() {
+  for (int64_t i = 0; staged && i < Inputs::count(); ++i)
+    session.release(staged[i].region);
+}
+
 const char *Staging::findOnHost(const char *address) const {
   if (device::isHost())
     return address;

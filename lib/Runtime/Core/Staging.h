@@ -27,6 +27,11 @@ public:
   /// other outputs.
   bool returnOutputs(WeftTensor *outputs, bool toHost);
 
+  /// Returns true if an input lies where `returnOutputs` writes.
+  bool readsOutputs() const;
+  /// Frees the copies of the inputs.
+  void releaseMemory();
+
   /// Returns where the host holds what kernels read at `address`, or null.
   const char *findOnHost(const char *address) const;
 

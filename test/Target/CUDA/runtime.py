@@ -8,6 +8,10 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import numpy as np
+import onnx
+
+import weft
 from support.check_model import MODEL_TOLERANCE, save_model
 from support.compare import assert_same
 from support.decoder import Decoder
@@ -92,6 +96,22 @@ def test_shards_through_nccl(folder):
         )
 
 
+def test_stages_through_nccl(folder):
+    decoder = Decoder(layer_count=3)
+    steps = [decoder.inputs(length=4, left_padding=(0,) * rows) for rows in (1, 5)]
+    for shards, stages in ((1, 3), (2, 2)):
+        (place := folder / str(stages)).mkdir()
+        with simulating("gpus=4,nccl=1"):
+            check_placed(
+                decoder.model(),
+                place,
+                steps,
+                "--target=cuda-sim",
+                shards=shards,
+                stages=stages,
+            )
+
+
 def test_what_is_missing_is_named(folder):
     command = ["weft-run", build(folder, "--kv-cache=8", "--gpu=sm_90"), *GENERATE]
     for settings, phrase in (
@@ -118,6 +138,35 @@ def test_too_little_memory_leaves_the_session_usable(folder):
         inputs = DECODER.inputs(length=3)
         expected = Reference(DECODER.model()).run(inputs)
         assert_same(library.run(inputs), expected, MODEL_TOLERANCE)
+
+
+def gathering(weight):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20]>
+        g (int64[n] i) => (float[n] y) { y = Gather(w, i) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    return weft.Session(model, target="cuda-sim")
+
+
+def test_what_fits_runs_after_any_other_size(folder):
+    # The session takes about 1 MB, and each index 12 bytes.
+    with simulating("memory=2400000"), gathering(np.float32([5, 7])) as session:
+        for count, fits in ((150000, False), (1, True), (100000, True)):
+            try:
+                (y,) = session.run(None, {"i": np.ones(count, np.int64)})
+            except weft.Error as error:
+                assert not fits and "out of memory" in str(error), (count, error)
+            else:
+                assert fits and y.tolist() == [7] * count, count
+
+
+def test_an_array_does_not_keep_the_weights(folder):
+    with simulating("memory=7000000"):
+        session = gathering(np.arange(10**6, dtype=np.float32))
+        (y,) = session.run(None, {"i": session.to_device("i", [3])})
+        session.close()
+        # Each library has its own simulated GPU, so only this one can tell.
+        assert session._library.allocate(5 * 10**6)
+        assert y.numpy().tolist() == [3]
 
 
 def test_flags_that_do_not_go_with_it(folder):

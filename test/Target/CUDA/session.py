@@ -1,7 +1,10 @@
 # RUN: %python %s %t
 """weft.Session on a GPU, with the host's arrays and the device's."""
 
+import copy
 import gc
+import weakref
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -80,9 +83,40 @@ def test_state_of_the_callers_is_updated_in_place(folder):
 
 def test_a_lent_array_is_let_go(folder):
     session = counter(folder)
-    session.run(None, {"x": session.to_device("x", [1, 2])})
+    x = session.to_device("x", [1, 2])
+    reference, capsule = weakref.ref(x), x.__dlpack__()
+    session.run(None, {"x": x})
+    # These drop a capsule while an exception is raised.
+    with suppress(ZeroDivisionError):
+        print(x.__dlpack__(), 1 / 0)
+    assert_refused("must have type", session.run, None, {"x": x, "sum": np.ones(2)})
+    del x
     gc.collect()
-    assert not weft._dlpack._lender.lent
+    assert reference() is not None
+    del capsule
+    assert reference() is None
+
+
+def test_a_copy_has_its_own_memory(folder):
+    session = counter(folder)
+    x = session.to_device("x", [1, 2])
+    copies = [copy.copy(x), copy.deepcopy(x)]
+    session.run(None, {"x": [1.0, 1.0], "sum": x})
+    assert [y.numpy().tolist() for y in (x, *copies)] == [[3, 4], [1, 2], [1, 2]]
+
+
+def test_a_failed_run_keeps_an_output_that_it_was_fed(folder):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20]>
+        g (float[n] x, int64[m] i) => (float[m] y) { y = Gather(x, i) }""")
+    session = weft.Session(model, target=TARGET)
+    library, (values, indices) = session._library, session._inputs
+    x, order = np.float32([1, 2, 3]), np.int64([2, 0, 1])
+    (y,) = library.run([values.view(x), indices.view(order)])
+    y.shape = values.view(x).shape
+    for bad in (np.full(3, 9), np.full(4000, 9)):
+        assert_refused("out of range", library.run, [y, indices.view(bad)])
+    (z,) = library.run([y, indices.view(order)])
+    assert values.copy(library, z, to_gpu=False).tolist() == [2, 3, 1]
 
 
 def test_optional_inputs(folder):

@@ -26,6 +26,8 @@ constexpr size_t pieceBytes = 1 << 16;
 struct Board {
   int arrivals;
   int gpus[mostRanks];
+  /// One more than the rank that each rank's piece waits for, or 0.
+  int addressees[mostRanks];
   size_t bytes[mostRanks];
   alignas(double) char pieces[mostRanks][pieceBytes];
 };
@@ -33,13 +35,40 @@ struct Board {
 struct Member {
   /// Other threads of this process may be ranks too, so they may go on
   /// meanwhile.
+  template <typename Condition>
+  static void await(const int &word, Condition holds) {
+    mutex.unlock();
+    while (!holds(__atomic_load_n(&word, __ATOMIC_SEQ_CST)))
+      usleep(50);
+    mutex.lock();
+  }
+
   void meet() {
     awaited += size;
     __atomic_fetch_add(&board->arrivals, 1, __ATOMIC_SEQ_CST);
-    mutex.unlock();
-    while (__atomic_load_n(&board->arrivals, __ATOMIC_SEQ_CST) < awaited)
-      usleep(50);
-    mutex.lock();
+    await(board->arrivals, [&](int count) { return count >= awaited; });
+  }
+
+  void send(const char *from, size_t bytes, int peer) {
+    for (size_t done = 0; done < bytes; done += pieceBytes) {
+      memcpy(board->pieces[rank], from + done,
+             std::min(pieceBytes, bytes - done));
+      board->bytes[rank] = bytes;
+      __atomic_store_n(&board->addressees[rank], peer + 1, __ATOMIC_SEQ_CST);
+      await(board->addressees[rank], [](int word) { return word == 0; });
+    }
+  }
+
+  void receive(char *to, size_t bytes, int peer) {
+    for (size_t done = 0; done < bytes; done += pieceBytes) {
+      await(board->addressees[peer],
+            [&](int word) { return word == rank + 1; });
+      require(board->bytes[peer] == bytes,
+              "both ends must give the same count");
+      memcpy(to + done, board->pieces[peer],
+             std::min(pieceBytes, bytes - done));
+      __atomic_store_n(&board->addressees[peer], 0, __ATOMIC_SEQ_CST);
+    }
   }
 
   /// Calls `take` with each offset and length, while the board has that piece
@@ -129,6 +158,35 @@ Result simulator::ncclAllReduce(const void *from, void *to, size_t count,
                                           to, count);
   });
   return 0;
+}
+
+/// NCCL may hold the host until the peer arrives, so here it always does.
+static Result transfer(const void *data, size_t bytes, int type, Handle stream,
+                       const char *kind, std::function<void()> work) {
+  {
+    Lock lock(mutex);
+    require(type == api::ncclUint8, "the simulator only sends bytes");
+    require(isOnGpu(data, bytes, getCurrentGpu()),
+            "NCCL takes the GPU's memory");
+    enqueue(stream, kind, std::move(work));
+  }
+  return simulator::cuStreamSynchronize(stream);
+}
+
+Result simulator::ncclSend(const void *from, size_t bytes, int type, int peer,
+                           Handle handle, Handle stream) {
+  return transfer(from, bytes, type, stream, "send", [=] {
+    static_cast<Member *>(handle)->send(static_cast<const char *>(from), bytes,
+                                        peer);
+  });
+}
+
+Result simulator::ncclRecv(void *to, size_t bytes, int type, int peer,
+                           Handle handle, Handle stream) {
+  return transfer(to, bytes, type, stream, "receive", [=] {
+    static_cast<Member *>(handle)->receive(static_cast<char *>(to), bytes,
+                                           peer);
+  });
 }
 
 Result simulator::ncclAllGather(const void *from, void *to, size_t bytes,
