@@ -71,21 +71,27 @@ _open_capsule = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
 
 
 class _Carrier(np.ndarray[Any, Any]):
-    """An empty array that keeps an exported tensor's shape and owner alive."""
+    """An array of no use but to keep an exported tensor's owner alive."""
 
-    kept: tuple[DLTensor, object]
+    owner: object
 
 
 def export(tensor: DLTensor, owner: object) -> object:
-    """NumPy makes the capsule, and `tensor` then replaces the one in it.
+    """NumPy makes the capsule, and the dense `tensor` then replaces the one in it.
 
     A capsule may be dropped while an exception is raised, when no deleter that is
     written in Python can run.
     """
-    carrier = np.empty(0).view(_Carrier)
-    carrier.kept = tensor, owner
+    carrier = np.empty((0,) * tensor.rank).view(_Carrier)
+    carrier.owner = owner
     capsule = carrier.__dlpack__()
-    ctypes.pointer(read(capsule))[0] = tensor
+    exported = read(capsule)
+    # NumPy frees the shape, so it must stay NumPy's.
+    for axis in range(tensor.rank):
+        exported.shape[axis] = tensor.shape[axis]
+    for field, _ in DLTensor._fields_:
+        if field != "shape":
+            setattr(exported, field, getattr(tensor, field))
     return capsule
 
 

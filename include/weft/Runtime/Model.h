@@ -190,7 +190,7 @@ WEFT_MODEL_API WeftSession *weftCreateSession(int64_t threads);
 
 /// Returns the type of the device that the model runs on, numbered as in
 /// DLPack: 1 for the CPU, and 2 for CUDA. Some models of version 2 lack this
-/// and the next six, and `weftRunInto`.
+/// and the next seven, and `weftRunInto`.
 WEFT_MODEL_API int64_t weftGetDeviceType(void);
 /// Null `options` are the defaults. If it returns null, and `message` is not
 /// null, that gets the reason, which lasts until this thread's next such call.

@@ -28,6 +28,7 @@ int64_t device::getType() { return hostType; }
 int64_t device::getNumber(const Context &) { return 0; }
 char *device::getWeights(Context &context) { return context.weights; }
 void device::releaseWeights(Context &) {}
+bool device::flush(Context &) { return true; }
 device::Transfer device::findDirectTransfer(Context &) { return nullptr; }
 
 const char *device::setStream(Context &, void *stream) {

@@ -102,6 +102,8 @@ void device::copy(Context &context, char *to, const char *from, int64_t bytes) {
                   "copying a tensor");
 }
 
+bool device::flush(Context &context) { return context.queue.flush(); }
+
 bool device::wait(Context &context) {
   Current current(context);
   const Driver &driver = context.driver;

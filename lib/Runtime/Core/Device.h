@@ -60,6 +60,10 @@ Place locate(Context &context, const void *address);
 /// `to` once `wait` has returned, and reuse `from` then.
 void copy(Context &context, char *to, const char *from, int64_t bytes);
 
+/// Starts the launches that are held back. Returns false after noting why in
+/// the session.
+bool flush(Context &context);
+
 /// Waits for the launches and copies. Returns false after noting in the session
 /// why one has failed.
 bool wait(Context &context);

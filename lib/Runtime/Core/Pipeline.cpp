@@ -252,6 +252,9 @@ bool Pipeline::runInWaves(int64_t batches) {
     for (int64_t i = first; i < end; ++i)
       if (!runIfOwn(weftPlan.stretches[i], wave - i, batches))
         return false;
+    // This stage computes while it waits for the one before it.
+    if (!device::flush(*session.device))
+      return false;
     for (int64_t i = first; i < end; ++i) {
       const StretchInfo &done = weftPlan.stretches[i];
       Held *tensors = held[batches == 1 ? whole : wave - i];

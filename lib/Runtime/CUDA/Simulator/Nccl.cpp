@@ -133,7 +133,7 @@ Result simulator::ncclCommDestroy(Handle handle) {
 template <typename Real>
 static void sum(Member &member, const void *from, void *to, size_t count) {
   member.exchange(from, count * sizeof(Real), [&](size_t offset, size_t bytes) {
-    Real *sums = static_cast<Real *>(to) + offset / sizeof(Real);
+    auto *sums = reinterpret_cast<Real *>(static_cast<char *>(to) + offset);
     std::fill_n(sums, bytes / sizeof(Real), 0);
     for (int rank = 0; rank < member.size; ++rank)
       for (size_t i = 0; i < bytes / sizeof(Real); ++i)
