@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import onnxruntime
 
@@ -22,21 +22,25 @@ def median_ms(run: Callable[[], object], repeat: int) -> float:
     return statistics.median(times)
 
 
+def open_session(model: Path, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Its threads spin within a run as usual, but not during another's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"]
+    )
+
+
 class OnnxRuntime:
     """One model with all of ONNX Runtime's optimisations, and the inputs to time."""
 
     def __init__(self, model: Path, inputs: Tensors, threads: int) -> None:
-        options = onnxruntime.SessionOptions()
-        levels = onnxruntime.GraphOptimizationLevel
-        options.graph_optimization_level = levels.ORT_ENABLE_ALL
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        # Its threads spin within a run as usual, but not during another's turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         self._inputs = inputs
-        self._session = onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"]
-        )
+        self._session = open_session(model, threads)
 
     def with_inputs(self, inputs: Tensors) -> Self:
         """Shares the session, which is slow to load."""
