@@ -32,6 +32,8 @@ RUN_LINE = "// RUN: opt-tool "
 # The title, the source, and whether each op needs an example.
 OP_GROUPS = [
     ("Composite ops", "CompositeOps.td", True),
+    ("Experts and recurrent layers", "LayerOps.td", True),
+    ("Cache ops", "CacheOps.td", True),
     ("Placement ops", "PlacementOps.td", True),
     ("Quantisation ops", "QuantizationOps.td", True),
     ("Training ops", "TrainingOps.td", True),

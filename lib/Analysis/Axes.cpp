@@ -75,11 +75,11 @@ Factors weft::getFactors(TensorBuilder &b, Operation *op) {
 }
 
 std::optional<OperandAxes> weft::traceAxis(TensorBuilder &b, Operation *op,
-                                           int64_t axis) {
-  if (!isa_and_present<SizedOp>(op))
+                                           int64_t axis, unsigned result) {
+  if (!op || !hasShapeRule(op))
     return std::nullopt;
   Factors factors = getFactors(b, op);
-  const Factor *factor = factors.find(axis);
+  const Factor *factor = factors.find(axis, result);
   return factor ? std::optional(factor->operands) : std::nullopt;
 }
 
@@ -112,5 +112,8 @@ Value weft::rebuildAlong(TensorBuilder &b, Operation *op, ValueRange operands,
   Operation *rebuilt = b.getBuilder().clone(*op);
   rebuilt->setOperands(operands);
   rebuilt->getResult(0).setType(type);
+  for (const StateUse &use : getStates(op))
+    if (use.result > 0)
+      rebuilt->getResult(use.result).setType(operands[use.operand].getType());
   return rebuilt->getResult(0);
 }

@@ -1,5 +1,6 @@
 weft_library(WeftAnalysis
   Axes.cpp
+  Elements.cpp
   Layers.cpp
   Matchers.cpp
   Ranges.cpp

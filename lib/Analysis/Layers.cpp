@@ -56,13 +56,36 @@ static bool multipliesData(Operation *op) {
   return isa<MatmulOp>(op) || (isProduct(op) && getWeights(op).empty());
 }
 
+/// Returns true for a convolution that goes on from an input, as a recurrent
+/// layer that is spelt as primitives has.
+static bool continuesInput(Operation *op) {
+  auto conv = dyn_cast<ConvOp>(op);
+  if (!conv || conv.getGroups() == 1 || rankOf(conv) != 3)
+    return false;
+  SmallVector<Value> pending = {conv.getInput()};
+  while (!pending.empty()) {
+    Operation *source = pending.pop_back_val().getDefiningOp();
+    if (!isa_and_present<CastOp, ConcatOp, SliceOp>(source))
+      continue;
+    if (isa<ConcatOp>(source) && isa<BlockArgument>(source->getOperand(0)))
+      return true;
+    llvm::append_range(pending, source->getOperands().take_front(2));
+  }
+  return false;
+}
+
+static bool isRecurrent(Operation *op) {
+  return (isProduct(op) && isa<StatefulOp>(op)) || continuesInput(op);
+}
+
 static Landmark describe(size_t place, const Work &work) {
   Type matrix = work.matrices.empty() ? Type() : work.matrices[0].getType();
   if (auto matmul = dyn_cast<MatmulOp>(work.op);
       matmul && isConstantData(skipBroadcast(matmul.getRhs())))
     matrix = skipBroadcast(matmul.getRhs()).getType();
-  return {
-      place, {work.op->getName(), matrix}, !matrix && multipliesData(work.op)};
+  return {place,
+          {work.op->getName(), matrix},
+          isRecurrent(work.op) || (!matrix && multipliesData(work.op))};
 }
 
 LayerFinder::LayerFinder(WorkGraph &graph)
@@ -140,7 +163,8 @@ void LayerFinder::addUnit(size_t begin, size_t end, bool isLayer) {
 void LayerFinder::coverIrregular(size_t begin, size_t end) {
   auto isInLayer = [&](size_t landmark) {
     Operation *op = work[landmarks[landmark].place].op;
-    return multipliesData(op) || hasWeight(op, WeightUse::Layer);
+    return multipliesData(op) || isRecurrent(op) ||
+           hasWeight(op, WeightUse::Layer);
   };
   size_t first = begin, last = end;
   while (!isInLayer(first))
@@ -152,8 +176,14 @@ void LayerFinder::coverIrregular(size_t begin, size_t end) {
   for (size_t next = first; next < last; ++next) {
     if (!landmarks[next].attends)
       continue;
-    // An attention that did not fuse is two products in a row.
-    if (previous && *previous + 2 < next) {
+    // An attention that did not fuse is two products in a row, and a
+    // convolution may prepare the operands of a linear attention.
+    auto getOp = [&](size_t landmark) {
+      return work[landmarks[landmark].place].op;
+    };
+    bool isPrepared = previous && isa<CausalConvOp, ConvOp>(getOp(*previous)) &&
+                      isa<LinearAttentionOp, MatmulOp>(getOp(next));
+    if (previous && *previous + 2 < next && !isPrepared) {
       size_t border = next;
       for (size_t other = next; other > *previous; --other)
         border = crossing[findBorder(other)] < crossing[findBorder(border)]
@@ -185,7 +215,14 @@ void LayerFinder::cover(size_t begin, size_t end) {
 SmallVector<Unit> LayerFinder::run() {
   if (landmarks.empty())
     return {{0, work.size(), false}};
-  cover(0, landmarks.size());
+  // Where kinds of layers take turns, what repeats is several of them.
+  bool isMixed = llvm::any_of(work, [](const Work &each) {
+    return isRecurrent(each.op) || isa<MoeOp>(each.op);
+  });
+  if (isMixed && attends(landmarks))
+    coverIrregular(0, landmarks.size());
+  else
+    cover(0, landmarks.size());
   llvm::IntEqClasses groups(units.size());
   DenseMap<Value, size_t> firstUser;
   for (auto [index, unit] : llvm::enumerate(units))

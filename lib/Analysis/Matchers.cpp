@@ -8,6 +8,7 @@
 #include "weft/Analysis/Matchers.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -81,6 +82,12 @@ bool weft::isFloatCast(Operation *op) {
          computes(op->getResult(0));
 }
 
+Value weft::skipFloatCasts(Value value) {
+  while (isFloatCast(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
 Value weft::skipWidening(Value value) {
   while (isFloatCast(value.getDefiningOp())) {
     Value input = value.getDefiningOp()->getOperand(0);
@@ -149,6 +156,10 @@ Value weft::matchShifted(Value value, int64_t axis) {
 bool weft::isConstantData(Value value) {
   // Weights are prepared in a few steps; a longer search is in the model.
   constexpr unsigned searchLimit = 64;
+  // A stack of experts may be joined from any number of weights.
+  Operation *last = value.getDefiningOp();
+  if (isa_and_present<ConcatOp>(last) && last->getNumOperands() > 2)
+    return llvm::all_of(last->getOperands(), isConstantData);
   SetVector<Value> reached;
   reached.insert(value);
   for (unsigned next = 0; next < reached.size(); ++next) {
@@ -249,6 +260,58 @@ SmallVector<AxisGroup> weft::groupAxes(ArrayRef<SizeExpr> from,
     right = right.drop_front(j);
   }
   return groups;
+}
+
+static bool reshapeStrides(ArrayRef<int64_t> from, ArrayRef<int64_t> to,
+                           SmallVector<int64_t> &strides) {
+  SmallVector<int64_t> result(to.size(), 0);
+  for (const AxisGroup &group : groupAxes(Shape(from.begin(), from.end()),
+                                          Shape(to.begin(), to.end()))) {
+    for (auto [outer, inner] :
+         llvm::zip(group.from, llvm::drop_begin(group.from)))
+      if (strides[outer] != strides[inner] * from[inner])
+        return false;
+    int64_t stride = strides[group.from.back()];
+    for (int64_t axis : llvm::reverse(group.to))
+      result[axis] = std::exchange(stride, stride * to[axis]);
+  }
+  strides = result;
+  return true;
+}
+
+std::optional<StridedView> weft::matchStridedView(Value tensor) {
+  tensor = skipWidening(tensor);
+  if (!typeOf(tensor).hasStaticShape())
+    return std::nullopt;
+  ArrayRef<int64_t> shape = typeOf(tensor).getShape();
+  Operation *op = tensor.getDefiningOp();
+  if (!isa_and_present<TransposeOp, SliceOp, ReshapeOp>(op) ||
+      llvm::is_contained(shape, 0))
+    return StridedView{tensor, 0, computeSuffixProduct(shape)};
+  std::optional<StridedView> view = matchStridedView(op->getOperand(0));
+  if (!view)
+    return std::nullopt;
+  if (auto transpose = dyn_cast<TransposeOp>(op)) {
+    applyPermutationToVector(view->strides, transpose.getPermutation());
+  } else if (auto slice = dyn_cast<SliceOp>(op)) {
+    std::optional<int64_t> start = getConstantIntValue(slice.getStart());
+    if (!start)
+      return std::nullopt;
+    view->offset += *start * view->strides[slice.getAxis()];
+    view->strides[slice.getAxis()] *= slice.getStep();
+  } else if (!reshapeStrides(typeOf(op->getOperand(0)).getShape(), shape,
+                             view->strides)) {
+    return std::nullopt;
+  }
+  return view;
+}
+
+SmallVector<Value> weft::findStackParts(Value stack) {
+  stack = skipWidening(stack);
+  auto concat = stack.getDefiningOp<ConcatOp>();
+  if (!concat || concat.getAxis() != 0 || rankOf(stack) != 3)
+    return {stack};
+  return llvm::map_to_vector(concat.getInputs(), skipWidening);
 }
 
 Value weft::skipBroadcast(Value value) {

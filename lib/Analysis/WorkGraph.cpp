@@ -36,7 +36,7 @@ static SmallVector<Value> findMatrices(Operation *root) {
   SmallVector<Value> matrices;
   root->walk([&](Operation *op) {
     for (const WeightUse &use : getWeights(op)) {
-      Value matrix = op->getOperand(use.operand);
+      Value matrix = findStackParts(op->getOperand(use.operand)).front();
       while (isa_and_present<CastOp, TransposeOp, ReshapeOp, SliceOp, ShardOp,
                              DequantizeOp>(matrix.getDefiningOp()))
         matrix = matrix.getDefiningOp()->getOperand(0);

@@ -73,8 +73,7 @@ LogicalResult Job::runOnOnnx() {
   else if (import.defaults == Defaults::Auto &&
            (options.train || !options.trainedWeights.empty()))
     import.defaults = Defaults::Parameters;
-  // A trained model is for inference.
-  import.allowsDropout = options.train || options.trainedWeights.empty();
+
   import.fixedSizes = options.dims;
   if (options.contents)
     import.contents = llvm::MemoryBuffer::getMemBuffer(
@@ -202,7 +201,8 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
     // A context has one weight of each name, so the copy must share these.
     PassManager freeing(module->getContext());
     if (!options.trainedWeights.empty())
-      freeing.addNestedPass<func::FuncOp>(createWeftFreeParameters());
+      freeing.addNestedPass<func::FuncOp>(
+          createWeftFreeParameters({/*infers=*/true}));
     OwningOpRef<ModuleOp> reference =
         succeeded(freeing.run(*module)) ? withHead(*module) : nullptr;
     if (!reference ||

@@ -25,6 +25,7 @@ static cl::ValuesClass list(Scheme) { return listSchemes(); }
 static cl::ValuesClass list(Activations) { return listActivations(); }
 static cl::ValuesClass list(Optimizer) { return listOptimizers(); }
 static cl::ValuesClass list(StateType) { return listStateTypes(); }
+static cl::ValuesClass list(CacheType) { return listCacheTypes(); }
 
 static cl::ValuesClass list(Emit) {
   return cl::values(

@@ -168,7 +168,8 @@ PipelineOptions weft::getPipelineOptions(const CompileOptions &options) {
   else
     take(pipeline.head.head, options.head);
   if (options.kvCache)
-    pipeline.cache = {*options.kvCache};
+    pipeline.cache = {*options.kvCache, options.rowLengths,
+                      options.cacheType.value_or(CacheType::Source)};
   if (isGiven(options.headChunk))
     pipeline.chunk.size = options.headChunk.size;
   pipeline.chunk.keepsNarrowProducts = options.writes(OutputKind::ONNX);

@@ -27,9 +27,10 @@ Factor &Factors::add(int64_t axis) {
   return factors.back();
 }
 
-const Factor *Factors::find(int64_t axis) const {
-  const Factor *found = llvm::find_if(
-      factors, [&](const Factor &each) { return each.results[0] == axis; });
+const Factor *Factors::find(int64_t axis, unsigned result) const {
+  const Factor *found = llvm::find_if(factors, [&](const Factor &each) {
+    return each.results[result] == axis;
+  });
   return found == factors.end() ? nullptr : found;
 }
 

@@ -65,6 +65,16 @@ std::string weft::getOutputName(func::FuncOp function, unsigned index) {
   return "output_" + std::to_string(index);
 }
 
+SmallVector<std::string> weft::getInputNames(func::FuncOp function) {
+  return llvm::map_to_vector(function.getArguments(), getInputName);
+}
+
+SmallVector<std::string> weft::getOutputNames(func::FuncOp function) {
+  return llvm::map_to_vector(
+      llvm::seq(function.getNumResults()),
+      [&](unsigned index) { return getOutputName(function, index); });
+}
+
 StringRef weft::getLabel(const SizeExpr::Atom &symbol) {
   if (symbol.kind != SizeExpr::Atom::Symbol || symbol.isDataDependent())
     return "";

@@ -114,6 +114,9 @@ DenseElementsAttr KnownTensor::getAttr() const {
 
 static std::optional<double> applyToReals(ScalarKind kind, double x, double y) {
   switch (kind) {
+  case ScalarKind::Sigmoid:
+    // Only its limits are exact.
+    return std::isinf(x) ? std::optional<double>(x > 0) : std::nullopt;
   case ScalarKind::Neg:
     return -x;
   case ScalarKind::Abs:

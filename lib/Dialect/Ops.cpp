@@ -87,6 +87,31 @@ bool weft::mayBeLearned(Value tensor) {
   return constant && constant.getParameter();
 }
 
+/// A size stands by itself, and a tensor in parentheses with its type.
+static ParseResult parseCounts(OpAsmParser &parser,
+                               OpAsmParser::UnresolvedOperand &counts,
+                               Type &type) {
+  type = parser.getBuilder().getIndexType();
+  if (failed(parser.parseOptionalLParen()))
+    return parser.parseOperand(counts);
+  return failure(parser.parseOperand(counts) || parser.parseColonType(type) ||
+                 parser.parseRParen());
+}
+
+static ParseResult
+parseCounts(OpAsmParser &parser,
+            std::optional<OpAsmParser::UnresolvedOperand> &counts, Type &type) {
+  return parseCounts(parser, counts.emplace(), type);
+}
+
+static void printCounts(OpAsmPrinter &printer, Operation *, Value counts,
+                        Type type) {
+  if (type.isIndex())
+    printer << counts;
+  else
+    printer << "(" << counts << " : " << type << ")";
+}
+
 OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }
 
 LogicalResult WeightOp::verify() {

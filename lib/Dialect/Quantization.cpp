@@ -66,8 +66,11 @@ Value weft::castSaturating(TensorBuilder &b, Value input, Type element) {
 }
 
 DequantizeOp weft::findQuantizedWeight(Value weight) {
+  // Only a stack of matrices is made by reshaping or joining them.
   while (isa_and_present<CastOp, TransposeOp, SliceOp, ShardOp>(
-      weight.getDefiningOp()))
+             weight.getDefiningOp()) ||
+         (isa_and_present<ReshapeOp, ConcatOp>(weight.getDefiningOp()) &&
+          rankOf(weight) == 3))
     weight = weight.getDefiningOp()->getOperand(0);
   return weight.getDefiningOp<DequantizeOp>();
 }

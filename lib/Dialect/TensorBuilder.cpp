@@ -164,6 +164,7 @@ Value TensorBuilder::inferType(Operation *op) {
   builder.setInsertionPoint(op);
   FailureOr<SmallVector<Shape>> shapes = assumeDemandsOf(op);
   Value result = op->getResult(0);
+
   // An op whose result must have an operand's type says so itself.
   SmallVector<Type> types;
   if (auto typed = dyn_cast<InferTypeOpInterface>(op);
@@ -224,6 +225,13 @@ Value TensorBuilder::fromSize(const SizeExpr &size) {
   if (std::optional<int64_t> value = simplified.getConstant())
     return constant(DenseElementsAttr::get(type, *value));
   return FromSizeOp::create(builder, loc, type, materialize(simplified));
+}
+
+Value TensorBuilder::checkRange(Value numbers, const SizeExpr &most) {
+  // A gather checks its indices where they are, so no device is waited for.
+  Value zero = fromSize(0);
+  Value places = select(lt(numbers, zero), fromSize(most + 1), numbers);
+  return add(numbers, gather(broadcast(zero, most + 1), places, 0));
 }
 
 Value TensorBuilder::indices(ArrayRef<int64_t> values) {

@@ -54,7 +54,7 @@ void Lowering::computeRows(
 View Lowering::takeForSum(Value tensor) {
   bool hasOwnBuffer =
       getSoleUser(tensor) &&
-      isa_and_present<ElementwiseOp, LinearOp, MatmulOp, ScatterOp>(
+      isa_and_present<ElementwiseOp, LinearOp, MatmulOp, MoeOp, ScatterOp>(
           tensor.getDefiningOp());
   return hasOwnBuffer ? getView(tensor) : copy(getView(tensor));
 }

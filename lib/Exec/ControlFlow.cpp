@@ -26,7 +26,11 @@ static bool mayOverwrite(Value value, Operation *user) {
   auto argument = dyn_cast<BlockArgument>(value);
   return argument ? isa<scf::ForOp>(argument.getOwner()->getParentOp()) ||
                         getTiedResult(argument)
-                  : isa<InsertOp>(value.getDefiningOp());
+                  : isa<InsertOp, KVUpdateOp>(value.getDefiningOp());
+}
+
+View Lowering::takeState(Value state, Operation *user) {
+  return mayOverwrite(state, user) ? getView(state) : copy(getView(state));
 }
 
 View Lowering::insert(InsertOp op, function_ref<void(const View &)> write) {
@@ -35,8 +39,7 @@ View Lowering::insert(InsertOp op, function_ref<void(const View &)> write) {
            count = getShape(op.getPart())[op.getAxis()];
   checkZero(minOf(minOf(start, whole.sizes[op.getAxis()] - start - count), 0),
             getNodePrefix(op) + "an update reaches outside its tensor");
-  if (!mayOverwrite(op.getInput(), op))
-    whole = copy(whole);
+  whole = takeState(op.getInput(), op);
   write(whole.slice(op.getAxis(), start, count));
   return whole;
 }

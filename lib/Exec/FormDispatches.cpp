@@ -96,7 +96,7 @@ static void findFormulas(Block &block, DispatchRules &rules,
 static bool needsKernel(Operation *op) {
   if (auto slice = dyn_cast<SliceOp>(op))
     return slice.getStep() < 0;
-  return isa<SizedOp>(op) &&
+  return hasShapeRule(op) &&
          !isa<AfterOp, weft::AllGatherOp, AllReduceOp, BroadcastOp,
               weft::ConstantOp, DequantizeOp, RandomOp, ReplicaMeanOp,
               ReshapeOp, weft::ShardOp, TransposeOp, WeightOp>(op);
@@ -122,16 +122,15 @@ static void findClusters(Block &block, DispatchRules &rules,
 
 static void wrap(Operation *root, const Cluster &cluster) {
   OpBuilder builder(root);
-  Value result = root->getResult(0);
   auto dispatch = DispatchOp::create(
-      builder, root->getLoc(), result.getType(), cluster.kernel,
+      builder, root->getLoc(), root->getResultTypes(), cluster.kernel,
       cluster.layouts.empty() ? ArrayAttr()
                               : builder.getStrArrayAttr(cluster.layouts));
-  result.replaceAllUsesWith(dispatch);
+  root->replaceAllUsesWith(dispatch);
   Block *body = builder.createBlock(&dispatch.getRegion());
   for (Operation *op : cluster.ops)
     op->moveBefore(body, body->begin());
-  exec::YieldOp::create(builder, root->getLoc(), result);
+  exec::YieldOp::create(builder, root->getLoc(), root->getResults());
 }
 
 void exec::formDispatches(ModuleOp module, const Target &target) {

@@ -145,16 +145,17 @@ static std::string describeIndex(Value indexed, Value indices) {
 }
 
 void Lowering::checkIndices(Operation *op) {
-  for (auto [operand, axis] : getIndexedAxes(op)) {
-    View all = getView(op->getOperand(operand)),
-         distinct = asDense(all.withoutRepeats());
-    Value address = e.emit(distinct.getAddress());
-    Value count = e.emit(minOf(product(distinct.sizes), product(all.sizes)));
-    e.create<CheckIndicesOp>(
-        address, count, e.emit(getShape(op->getOperand(0))[axis]),
-        getNodePrefix(op) +
-            describeIndex(op->getOperand(0), op->getOperand(operand)));
-  }
+  for (auto [operand, axis] : getIndexedAxes(op))
+    checkIndices(op, op->getOperand(operand), op->getOperand(0), axis);
+}
+
+void Lowering::checkIndices(Operation *op, Value indices, Value indexed,
+                            int64_t axis) {
+  View all = getView(indices), distinct = asDense(all.withoutRepeats());
+  Value address = e.emit(distinct.getAddress());
+  Value count = e.emit(minOf(product(distinct.sizes), product(all.sizes)));
+  e.create<CheckIndicesOp>(address, count, e.emit(getShape(indexed)[axis]),
+                           getNodePrefix(op) + describeIndex(indexed, indices));
 }
 
 void Lowering::generate(SizedOp op) {
@@ -344,7 +345,7 @@ Lowering::unwrapDispatches(func::FuncOp function) {
       dispatches[&member] = {};
     dispatches[root] = std::move(dispatch);
     rewriter.inlineBlockBefore(op.getBody(), op);
-    rewriter.replaceOp(op, root->getResult(0));
+    rewriter.replaceOp(op, root->getResults());
   });
   return dispatches;
 }

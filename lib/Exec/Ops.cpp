@@ -34,8 +34,9 @@ LogicalResult exec::DispatchOp::verifyRegions() {
   auto end =
       getBody()->empty() ? nullptr : dyn_cast<exec::YieldOp>(getBody()->back());
   Operation *last = end ? end->getPrevNode() : nullptr;
-  if (!last || end.getValue().getDefiningOp() != last ||
-      end.getValue().getType() != getType())
+  if (!last || last->getNumResults() == 0 ||
+      !llvm::equal(end.getValues(), last->getResults()) ||
+      !llvm::equal(last->getResultTypes(), getResultTypes()))
     return emitOpError("must yield the result of its last op, in its own type");
   return success();
 }

@@ -11,6 +11,7 @@ weft_library(WeftImport
   OnnxLibrary.cpp
   Rules/Attention.cpp
   Rules/Contrib/Attention.cpp
+  Rules/Contrib/Experts.cpp
   Rules/Contrib/Layers.cpp
   Rules/Contrib/Quantized.cpp
   Rules/Convolution.cpp
@@ -19,6 +20,7 @@ weft_library(WeftImport
   Rules/GridSample.cpp
   Rules/Indexing.cpp
   Rules/Layout.cpp
+  Rules/LinearAttention.cpp
   Rules/Norms.cpp
   Rules/Products.cpp
   Rules/Quantization.cpp

@@ -55,13 +55,16 @@ static std::string getOperatorName(const onnx::NodeProto &node) {
 static const ImportRules &getRules() {
   static const ImportRules rules = [] {
     ImportRules all;
-    for (auto *add :
-         {addAttentionRules, addAttentionContribRules, addConvolutionRules,
-          addElementwiseRules, addGeneratorRules, addGridSampleRules,
-          addIndexingRules, addLayerContribRules, addLayoutRules, addNormRules,
-          addProductRules, addQuantizationRules, addQuantizedContribRules,
-          addRecurrentRules, addReductionRules, addResizeRules, addSignalRules,
-          addTranscendentalRules})
+    for (auto *add : {addAttentionRules,        addAttentionContribRules,
+                      addConvolutionRules,      addElementwiseRules,
+                      addExpertContribRules,    addGeneratorRules,
+                      addGridSampleRules,       addIndexingRules,
+                      addLayerContribRules,     addLayoutRules,
+                      addLinearAttentionRules,  addNormRules,
+                      addProductRules,          addQuantizationRules,
+                      addQuantizedContribRules, addRecurrentRules,
+                      addReductionRules,        addResizeRules,
+                      addSignalRules,           addTranscendentalRules})
       add(all);
     return all;
   }();
@@ -71,7 +74,7 @@ static const ImportRules &getRules() {
 static bool isProductNode(const onnx::NodeProto &node) {
   StringRef type = node.op_type();
   return llvm::any_of(
-             std::array{"MatMul", "Gemm", "Einsum", "Conv", "Attention"},
+             std::array{"MatMul", "Gemm", "Einsum", "Conv", "Attention", "MoE"},
              [&](StringRef kind) { return type.contains(kind); }) ||
          llvm::any_of(node.attribute(), [](const onnx::AttributeProto &each) {
            return llvm::any_of(each.g().node(), isProductNode);

@@ -32,7 +32,6 @@ public:
   Evaluator &getEvaluator() { return *evaluator; }
   Broadcaster &getBroadcaster() { return broadcaster; }
   int64_t takeRandomStream() { return randomStreams++; }
-  bool allowsDropout() const { return options.allowsDropout; }
 
   /// Returns null after reporting an error.
   Value importTensor(const onnx::TensorProto &tensor, StringRef name,

@@ -129,11 +129,13 @@ void addAttentionRules(ImportRules &rules);
 void addAttentionContribRules(ImportRules &rules);
 void addConvolutionRules(ImportRules &rules);
 void addElementwiseRules(ImportRules &rules);
+void addExpertContribRules(ImportRules &rules);
 void addGeneratorRules(ImportRules &rules);
 void addGridSampleRules(ImportRules &rules);
 void addIndexingRules(ImportRules &rules);
 void addLayerContribRules(ImportRules &rules);
 void addLayoutRules(ImportRules &rules);
+void addLinearAttentionRules(ImportRules &rules);
 void addNormRules(ImportRules &rules);
 void addProductRules(ImportRules &rules);
 void addQuantizationRules(ImportRules &rules);
@@ -148,8 +150,7 @@ void addTranscendentalRules(ImportRules &rules);
 Value multiply(Node &node, Value lhs, Value rhs);
 /// ONNX's Conv, with the node's attributes. The bias may be null.
 Value convolve(Node &node, Value x, Value filter, Value bias);
-/// Returns the flat positions of the elements of `flags` that are 1, in order.
-Value findTrue(Node &node, Value flags);
+
 /// Returns log(1 + x) for a finite x above -1, with all its digits near 0.
 Value buildLog1p(TensorBuilder &b, Value x);
 

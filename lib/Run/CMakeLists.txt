@@ -1,5 +1,6 @@
 weft_library(WeftRun
   CompiledModel.cpp
+  Decoder.cpp
   Generator.cpp
   Npy.cpp
   Ranks/Launcher.cpp
@@ -7,6 +8,7 @@ weft_library(WeftRun
   Ranks/SharedState.cpp
   Ranks/Team.cpp
   Sampler.cpp
+  StateRows.cpp
   Tensor.cpp
   Trainer.cpp
   ../Runtime/CPU/Cores.cpp

@@ -152,6 +152,16 @@ Error CompiledModel::getFailure() const {
   return makeError(find<decltype(weftGetMessage)>("weftGetMessage")(session));
 }
 
+Error CompiledModel::copy(void *to, const void *from, size_t bytes) const {
+  if (runsOnHost())
+    std::copy_n(static_cast<const char *>(from), bytes,
+                static_cast<char *>(to));
+  else if (find<decltype(weftCopy)>("weftCopy")(session, to, from, bytes) !=
+           WeftOk)
+    return getFailure();
+  return Error::success();
+}
+
 CompiledModel::~CompiledModel() {
   for (MutableArrayRef<char> memory : llvm::make_second_range(deviceStates))
     find<decltype(weftFree)>("weftFree")(session, memory.data(), memory.size());
@@ -194,10 +204,10 @@ Error CompiledModel::moveToDevice(int64_t input, Tensor &state) {
   memory = {static_cast<char *>(
                 find<decltype(weftAllocate)>("weftAllocate")(session, bytes)),
             bytes};
-  if (!memory.data() || find<decltype(weftCopy)>("weftCopy")(
-                            session, memory.data(), state.bytes.data(),
-                            state.bytes.size()) != WeftOk)
+  if (!memory.data())
     return getFailure();
+  if (Error error = copy(memory.data(), state.bytes.data(), state.bytes.size()))
+    return error;
   std::string().swap(state.bytes);
   state.isOnDevice = true;
   return Error::success();
@@ -266,7 +276,8 @@ Error CompiledModel::setOptionalInputs(ArrayRef<Tensor> inputs) {
   return Error::success();
 }
 
-Error CompiledModel::run(MutableArrayRef<Tensor> inputs) {
+Error CompiledModel::run(MutableArrayRef<Tensor> inputs,
+                         std::optional<RowRange> rows) {
   if (llvm::size(inputs) < signature->inputCount)
     return makeError("the model takes " + Twine(signature->inputCount) +
                      " inputs");
@@ -292,6 +303,8 @@ Error CompiledModel::run(MutableArrayRef<Tensor> inputs) {
     if (input.isOnDevice)
       views.back().data = deviceStates.lookup(views.size() - 1).data();
   }
+  if (rows && rows->count < rows->total)
+    return runRows(inputs, views, *rows);
   if (const char *message = runSession(session, views.data(), outputs.data()))
     return makeError(message);
   return Error::success();
@@ -305,15 +318,10 @@ Tensor CompiledModel::getOutput(int64_t number) const {
   size_t bytes = output.data ? ShapedType::getNumElements(tensor.shape) *
                                    tensor.element->bytes
                              : 0;
-  if (runsOnHost()) {
-    tensor.bytes = StringRef(static_cast<char *>(output.data), bytes);
-    return tensor;
-  }
   tensor.bytes.resize(bytes);
   // The run has waited for the device, so only a lost one can fail here.
-  if (find<decltype(weftCopy)>("weftCopy")(session, tensor.bytes.data(),
-                                           output.data, bytes) != WeftOk)
-    llvm::reportFatalUsageError(getFailure());
+  if (Error error = copy(tensor.bytes.data(), output.data, bytes))
+    llvm::reportFatalUsageError(std::move(error));
   return tensor;
 }
 

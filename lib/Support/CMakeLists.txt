@@ -1,4 +1,5 @@
 weft_library(WeftSupport
+  DecoderNames.cpp
   ElementTypes.cpp
   Files.cpp
   Mappings.cpp

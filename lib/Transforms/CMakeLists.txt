@@ -9,12 +9,14 @@ weft_library(WeftTransforms
   IdentityGathers.cpp
   InlineCalls.cpp
   Interface/AppendingBranches.cpp
-  Interface/CacheChecks.cpp
+  Interface/CacheWriter.cpp
   Interface/CrossCache.cpp
+  Interface/FindState.cpp
   Interface/KVCache.cpp
   Interface/LeftPadding.cpp
   Interface/Loss.cpp
   Interface/PadToCapacity.cpp
+  Interface/RowLengths.cpp
   Interface/SetHead.cpp
   NamePattern.cpp
   Normalize/ArithmeticRules.cpp

@@ -24,12 +24,7 @@ void weft::decomposeOps(func::FuncOp function,
     rewriter.forEach<CompositeOp>([&](CompositeOp op) {
       if (!shouldDecompose(op))
         return;
-      SmallVector<Value> results = op.decompose(rewriter.b);
-      // The op goes with the last of its results that is in use.
-      for (auto [old, result] :
-           llvm::zip_equal(llvm::to_vector(op->getResults()), results))
-        if (!rewriter.isErased(op))
-          rewriter.replace(old, result);
+      rewriter.replaceOp(op, op.decompose(rewriter.b));
       changed = true;
     });
   }

@@ -59,6 +59,14 @@ void GraphRewriter::replace(Value old, Value replacement) {
   }
 }
 
+void GraphRewriter::replaceOp(Operation *op, ValueRange replacements) {
+  // The op goes with the last of its results that is in use.
+  for (auto [old, replacement] :
+       llvm::zip_equal(llvm::to_vector(op->getResults()), replacements))
+    if (!isErased(op))
+      replace(old, replacement);
+}
+
 static remark::RemarkOpts describe(StringRef what) {
   return remark::RemarkOpts::name(what).category("weft");
 }

@@ -31,7 +31,8 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
          [=] { return createWeftKeepWide(options.keepWide); });
   bool trains = options.train.has_value(),
        loads = !options.trainedWeights.path.empty();
-  onlyIf(trains || loads, "free-parameters", createWeftFreeParameters);
+  onlyIf(trains || loads, "free-parameters",
+         [=] { return createWeftFreeParameters({/*infers=*/!trains}); });
   // Folding would make an overflow look as if it were meant.
   always("hoist-mask",
          [] { return createWeftHoistMask({/*onlyInfinite=*/true}); });
@@ -50,7 +51,12 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   always("fuse-norm", createWeftFuseNorm);
   always("fuse-activation", createWeftFuseActivation);
   always("fuse-attention", createWeftFuseAttention);
+  // Training would only take these apart again.
+  if (!trains)
+    always("fuse-moe", createWeftFuseMoe);
   always("fuse-linear", createWeftFuseLinear);
+  if (!trains)
+    always("fold-latent", createWeftFoldLatent).needs = "fuse-linear";
   always("fuse-lm-head", createWeftFuseLMHead).needs = "fuse-linear";
 
   phase = "interface";

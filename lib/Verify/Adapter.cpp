@@ -8,6 +8,7 @@
 #include "Adapter.h"
 
 #include "weft/Dialect/Evaluator.h"
+#include "weft/Support/DecoderNames.h"
 #include "weft/Transforms/Passes.h"
 
 using namespace mlir;
@@ -35,25 +36,64 @@ static Tensor convertFloats(const Tensor &tensor,
   return result;
 }
 
+static bool losesPositions(const CompiledModel &model, const WeftState &state) {
+  return llvm::is_contained(model.getProperty(WEFT_NO_REWIND),
+                            model.getInputs()[state.input].name);
+}
+
+/// Returns how many positions the caches in `given` hold, or nothing if one has
+/// slid, so that its place in the buffer is not known.
+static std::optional<int64_t> findPast(const CompiledModel &model,
+                                       ArrayRef<Tensor> given) {
+  std::optional<int64_t> past;
+  for (bool slides : {false, true}) {
+    for (const WeftState &state : model.getStates()) {
+      if (state.input >= llvm::size(given) || state.positionAxis < 0 ||
+          state.positionAxis >= llvm::size(given[state.input].shape) ||
+          losesPositions(model, state) != slides)
+        continue;
+      int64_t size = given[state.input].shape[state.positionAxis];
+      past = past.value_or(size);
+      if (*past > 0 && size != *past)
+        return std::nullopt;
+    }
+  }
+  return past.value_or(0);
+}
+
+/// Returns the inputs of a trial that are optional, or those that are not.
+static std::vector<Tensor> pickInputs(const CompiledModel &model,
+                                      const Trial &trial, bool areOptional) {
+  std::vector<Tensor> picked;
+  for (const Tensor &input : trial.inputs)
+    if (llvm::is_contained(model.getOptionalNames(), input.name) == areOptional)
+      picked.push_back(input);
+  return picked;
+}
+
+bool weft::isGivenUp(const CompiledModel &model, const Trial &trial) {
+  std::optional<int64_t> past =
+      findPast(model, pickInputs(model, trial, /*areOptional=*/false));
+  return !past || (*past == 0 && !model.getProperty(WEFT_NEEDS_PAST).empty());
+}
+
 static Error runPadded(CompiledModel &model, ArrayRef<Tensor> given,
                        ArrayRef<Tensor> optional, std::vector<Tensor> &inputs) {
   ArrayRef<WeftTensor> declared = model.getInputs();
-  int64_t past = 0;
+  std::optional<int64_t> past = findPast(model, given);
+  if (!past)
+    return makeError("its caches hold different numbers of positions");
   DenseMap<int64_t, int64_t> shardAxes;
-  for (const WeftState &state : model.getStates()) {
-    if (state.input >= llvm::size(given))
-      continue;
+  for (const WeftState &state : model.getStates())
     shardAxes[state.input] = state.shardAxis;
-    for (auto [axis, size] : llvm::enumerate(given[state.input].shape))
-      if (size < declared[state.input].shape[axis] &&
-          static_cast<int64_t>(axis) != state.shardAxis)
-        past = size;
-  }
 
   inputs.assign(declared.size(), {});
   llvm::append_range(inputs, optional);
   // Only a run that starts a sequence computes the caches of cross attention.
-  for (int64_t length : {int64_t(0), past}) {
+  SmallVector<int64_t> lengths = {*past};
+  if (declared.size() > given.size() + 1)
+    lengths.insert(lengths.begin(), 0);
+  for (int64_t length : lengths) {
     for (auto [index, source] : llvm::enumerate(given)) {
       SmallVector<int64_t> shape = source.shape;
       for (int64_t axis = 0;
@@ -62,11 +102,13 @@ static Error runPadded(CompiledModel &model, ArrayRef<Tensor> given,
           shape[axis] = std::max(shape[axis], declared[index].shape[axis]);
       inputs[index] = source.resize(shape);
     }
-    inputs[given.size()] = {
-        pastLengthName.str(),
-        findElementType(declared[given.size()].type),
-        {},
-        std::string(reinterpret_cast<char *>(&length), sizeof(length))};
+    const WeftTensor &wanted = declared[given.size()];
+    size_t tokens = findTokenInput(model.getInputNames()).value_or(0);
+    Tensor &pastLength = inputs[given.size()] =
+        Tensor::getZeros(pastLengthName, *findElementType(wanted.type),
+                         ArrayRef(given[tokens].shape).take_front(wanted.rank));
+    std::fill_n(reinterpret_cast<int64_t *>(pastLength.bytes.data()),
+                pastLength.getCount(), length);
     if (Error error = model.run(inputs))
       return error;
   }
@@ -77,11 +119,8 @@ Expected<std::vector<Tensor>> weft::runAsSource(CompiledModel &model,
                                                 const Trial &trial,
                                                 MLIRContext &context) {
   ArrayRef<WeftTensor> declared = model.getInputs();
-  std::vector<Tensor> given, optional;
-  for (const Tensor &input : trial.inputs)
-    (llvm::is_contained(model.getOptionalNames(), input.name) ? optional
-                                                              : given)
-        .push_back(input);
+  std::vector<Tensor> given = pickInputs(model, trial, /*areOptional=*/false),
+                      optional = pickInputs(model, trial, /*areOptional=*/true);
   for (auto [input, wanted] : llvm::zip(given, declared))
     input = convertFloats(input, *findElementType(wanted.type), context);
   bool hasNewCaches = declared.size() > given.size() &&
@@ -99,10 +138,12 @@ Expected<std::vector<Tensor>> weft::runAsSource(CompiledModel &model,
   for (const WeftState &state : model.getStates())
     if (hasNewCaches && state.output < llvm::size(trial.expected) &&
         trial.expected[state.output].element)
-      outputs[state.output] =
-          outputs[state.output].resize(trial.expected[state.output].shape);
+      outputs[state.output] = losesPositions(model, state)
+                                  ? Tensor()
+                                  : outputs[state.output].resize(
+                                        trial.expected[state.output].shape);
   for (auto [output, expected] : llvm::zip(outputs, trial.expected))
-    if (expected.element && output.element->bytes == 2)
+    if (expected.element && output.element && output.element->bytes <= 2)
       output = convertFloats(output, *expected.element, context);
   return outputs;
 }

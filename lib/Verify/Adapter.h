@@ -17,6 +17,9 @@ namespace mlir::weft {
 Expected<std::vector<Tensor>>
 runAsSource(CompiledModel &model, const Trial &trial, MLIRContext &context);
 
+/// Returns true if --kv-cache has knowingly given up runs such as this.
+bool isGivenUp(const CompiledModel &model, const Trial &trial);
+
 } // namespace mlir::weft
 
 #endif // WEFT_LIB_VERIFY_ADAPTER_H

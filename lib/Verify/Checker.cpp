@@ -97,17 +97,16 @@ const Trial *Checker::findFailure(CompiledModel &model, ArrayRef<Trial> cases,
     if (error) {
       std::string cause = llvm::toString(std::move(error));
       // Made-up inputs may be of a kind that was given up knowingly.
-      bool isGivenUp = StringRef(cause).contains(appendingMessage) &&
-                       ++leftOut < cases.size();
-      log << (isGivenUp ? "  a run is left out: " : "  the run fails: ")
+      bool isLeftOut = isGivenUp(model, trial) && ++leftOut < cases.size();
+      log << (isLeftOut ? "  a run is left out: " : "  the run fails: ")
           << makePrintable(cause) << "\n";
-      if (isGivenUp)
+      if (isLeftOut)
         continue;
       return &trial;
     }
     for (auto [actual, expected, total] :
          llvm::zip(outputs, trial.expected, worst)) {
-      if (!expected.element)
+      if (!expected.element || !actual.element)
         continue;
       Difference difference = compare(actual, expected, context);
       if (!failing && difference.error > tolerance)

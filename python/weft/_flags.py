@@ -40,6 +40,8 @@ class Flags(TypedDict, total=False):
     logits: Literal["all", "last"] | None
     head: Literal["logits", "argmax", "logprobs", "loss"] | None
     kv_cache: int | None
+    row_lengths: bool | None
+    cache_type: Literal["source", "bf16", "f16", "fp8"] | None
     autocast: Literal["bf16", "f16"] | None
     io_types: Literal["keep", "narrow"] | None
     narrow_io: bool | None

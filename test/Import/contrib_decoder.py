@@ -15,7 +15,6 @@ from support.graph import Graph
 from support.precision import check_autocast
 from support.ranks import check_placed
 from support.reference import Reference
-from support.refusals import assert_refused
 from support.runner import run_tests
 from support.tools import compile_model, count_ops, run_model, run_tool
 
@@ -147,20 +146,26 @@ def test_generate(folder):
     assert rows == [continue_greedily(prompt, 6) for prompt in prompts], rows
 
 
-def test_prompts_of_unequal_length_are_refused(folder):
-    """The operator takes padding to be on the right, and the cache on the left."""
-    command = generate(folder, [5, 9, 33, 2], [8, 1])
-    assert_refused(command, folder, "padding to be on the right")
+def test_prompts_of_unequal_length(folder):
+    """The operator takes padding to be on the right, so rows are not padded."""
+    prompts = [5, 9, 33, 2], [8, 1]
+    steps = run_tool(*generate(folder, *prompts)).stdout.split()
+    rows = np.array([step.split(";") for step in steps], int).T.tolist()
+    assert rows == [continue_greedily(prompt, 6) for prompt in prompts], rows
 
 
-def test_so_they_are_if_the_mask_has_other_uses(folder):
+def test_rows_run_apart_if_the_mask_has_other_uses(folder):
     model = DECODER.model()
     graph, helper = model.graph, onnx.helper
     graph.initializer.append(onnx.numpy_helper.from_array(np.array(1), "along"))
     graph.node.append(helper.make_node("CumSum", ["attention_mask", "along"], ["sums"]))
     graph.output.append(helper.make_tensor_value_info("sums", 7, ["batch", "total"]))
-    command = ["weft-run", save_model(model, folder), "--generate=1", "--prompt=5;9,20"]
-    assert_refused(command, folder, "padding to be on the right")
+    done = run_tool(
+        "weft-run", save_model(model, folder), "--generate=1", "--prompt=5;9,20"
+    )
+    expected = [continue_greedily(prompt, 1)[0] for prompt in ([5], [9, 20])]
+    assert [int(token) for token in done.stdout.split(";")] == expected
+    assert "error" not in done.stderr, done.stderr
 
 
 def test_autocast(folder):

@@ -8,6 +8,7 @@
 #include "LoadModel.h"
 #include "CodeCache.h"
 
+#include "Prompts.h"
 #include "weft/Compiler/Session.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Placement.h"
@@ -25,6 +26,18 @@
 
 using namespace mlir;
 using namespace mlir::weft;
+
+/// Returns null, and says nothing, if the rows cannot have their own lengths.
+/// They then run apart, or are padded.
+static OwningOpRef<ModuleOp> tryRowLengths(ModuleOp source,
+                                           PipelineOptions pipeline) {
+  ScopedDiagnosticHandler silence(source.getContext(), [](Diagnostic &) {});
+  OwningOpRef<ModuleOp> module = source.clone();
+  pipeline.cache->hasRowLengths = true;
+  PassManager passes(source.getContext());
+  addDefaultPipeline(passes, nullptr, pipeline);
+  return succeeded(passes.run(*module)) ? std::move(module) : nullptr;
+}
 
 static OwningOpRef<ModuleOp> readAndOptimize(const RunOptions &options,
                                              Session &session,
@@ -52,6 +65,9 @@ static OwningOpRef<ModuleOp> readAndOptimize(const RunOptions &options,
     pipeline.head.logits = Logits::Last;
     pipeline.cache = {options.kvCache};
   }
+  if (module && hasSeveralRows(options.prompt))
+    if (OwningOpRef<ModuleOp> optimized = tryRowLengths(*module, pipeline))
+      return optimized;
   if (!options.plain || options.isGenerating())
     addDefaultPipeline(passes, nullptr, pipeline);
   return module && succeeded(passes.run(*module)) ? std::move(module) : nullptr;
@@ -89,10 +105,11 @@ std::unique_ptr<CompiledModel> weft::loadModel(const RunOptions &options,
   if (!options.noCache) {
     cache.emplace(
         path,
-        llvm::formatv("{0} {1} {2} {3}/{4}", describeName(path),
+        llvm::formatv("{0} {1} {2} {3} {4}/{5}", describeName(path),
                       options.plain.getValue(),
                       options.isGenerating() ? options.kvCache.getValue() : -1,
-                      team.getRank(), team.getSize())
+                      hasSeveralRows(options.prompt), team.getRank(),
+                      team.getSize())
             .str());
     // A damaged entry is replaced.
     if (std::string kept = cache->find();

@@ -63,6 +63,11 @@ static Expected<TokenRows> parsePrompt(StringRef text) {
   return *rows;
 }
 
+bool weft::hasSeveralRows(StringRef prompt) {
+  std::optional<TokenRows> rows = llvm::expectedToOptional(parsePrompt(prompt));
+  return rows && rows->size() > 1;
+}
+
 /// Returns the next line that is not blank, however it ends, or nothing.
 static std::string readPrompt() {
   std::string line;
@@ -75,50 +80,84 @@ static std::string readPrompt() {
   return line;
 }
 
-static Error answer(Generator &generator, TokenSampler &sampler,
-                    StringRef prompt, const RunOptions &options, bool prints) {
-  raw_ostream &out = prints ? llvm::outs() : llvm::nulls();
-  TokenRows rows;
-  if (Error error = parsePrompt(prompt).moveInto(rows))
-    return error;
-  if (Error error = generator.start(rows))
-    return error;
-
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start = Clock::now(), prefilled = start;
-  int64_t read = generator.countUnfed() * rows.size(), decoded = 0;
-  llvm::BitVector ended(rows.size());
-  {
-    llvm::scope_exit endLine([&] { (out << "\n").flush(); });
-    for (unsigned step = 0; step < options.generate && !ended.all(); ++step) {
-      SmallVector<int64_t> tokens;
-      if (Error error = generator.predict(sampler).moveInto(tokens))
-        return error;
-      if (step == 0)
-        prefilled = Clock::now();
-      else
-        decoded += rows.size() - ended.count();
-      for (auto [row, token] : llvm::enumerate(tokens)) {
-        out << (row    ? ";"
-                : step ? " "
-                       : "")
-            << (ended[row] ? "-" : std::to_string(token));
-        ended[row] = ended[row] || llvm::is_contained(options.stop, token);
-      }
-      out.flush();
-      generator.append(tokens);
-    }
-  }
-
-  auto printSpeed = [&](StringRef phase, int64_t tokens,
-                        std::chrono::duration<double> time) {
-    if (prints && tokens > 0)
+namespace {
+/// Counts tokens and time in one phase of generation.
+struct Meter {
+  void print(StringRef phase) const {
+    if (tokens > 0)
       llvm::errs() << phase << ": " << tokens
                    << (tokens == 1 ? " token, " : " tokens, ")
                    << llvm::format("%.1f tokens/s\n", tokens / time.count());
-  };
-  printSpeed("prefill", options.generate ? read : 0, prefilled - start);
-  printSpeed("decode", decoded, Clock::now() - prefilled);
+  }
+
+  int64_t tokens = 0;
+  std::chrono::duration<double> time{0};
+};
+} // namespace
+
+static Error stream(Generator &generator,
+                    MutableArrayRef<TokenSampler> samplers,
+                    const RunOptions &options, raw_ostream &out, Meter &prefill,
+                    Meter &decode) {
+  llvm::scope_exit endLine([&] { (out << "\n").flush(); });
+  SmallVector<unsigned> counts(samplers.size());
+  for (llvm::ListSeparator space(" ");
+       options.generate > 0 && !generator.isDone();) {
+    int64_t unfed = generator.countUnfed();
+    auto start = std::chrono::steady_clock::now();
+    SmallVector<int64_t> tokens;
+    if (Error error = generator.predict(samplers).moveInto(tokens))
+      return error;
+    std::chrono::duration<double> time =
+        std::chrono::steady_clock::now() - start;
+
+    bool hasReadPrompt = false;
+    out << space;
+    for (auto [row, token] : llvm::enumerate(tokens)) {
+      out << (row ? ";" : "")
+          << (token == padding ? "-" : std::to_string(token));
+      if (token == padding)
+        continue;
+      hasReadPrompt |= counts[row] == 0;
+      if (++counts[row] == options.generate ||
+          llvm::is_contained(options.stop, token))
+        generator.finish(row);
+      else
+        generator.append(row, token);
+    }
+    out.flush();
+    Meter &meter = hasReadPrompt ? prefill : decode;
+    meter.tokens += unfed;
+    meter.time += time;
+  }
+  return Error::success();
+}
+
+/// `answered` counts the rows so far, of which each has random numbers of its
+/// own.
+static Error answer(Generator &generator, StringRef prompt, uint64_t &answered,
+                    const RunOptions &options, bool prints) {
+  TokenRows rows;
+  if (Error error = parsePrompt(prompt).moveInto(rows))
+    return error;
+  // Neighbouring seeds share no row's numbers.
+  constexpr uint64_t seedStride = 0x9e3779b97f4a7c15;
+  std::vector<TokenSampler> samplers;
+  while (samplers.size() < rows.size())
+    samplers.emplace_back(options.temperature, options.topK,
+                          options.seed + seedStride * answered++);
+  if (Error error = generator.start(std::move(rows), options.batch))
+    return error;
+
+  Meter prefill, decode;
+  if (Error error =
+          stream(generator, samplers, options,
+                 prints ? llvm::outs() : llvm::nulls(), prefill, decode))
+    return error;
+  if (prints) {
+    prefill.print("prefill");
+    decode.print("decode");
+  }
   return Error::success();
 }
 
@@ -129,16 +168,16 @@ Error weft::answerPrompts(CompiledModel &model, Team &team,
       Generator::create(model, team, std::move(inputs), options.prefill);
   if (!generator)
     return generator.takeError();
-  TokenSampler sampler(options.temperature, options.topK, options.seed);
+  uint64_t answered = 0;
   bool isFirst = team.getRank() == 0;
   if (options.prompt != "-")
-    return answer(*generator, sampler, options.prompt, options, isFirst);
+    return answer(*generator, options.prompt, answered, options, isFirst);
   while (true) {
     std::string line = isFirst ? readPrompt() : "";
     team.broadcast(line);
     if (StringRef(line).trim().empty())
       return Error::success();
-    if (Error error = answer(*generator, sampler, line, options, isFirst))
+    if (Error error = answer(*generator, line, answered, options, isFirst))
       return error;
   }
 }

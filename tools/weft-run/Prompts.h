@@ -13,6 +13,9 @@
 
 namespace mlir::weft {
 
+/// Returns true if `prompt` is valid, and has more than one row.
+bool hasSeveralRows(StringRef prompt);
+
 /// Continues each prompt, streams the tokens to standard output, and tells
 /// standard error the speed. Only the first rank reads and prints.
 Error answerPrompts(CompiledModel &model, Team &team,

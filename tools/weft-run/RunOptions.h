@@ -66,6 +66,11 @@ struct RunOptions {
   cl::list<int64_t> stop{"stop", cl::value_desc("id"), cl::CommaSeparated,
                          cl::cat(generation),
                          cl::desc("End a row after one of these tokens")};
+  cl::opt<unsigned> batch{
+      "batch", cl::value_desc("N"), cl::cat(generation),
+      cl::desc(
+          "Continue at most N rows of the prompt at a time; the next takes "
+          "the place of one that ends")};
   cl::opt<unsigned> prefill{
       "prefill", cl::value_desc("N"), cl::init(512), cl::cat(generation),
       cl::desc("Read a prompt in pieces of N positions; by default 512")};

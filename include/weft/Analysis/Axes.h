@@ -17,7 +17,7 @@
 
 namespace mlir::weft {
 
-/// Returns which axes of an op with one result correspond. A composite op
+/// Returns which axes of an op correspond. A composite op
 /// answers for itself.
 Factors getFactors(TensorBuilder &b, Operation *op);
 
@@ -25,13 +25,14 @@ Factors getFactors(TensorBuilder &b, Operation *op);
 /// position of the result needs only that position of theirs. An operand with
 /// `noAxis` serves all positions. Ops without tensor operands have no rule.
 std::optional<OperandAxes> traceAxis(TensorBuilder &b, Operation *op,
-                                     int64_t axis);
+                                     int64_t axis, unsigned result = 0);
 
 /// Returns the axis of the result that `traceAxis` leads to `axis` of `use`.
 std::optional<int64_t> followAxis(TensorBuilder &b, OpOperand &use,
                                   int64_t axis);
 
-/// Builds `op` again from `operands`, which give `axis` of its result `size`.
+/// Builds `op` again from `operands`, which give `axis` of its first result
+/// `size`, and returns that result.
 Value rebuildAlong(TensorBuilder &b, Operation *op, ValueRange operands,
                    int64_t axis, const SizeExpr &size);
 

@@ -31,6 +31,7 @@ bool isLossless(Type from, Type to);
 /// Looks through casts from one float type to a wider one.
 Value skipWidening(Value value);
 bool isFloatCast(Operation *op);
+Value skipFloatCasts(Value value);
 
 /// Returns x for `min(x, largest finite number)`, as a Clip without an upper
 /// bound has it, and else `value`.
@@ -90,6 +91,19 @@ struct AxisGroup {
 /// belong to none.
 SmallVector<AxisGroup> groupAxes(ArrayRef<SizeExpr> from,
                                  ArrayRef<SizeExpr> to);
+
+/// Where the elements of a tensor lie among those of `source`.
+struct StridedView {
+  Value source;
+  int64_t offset;
+  SmallVector<int64_t> strides;
+};
+/// Looks through widening, and through static transposes, slices and reshapes.
+std::optional<StridedView> matchStridedView(Value tensor);
+
+/// Returns the stacks of matrices that `stack` joins, or else `stack` itself,
+/// before any widening.
+SmallVector<Value> findStackParts(Value stack);
 
 Value skipBroadcast(Value value);
 

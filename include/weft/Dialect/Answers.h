@@ -39,6 +39,11 @@ struct Factor {
     grouped.push_back(operand);
     return on(operand, axis);
   }
+  /// Adds a later result. It has as many positions as the state it replaces.
+  Factor &onResult(unsigned result, int64_t axis) {
+    results[result] = axis;
+    return *this;
+  }
   bool isSummed() const {
     return llvm::count(results, noAxis) == llvm::size(results);
   }
@@ -64,8 +69,8 @@ public:
   Factor &addSummed() { return add(noAxis); }
 
   ArrayRef<Factor> getAll() const { return factors; }
-  /// Returns the factor on `axis` of the first result, or null.
-  const Factor *find(int64_t axis) const;
+  /// Returns the factor on `axis` of that result, or null.
+  const Factor *find(int64_t axis, unsigned result = 0) const;
 
 private:
   Operation *op;
@@ -78,7 +83,8 @@ private:
 
 struct WeightUse {
   enum Role {
-    /// A matrix that the last axis of `input` is multiplied by.
+    /// A matrix that the last axis of `input` is multiplied by, or a stack of
+    /// those.
     Layer,
     /// The same, onto a vocabulary.
     Head,
@@ -116,9 +122,10 @@ enum class OperandRole {
   Data,
   /// Data that is updated in place, so that narrowing it would copy it.
   Cache,
+
   /// Sines and cosines, which take the type of the data.
   Angles,
-  /// A mask or a bias, which meets the scores in f32 whatever its type.
+  /// A mask, a bias or a router's share, which counts in f32 whatever its type.
   ScoreTerm,
 };
 

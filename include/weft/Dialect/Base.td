@@ -64,6 +64,10 @@ def Weft_RopeLayout : Weft_Enum<"RopeLayout", "which lanes form pairs",
 
 
 
+def Weft_Activation : Weft_Enum<"Activation", "the function inside an expert",
+  ["identity", "relu", "relu_squared", "gelu", "gelu_tanh", "silu"],
+  ["Identity", "Relu", "ReluSquared", "Gelu", "GeluTanh", "Silu"]>;
+
 def Weft_Float : AnyTypeOf<[F16, BF16, F32, F64]>;
 def Weft_Integer : AnyTypeOf<[I8, I16, I32, I64, UI8, UI16, UI32, UI64]>;
 def Weft_Storage : Type<CPred<"::mlir::weft::isStorageType($_self)">,
@@ -75,6 +79,8 @@ def Weft_NumberTensor : RankedTensorOf<[Weft_Float, Weft_Integer]>;
 def Weft_BitsTensor : RankedTensorOf<[Weft_Integer, I1]>;
 def Weft_BoolTensor : RankedTensorOf<[I1]>;
 def Weft_IndexTensor : RankedTensorOf<[I64]>;
+// One number for all rows of a batch, or one for each.
+def Weft_Counts : AnyTypeOf<[Index, Weft_IndexTensor]>;
 
 class Weft_Op<string mnemonic, list<Trait> traits = []>
     : Op<Weft_Dialect, mnemonic, traits>;
@@ -90,15 +96,9 @@ class Weft_KeepsElementType<list<string> operands = ["input"]>
 // `start` on along `axis`.
 class Weft_OverwriteOp<string mnemonic, list<Trait> traits = []>
     : Weft_TensorOp<mnemonic, traits # [
-          AllTypesMatch<["input", "result"]>, Weft_KeepsElementType<["part"]>,
-          Weft_Answers<Weft_StatefulOp>]> {
-  let arguments = (ins Weft_Tensor:$input, Weft_Tensor:$part, Index:$start,
-                       SI64Attr:$axis);
+        AllTypesMatch<["input", "result"]>, Weft_KeepsElementType<["part"]>,
+        Weft_Answers<Weft_StatefulOp>]> {
   let results = (outs Weft_Tensor:$result);
-  let assemblyFormat = [{
-    $input `,` $part `axis` $axis `from` $start attr-dict `:`
-    type($input) `,` type($part)
-  }];
 }
 
 #endif // WEFT_DIALECT_BASE_TD

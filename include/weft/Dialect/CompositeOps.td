@@ -80,7 +80,8 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
 
     `mask` and `bias` have rank 4 and broadcast against the scores. With
     `length`, T is that number, and whatever lies past it in the keys, the
-    values, the mask and the bias has no effect.
+    values, the mask and the bias has no effect. A vector gives each row of the
+    batch its own T.
 
     With `selects`, a key may hold NaN or infinity where it is not visible.
     Without it, a target is free to add the mask to the scores.
@@ -92,7 +93,7 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
                        OptionalAttr<F32Attr>:$softcap,
                        OptionalAttr<F32Attr>:$fill, UnitAttr:$causal,
                        OptionalAttr<Weft_PositiveAttr>:$window,
-                       UnitAttr:$nan_guard, Optional<Index>:$length,
+                       UnitAttr:$nan_guard, Optional<Weft_Counts>:$length,
                        UnitAttr:$selects);
   let builders = [
     OpBuilder<(ins "Type":$type, "Value":$query, "Value":$key, "Value":$value,
@@ -109,26 +110,21 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
     $query `,` $key `,` $value (`mask` `(` $mask^ `:` type($mask) `)`)?
     (`bias` `(` $bias^ `:` type($bias) `)`)?
     (`sinks` `(` $sinks^ `:` type($sinks) `)`)?
-    (`length` $length^)? attr-dict `:`
+    (`length` custom<Counts>($length, type($length))^)? attr-dict `:`
     type($query) `,` type($key) `,` type($value) `to` type($result)
   }];
   let extraClassDeclaration = [{
+    /// Return `length` if it is of that kind, and else null.
+    Value getSharedLength() {
+      return getLength() && getLength().getType().isIndex() ? getLength()
+                                                            : Value();
+    }
+    Value getRowLengths() { return getSharedLength() ? Value() : getLength(); }
+
     /// Returns the score of a key that is not visible.
     float getFillValue() {
       return getFill() ? getFill()->convertToFloat() : -HUGE_VALF;
     }
-  }];
-}
-
-def Weft_KVUpdateOp : Weft_OverwriteOp<"kv_update", [
-    Weft_Answers<Weft_CompositeOp>, Weft_Answers<Weft_FactoredOp>,
-    Weft_Answers<Weft_CostedOp>,
-    Weft_OptsOutOf<[Weft_WeightedOp, Weft_PrecisionOp,
-                    Weft_DifferentiableOp]>]> {
-  let summary = "Writes new keys or values into a cache of a fixed size";
-  let description = [{
-    A `weft.insert` into a cache. The cache is an argument that `weft.tied` ties
-    to a result, so that it is updated in place.
   }];
 }
 

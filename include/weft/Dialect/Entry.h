@@ -24,6 +24,9 @@ StringRef getLabel(const SizeExpr::Atom &symbol);
 /// Returns the name of a function's result, or a made-up one.
 std::string getOutputName(func::FuncOp function, unsigned index);
 
+SmallVector<std::string> getInputNames(func::FuncOp function);
+SmallVector<std::string> getOutputNames(func::FuncOp function);
+
 /// Returns the number of the result that `argument` is tied to, if it is state.
 std::optional<unsigned> getTiedResult(BlockArgument argument);
 

@@ -39,8 +39,8 @@ def Weft_SizedOp : Weft_Interface<"SizedOp", [{
 }
 
 def Weft_MultiResultOp : Weft_Interface<"MultiResultOp", [{
-    The same for a composite op with several tensor results. No rewrite moves a
-    slice or a shard through one.
+    The same for a composite op with several tensor results. Each result after
+  the first is the next value of some state.
   }]> {
   let methods = [
     InterfaceMethod<"Returns the shape of each result.",
@@ -102,7 +102,12 @@ def Weft_WeightedOp : Weft_Interface<"WeightedOp", [{
         Makes the op expect that matrix with its summed axis first, if it can.
       }],
       "bool", "putSummedAxisFirst", (ins "unsigned":$operand), "",
-      "return false;">
+      "return false;">,
+    InterfaceMethod<[{
+        Makes the op itself round to 8 bits, in blocks of that size, all that it
+        multiplies by its weights, if it can.
+      }],
+      "bool", "roundActivations", (ins "int64_t":$block), "", "return false;">
   ];
 }
 

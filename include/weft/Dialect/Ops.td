@@ -8,8 +8,10 @@
 #ifndef WEFT_DIALECT_OPS_TD
 #define WEFT_DIALECT_OPS_TD
 
+include "weft/Dialect/CacheOps.td"
 include "weft/Dialect/CompositeOps.td"
 include "weft/Dialect/ElementwiseOps.td"
+include "weft/Dialect/LayerOps.td"
 include "weft/Dialect/PlacementOps.td"
 include "weft/Dialect/PrimitiveOps.td"
 include "weft/Dialect/QuantizationOps.td"

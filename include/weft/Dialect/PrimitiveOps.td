@@ -178,6 +178,12 @@ def Weft_InsertOp : Weft_OverwriteOp<"insert"> {
     reads an input that is the state of a loop or of the function, native code
     writes in place.
   }];
+  let arguments = (ins Weft_Tensor:$input, Weft_Tensor:$part, Index:$start,
+                       SI64Attr:$axis);
+  let assemblyFormat = [{
+    $input `,` $part `axis` $axis `from` $start attr-dict `:` type($input) `,`
+    type($part)
+  }];
 }
 
 def Weft_ConcatOp : Weft_TensorOp<"concat", [

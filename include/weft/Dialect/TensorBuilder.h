@@ -73,6 +73,9 @@ public:
   SizeExpr toSize(Value scalar) {
     return size(ToSizeOp::create(builder, loc, scalar));
   }
+  /// Returns i64 `numbers`, and ends a run in which one is not from 0 to
+  /// `most`.
+  Value checkRange(Value numbers, const SizeExpr &most);
   Value indices(ArrayRef<int64_t> values);
   Value iota(const SizeExpr &length);
   Value random(ArrayRef<SizeExpr> shape, int64_t stream);
@@ -175,6 +178,17 @@ public:
                                       const SizeExpr &count, ValueRange state)>
           body);
 
+  /// Creates an op that gives an output and the next value of `state`.
+  template <typename OpType, typename... Arguments>
+  OpType createRecurrent(Type output, Value state, Arguments &&...arguments) {
+    auto op = OpType::create(builder, loc, output, state.getType(),
+                             std::forward<Arguments>(arguments)...);
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPoint(op);
+    (void)assumeDemandsOf(op);
+    return op;
+  }
+
   /// Creates any op whose shape follows from its operands.
   template <typename OpType, typename... Arguments>
   Value create(Type element, Arguments &&...arguments) {
@@ -214,10 +228,11 @@ Value repeatHeads(TensorBuilder &b, Value input, const SizeExpr &heads);
 Value buildVisibility(TensorBuilder &b, AttentionOp op);
 
 /// Builds what `op` gives for other `operands`, whose first query is at
-/// position `first` among the keys. `stacksGroups` saves repeating shared
-/// heads.
+/// position `first` among the keys, or else where `op` has it. `stacksGroups`
+/// saves repeating shared heads.
 Value decomposeAttention(TensorBuilder &b, AttentionOp op, ValueRange operands,
-                         const SizeExpr &first, bool stacksGroups = false);
+                         const std::optional<SizeExpr> &first,
+                         bool stacksGroups = false);
 
 /// Builds the condition that a key, counted along `axis` of four, is within the
 /// length of `op`. Returns null if it has none.

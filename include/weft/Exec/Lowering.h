@@ -75,9 +75,12 @@ public:
   /// Generates a kernel for a primitive, launches it, and binds the result.
   void generate(SizedOp op);
   void checkIndices(Operation *op);
+  void checkIndices(Operation *op, Value indices, Value indexed, int64_t axis);
   KernelLibrary &getLibrary() { return library; }
   MLIRContext *getContext() { return function.getContext(); }
 
+  /// Returns a view of `state` that `user` may write to, copying if it must.
+  View takeState(Value state, Operation *user);
   /// Has `write` fill the place of the op's part, and returns the whole.
   View insert(InsertOp op, function_ref<void(const View &place)> write);
 

@@ -76,10 +76,10 @@ def Exec_DispatchOp : Exec_Op<"dispatch", [
     how that reads each weight, or each cache.
   }];
   let arguments = (ins StrAttr:$kernel, OptionalAttr<StrArrayAttr>:$layouts);
-  let results = (outs AnyRankedTensor:$result);
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $kernel (`layouts` $layouts^)? attr-dict-with-keyword `->` type($result)
+    $kernel (`layouts` $layouts^)? attr-dict-with-keyword `->` type($outputs)
     $region
   }];
   let hasRegionVerifier = 1;
@@ -87,9 +87,9 @@ def Exec_DispatchOp : Exec_Op<"dispatch", [
 
 def Exec_YieldOp : Exec_Op<"yield", [
     HasParent<"DispatchOp">, Pure, Terminator]> {
-  let summary = "The result of a dispatch";
-  let arguments = (ins AnyRankedTensor:$value);
-  let assemblyFormat = "$value attr-dict `:` type($value)";
+  let summary = "The results of a dispatch";
+  let arguments = (ins Variadic<AnyRankedTensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
 //===----------------------------------------------------------------------===//

@@ -54,7 +54,7 @@ public:
   /// Returns rules for each of `functions`, which share their weights.
   virtual SmallVector<std::unique_ptr<DispatchRules>>
   getRules(ArrayRef<func::FuncOp> functions) const = 0;
-  /// Launches one of the kernels that those rules chose, and binds its result.
+  /// Launches one of the kernels that those rules chose, and binds its results.
   virtual void lower(Lowering &lowering, const Dispatch &dispatch) const = 0;
 
   /// Writes one rank's bytes of an op that `lower` made.

@@ -49,8 +49,6 @@ struct ImportOptions {
   /// Puts the path of the module that a node came from into its location.
   bool recordsModules = false;
 
-  /// Without this a Dropout does nothing, even in training mode.
-  bool allowsDropout = true;
   Defaults defaults = Defaults::Auto;
   /// Called for each tensor of the main graph, with its ONNX name.
   std::function<void(StringRef, Value)> onTensor;

@@ -18,6 +18,11 @@
 
 namespace mlir::weft {
 
+/// Some rows of a batch of `total`.
+struct RowRange {
+  size_t first, count, total;
+};
+
 class CompiledModel {
 public:
   /// Hears how many bytes of the weights are on the device, and of how many.
@@ -64,7 +69,15 @@ public:
   /// State that is missing starts as zeros. Optional inputs may follow, in any
   /// order, and count as given if they have an element type. On a GPU the model
   /// takes over the state's elements, and keeps them there for the next run.
-  Error run(MutableArrayRef<Tensor> inputs);
+  /// With `rows`, the state is that of a whole batch, the other inputs are
+  /// those
+  /// of the rows, and the outputs that are state mean nothing.
+  Error run(MutableArrayRef<Tensor> inputs,
+            std::optional<RowRange> rows = std::nullopt);
+  /// Makes the state that a run on `inputs` would.
+  Error fillMissingState(MutableArrayRef<Tensor> inputs);
+  bool isRecurrent(const WeftState &state) const;
+  Error clearRecurrentState(MutableArrayRef<Tensor> inputs, RowRange rows);
   /// What the last run gave, which the next one overwrites.
   ArrayRef<WeftTensor> viewOutputs() const { return outputs; }
   /// Copies what the last run gave.
@@ -72,10 +85,20 @@ public:
   Tensor getOutput(int64_t number) const;
 
 private:
+  /// The sizes of some rows of a state, and the memory that they lie in.
+  struct StateRows {
+    SmallVector<int64_t> shape;
+    SmallVector<MutableArrayRef<char>, 2> pieces;
+  };
+
   bool runsOnHost() const;
   Error startSession(int64_t threads, Progress progress);
   Error getFailure() const;
-  Error fillMissingState(MutableArrayRef<Tensor> inputs);
+  /// Either side may be on the device.
+  Error copy(void *to, const void *from, size_t bytes) const;
+  Expected<StateRows> findRows(int64_t input, Tensor &state, RowRange rows);
+  Error runRows(MutableArrayRef<Tensor> inputs,
+                MutableArrayRef<WeftTensor> views, RowRange rows);
   Error moveToDevice(int64_t input, Tensor &state);
   Error setOptionalInputs(ArrayRef<Tensor> inputs);
   Error startRanks(StringRef path);

@@ -27,8 +27,16 @@ using Kernel = void (*)(const int64_t *arguments, Worker *worker);
 /// The limits that each worker's scratch memory sets.
 inline constexpr int64_t scratchFloats = 1 << 19;
 inline constexpr int64_t largestHeadSize = 1024;
+inline constexpr int64_t largestStateSize = 512, largestQueryGroup = 32;
+inline constexpr int64_t longestConvHistory = 1024;
 inline constexpr int64_t mostFusedProducts = 3;
 inline constexpr int64_t mostEpilogueOperands = 16;
+
+/// Returns the words that say where each of a layer's slots goes.
+template <typename Size>
+Size countRoutingWords(const Size &slots, int64_t experts) {
+  return slots * 4 + (experts + 1);
+}
 
 /// Returns how many columns of a weight are packed side by side.
 constexpr int64_t getPanelWidth(int64_t lanes, int64_t registers) {
@@ -50,6 +58,8 @@ enum class WeightFormat : int64_t {
   Strided,
   /// As a `QuantizedLayout` says.
   Quantized,
+  /// Only for a cache.
+  E4M3,
 };
 
 } // namespace mlir::weft::runtime

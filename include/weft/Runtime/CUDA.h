@@ -94,6 +94,33 @@ struct LinearArguments {
   Field<ScalarFunction> epilogue;
 };
 
+/// A band is an expert and up to `productRows` slots that chose it. Each is a
+/// row of `bands`, with -1 in the places that are spare.
+template <template <typename> class Field>
+struct BandArguments {
+  Field<Tensor<1>> indices, counts;
+  Field<Tensor<2>> bands;
+};
+
+/// The weights have the experts side by side, and the result a row for each
+/// slot. `shares` weigh the input.
+template <template <typename> class Field>
+struct ExpertArguments {
+  typename LinearArguments<Field>::Product products[2];
+  Field<Tensor<2>> biases[2], bands, result;
+  Field<Tensor<1>> shares;
+  Field<int64_t> productCount, slotsPerRow;
+  Field<ScalarFunction> activation;
+};
+
+/// Each row of the result is the weighted sum of its slots' terms.
+template <template <typename> class Field>
+struct MixArguments {
+  Field<Tensor<2>> terms, result;
+  Field<Tensor<1>> shares;
+  Field<int64_t> slotsPerRow;
+};
+
 /// Each row of `result` is the weight's column that `ids` names, or else the
 /// one of its own number.
 template <template <typename> class Field>
@@ -145,7 +172,7 @@ static_assert(AttentionTiles(largestHeadSize, largestHeadSize, 4).getBytes() <=
 template <template <typename> class Field>
 struct AttentionArguments {
   Field<Tensor<4>> query, key, value, mask, bias, result;
-  Field<Tensor<1>> sinks;
+  Field<Tensor<1>> sinks, lengths;
   /// What the products take: 16 bits for the tensor cores, or f32.
   Field<Element> type;
   Field<int64_t> isQueryAligned, isCacheAligned;
@@ -164,6 +191,32 @@ template <template <typename> class Field>
 struct RopeArguments {
   Field<Tensor<4>> input, cos, sin, result;
   Field<int64_t> width, isInterleaved, isReversed;
+};
+
+/// Positions that fall outside the cache are dropped.
+template <template <typename> class Field>
+struct RowWriteArguments {
+  Field<Tensor<4>> cache, part;
+  Field<Tensor<2>> starts;
+};
+
+/// How many positions a recurrent kernel takes at a time, and how many lanes
+/// share a column of a linear attention's state.
+inline constexpr int recurrenceChunk = 16, columnLanes = 4;
+
+template <template <typename> class Field>
+struct LinearAttentionArguments {
+  Field<Tensor<4>> query, key, value, decay, state, result;
+  Field<Tensor<3>> rate;
+  Field<double> scale;
+};
+
+template <template <typename> class Field>
+struct CausalConvArguments {
+  Field<Tensor<3>> input, state, result;
+  Field<Tensor<2>> filter;
+  Field<Tensor<1>> bias;
+  Field<int64_t> dilation, hasSilu, chunk;
 };
 
 /// A row has a warp or a block of `lanes`.

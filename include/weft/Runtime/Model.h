@@ -114,6 +114,19 @@ typedef struct WeftProperty {
 #define WEFT_FINGERPRINT "fingerprint"
 /// Why the prompts of a decoder must not be padded on the left.
 #define WEFT_NO_LEFT_PADDING "no left padding"
+/// Why a row of a decoder's batch depends on the others.
+#define WEFT_ROWS_INTERACT "rows interact"
+/// How many positions a row of a decoder may reach.
+#define WEFT_CAPACITY "capacity"
+/// How many positions one run may add, if that is fewer.
+#define WEFT_LONGEST_STEP "longest step"
+/// The name of state that each step replaces. A new sequence needs zeros there.
+#define WEFT_RECURRENT_STATE "recurrent state"
+/// The name of a cache that loses or changes earlier positions.
+#define WEFT_NO_REWIND "no rewind"
+
+/// Why a run without a past may be refused, though the source takes it.
+#define WEFT_NEEDS_PAST "needs past"
 
 /// How the ranks of a model reach each other. Messages with the same ranks and
 /// tag arrive in order. It is called only from the thread that calls `weftRun`.

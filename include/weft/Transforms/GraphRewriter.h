@@ -58,6 +58,7 @@ public:
 
   /// Redirects the uses of `old` and erases what that leaves dead.
   void replace(Value old, Value replacement);
+  void replaceOp(Operation *op, ValueRange replacements);
 
   /// Returns true if no op has been created or replaced, so that there is
   /// nothing to clean up.

@@ -18,6 +18,7 @@ enum class Logits { All, Last };
 enum class Head { Logits, Argmax, Logprobs, Loss };
 
 enum class NarrowType { BF16, F16 };
+enum class CacheType { Source, BF16, F16, FP8 };
 
 /// How weights are quantised, and whether activations are too.
 enum class Scheme { Int8, Int4, FP8, Ternary };
@@ -43,6 +44,13 @@ inline llvm::cl::ValuesClass listHeads() {
 inline llvm::cl::ValuesClass listNarrowTypes() {
   return llvm::cl::values(clEnumValN(NarrowType::BF16, "bf16", "bfloat16"),
                           clEnumValN(NarrowType::F16, "f16", "float16"));
+}
+inline llvm::cl::ValuesClass listCacheTypes() {
+  return llvm::cl::values(
+      clEnumValN(CacheType::Source, "source", "As in the source (default)"),
+      clEnumValN(CacheType::BF16, "bf16", "bfloat16"),
+      clEnumValN(CacheType::F16, "f16", "float16"),
+      clEnumValN(CacheType::FP8, "fp8", "E4M3, which saturates at 448"));
 }
 inline llvm::cl::ValuesClass listSchemes() {
   return llvm::cl::values(
@@ -78,10 +86,8 @@ inline llvm::cl::ValuesClass listStateTypes() {
 inline constexpr int64_t ignoredLabel = -100;
 /// The input that says how many positions of the caches are in use.
 inline constexpr llvm::StringLiteral pastLengthName = "past_length";
-/// Why a run fails that needs a branch which a fixed cache has dropped.
-inline constexpr llvm::StringLiteral appendingMessage =
-    "with a fixed cache, every row must append to all of its past: pad no "
-    "prompt, and set any input that chooses the branch with a cache";
+/// The input of a merged decoder that says whether it has a past.
+inline constexpr llvm::StringLiteral cacheBranchName = "use_cache_branch";
 
 #define GEN_PASS_DECL
 #include "weft/Transforms/Passes.h.inc"

@@ -111,12 +111,38 @@ def WeftFuseAttention : Weft_FunctionPass<"weft-fuse-attention"> {
   }];
 }
 
+def WeftFuseMoe : Weft_FunctionPass<"weft-fuse-moe"> {
+  let summary = "Find layers of routed experts";
+  let description = [{
+    A weighted sum over the experts that a router picks becomes a `weft.moe`.
+    The experts' matrices may be gathered for each token, or each expert may
+    take the tokens that chose it, or all experts may be computed and most
+    weighted by zero. The router stays ordinary ops, and its product is marked
+    `weft.wide`, as rounding it would change the choice.
+
+    It leaves experts whose activation `weft.moe` lacks, and sums in which it
+    cannot show that the indices name distinct experts.
+  }];
+}
+
 def WeftFuseLinear : Weft_FunctionPass<"weft-fuse-linear"> {
   let summary = "Find linear layers and embeddings";
   let description = [{
     A product with a constant matrix becomes a `weft.linear`, together with its
     bias and the reshapes that flatten its input. A lookup of rows in a constant
     matrix becomes a `weft.embedding`.
+  }];
+}
+
+def WeftFoldLatent : Weft_FunctionPass<"weft-fold-latent"> {
+  let summary = "Attend to a cached latent, and not to its expansion";
+  let description = [{
+    Where an attention's keys and values are linear projections of one tensor
+    that has a past, the projections move to the query and the output. All heads
+    then share that tensor, so a step no longer projects the whole past. The
+    keys may have further lanes that all heads share, such as rotated ones.
+
+    It leaves projections that have a bias.
   }];
 }
 
@@ -149,18 +175,23 @@ def WeftSetHead : Weft_FunctionPass<"weft-set-head"> {
 }
 
 def WeftKVCache : Weft_FunctionPass<"weft-kv-cache"> {
-  let summary = "Keep keys and values in buffers that are written in place";
+  let summary = "Keep what a decoder carries between steps in place";
   let description = [{
     An input that new positions are appended to, for an attention or an output,
     gets a fixed length and is tied to that output. So do the masks that cover
-    it, and the new input `past_length` says how much is in use. Keys and values
-    that no step changes are computed only when that is 0.
+    it, and the new input `past_length` says how much is in use. A cache that
+    keeps only a window gets a buffer of about twice that size. Recurrent state
+    is tied to the output that its name shows. Keys and values that no step
+    changes are computed only when `past_length` is 0.
 
-    It refuses a model that trims or otherwise changes a cache, and one of which
-    only some caches are appended to.
+    It refuses, by name, an input that comes out changed in any other way.
   }];
   let options = [
-    Option<"positions", "positions", "int64_t", "0", "The length of a cache">
+    Option<"positions", "positions", "int64_t", "0", "The length of a cache">,
+    Option<"hasRowLengths", "row-lengths", "bool", "false",
+           "Take a `past_length` for each row">,
+    Option<"type", "type", "::mlir::weft::CacheType", "CacheType::Source",
+           "The caches' element type", "listCacheTypes()">
   ];
 }
 
@@ -371,6 +402,10 @@ def WeftFreeParameters : Weft_FunctionPass<"weft-free-parameters"> {
     constant. No later pass folds a float weight of the function. This must run
     before normalising, which drops the parameters' names.
   }];
+  let options = [
+    Option<"infers", "infers", "bool", "false",
+           "The model is trained already, so its dropout does nothing">
+  ];
 }
 
 def WeftLoadWeights : Weft_FunctionPass<"weft-load-weights"> {

@@ -31,7 +31,9 @@ FailureOr<Shape> AttentionOp::inferShape(ShapeQuery &query) {
   if (getSoftcap() && !(getSoftcap()->convertToFloat() > 0))
     return emitOpError("needs a positive soft cap");
 
-  if (getLength()) {
+  if (failed(requireVector(*this, query, "lengths", getRowLengths(), q[0])))
+    return failure();
+  if (getSharedLength()) {
     SizeExpr length = query.getSize(getLength());
     if (minOf(length, k[2] - length).getConstant().value_or(0) < 0)
       return emitOpError("needs a length from 0 to that of its keys");
@@ -59,20 +61,35 @@ Value weft::repeatHeads(TensorBuilder &b, Value input, const SizeExpr &heads) {
   return b.reshape(repeated, shape);
 }
 
-static SizeExpr getFirstPosition(TensorBuilder &b, AttentionOp op) {
-  return (op.getLength() ? b.size(op.getLength()) : b.size(op.getKey(), 2)) -
-         b.size(op.getQuery(), 2);
+/// Returns T, as a tensor that broadcasts against the scores.
+static Value buildLength(TensorBuilder &b, AttentionOp op) {
+  if (Value lengths = op.getRowLengths())
+    return b.layAlong(lengths, 0, 4);
+  return b.fromSize(op.getLength() ? b.size(op.getLength())
+                                   : b.size(op.getKey(), 2));
+}
+
+/// Returns null for position 0.
+static Value buildFirstPosition(TensorBuilder &b, AttentionOp op,
+                                std::optional<SizeExpr> first = std::nullopt) {
+  SizeExpr queries = b.size(op.getQuery(), 2);
+  if (!first && op.getRowLengths())
+    return b.sub(buildLength(b, op), b.fromSize(queries));
+  if (!first)
+    first = (op.getLength() ? b.size(op.getLength()) : b.size(op.getKey(), 2)) -
+            queries;
+  return *first == 0 ? Value() : b.fromSize(*first);
 }
 
 static Value findVisible(TensorBuilder &b, AttentionOp::Adaptor op,
-                         const SizeExpr &first) {
+                         Value first) {
   Value visible = op.getMask();
   if (!op.getCausal() && !op.getWindow())
     return visible;
   Value key = b.iotaAlong(b.size(op.getKey(), 2), 3, 4);
   Value position = b.iotaAlong(b.size(op.getQuery(), 2), 2, 4);
-  if (first != 0)
-    position = b.add(position, b.fromSize(first));
+  if (first)
+    position = b.add(position, first);
   if (op.getCausal())
     visible = b.both(visible, b.le(key, position));
   if (std::optional<uint64_t> window = op.getWindow())
@@ -81,14 +98,14 @@ static Value findVisible(TensorBuilder &b, AttentionOp::Adaptor op,
 }
 
 Value weft::buildVisibility(TensorBuilder &b, AttentionOp op) {
-  return findVisible(b, op, getFirstPosition(b, op));
+  return findVisible(b, op, buildFirstPosition(b, op));
 }
 
 Value weft::buildValidity(TensorBuilder &b, AttentionOp op, int64_t axis) {
   if (!op.getLength())
     return nullptr;
   Value key = b.iotaAlong(b.size(op.getKey(), 2), axis, 4);
-  return b.lt(key, b.fromSize(b.size(op.getLength())));
+  return b.lt(key, buildLength(b, op));
 }
 
 /// Heads of `lhs` that share a head of `rhs` are stacked into one matrix.
@@ -104,7 +121,8 @@ static Value multiplyHeads(TensorBuilder &b, Value lhs, Value rhs) {
 }
 
 Value weft::decomposeAttention(TensorBuilder &b, AttentionOp op,
-                               ValueRange operands, const SizeExpr &first,
+                               ValueRange operands,
+                               const std::optional<SizeExpr> &first,
                                bool stacksGroups) {
   AttentionOp::Adaptor given(operands, op);
   SizeExpr heads = b.size(given.getQuery(), 1),
@@ -125,7 +143,9 @@ Value weft::decomposeAttention(TensorBuilder &b, AttentionOp op,
   if (op.getSoftcap())
     scores = b.softcap(scores, op.getSoftcap()->convertToDouble());
   auto hide = [&](bool isDue) {
-    if (Value visible = isDue ? findVisible(b, given, first) : Value())
+    if (Value visible =
+            isDue ? findVisible(b, given, buildFirstPosition(b, op, first))
+                  : Value())
       scores = b.select(visible, scores, b.scalar(wide, op.getFillValue()));
   };
   bool hidesLast = op.getFillValue() == -HUGE_VALF;
@@ -151,8 +171,7 @@ Value weft::decomposeAttention(TensorBuilder &b, AttentionOp op,
 }
 
 SmallVector<Value> AttentionOp::decompose(TensorBuilder &b) {
-  return {
-      decomposeAttention(b, *this, getOperands(), getFirstPosition(b, *this))};
+  return {decomposeAttention(b, *this, getOperands(), std::nullopt)};
 }
 
 Factors AttentionOp::getFactors() {
@@ -164,7 +183,9 @@ Factors AttentionOp::getFactors() {
         factor.onUnlessRepeated(operand, axis);
     return factor;
   };
-  addWithScores(0).on(1, 0).on(2, 0);
+  Factor &rows = addWithScores(0).on(1, 0).on(2, 0);
+  if (getRowLengths())
+    rows.on(getNumOperands() - 1, 0);
   Factor &heads = addWithScores(1).onGroups(1, 1).onGroups(2, 1);
   for (OpOperand &sinks : getSinksMutable())
     heads.on(sinks.getOperandNumber(), 0);

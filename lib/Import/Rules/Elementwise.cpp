@@ -119,9 +119,7 @@ static LogicalResult importDropout(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0);
   node.ignore({"ratio", "seed"});
-  std::optional<double> trains = node.input(2) && node.importer.allowsDropout()
-                                     ? getSplat(node.input(2))
-                                     : 0;
+  std::optional<double> trains = node.input(2) ? getSplat(node.input(2)) : 0;
   if (!node.require(trains.has_value(), "its training mode must be constant"))
     return failure();
   if (*trains == 0 || (node.input(1) && getSplat(node.input(1)) == 0.0))
@@ -132,11 +130,10 @@ static LogicalResult importDropout(Node &node) {
                     ? b.cast(node.toScalar(node.input(1)), elementOf(draws))
                     : b.scalarLike(draws, 0.5);
   Value isKept = b.le(ratio, draws);
-  Value wide = b.widen(x);
-  Value scaled =
-      b.cast(b.div(wide, b.cast(b.shift(b.neg(ratio), 1), elementOf(wide))),
-             elementOf(x));
-  return node.give({b.select(isKept, scaled, b.scalarLike(x, 0)), isKept});
+  // The scale comes last, so that nothing can fold it into a constant.
+  Value wide = b.widen(x), kept = b.select(isKept, wide, b.scalarLike(wide, 0));
+  kept = b.div(kept, b.cast(b.shift(b.neg(ratio), 1), elementOf(wide)));
+  return node.give({b.cast(kept, elementOf(x)), isKept});
 }
 
 static LogicalResult importClip(Node &node) {

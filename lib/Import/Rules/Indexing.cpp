@@ -154,7 +154,9 @@ static LogicalResult importTensorScatter(Node &node) {
                                        CombinerAttr()));
 }
 
-Value weft::findTrue(Node &node, Value flags) {
+/// Returns the flat positions of the elements of `flags` that are 1, in order.
+/// `--weft-fuse-moe` knows this form.
+static Value findTrue(Node &node, Value flags) {
   TensorBuilder &b = node.b;
   Type i64 = b.getBuilder().getI64Type();
   SizeExpr length = product(b.shape(flags));

@@ -1,11 +1,13 @@
 weft_library(WeftCPU
   Compile.cpp
   DispatchRules.cpp
+  Experts.cpp
   GeneratedKernels.cpp
   KernelFamilies.cpp
   Packing.cpp
   Prepare.cpp
   QuantizedPanels.cpp
+  State.cpp
   TiedTables.cpp
   TunedKernels.cpp
   LINK WeftNative

@@ -77,6 +77,8 @@ public:
 
   void pack(exec::PackOp op, int64_t shard,
             raw_ostream &stream) const override {
+    if (op.getLayout() == native::joinedConstants)
+      return native::writeJoined(op, shard, stream, *this);
     (op.getLayout() == quantizedLayout ? writeQuantized
                                        : writePanels)(op, shard, stream);
   }

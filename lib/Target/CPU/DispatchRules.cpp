@@ -101,7 +101,29 @@ bool Rules::isJoinedByAttention(ConcatOp op) {
   });
 }
 
+/// Rounded activations need weights that the kernels multiply as integers.
+static bool suitsExperts(MoeOp op) {
+  return !op.getRounding() ||
+         llvm::all_of(op.getWeights(), [&](const WeightUse &use) {
+           auto matrices =
+               QuantizedMatrix::matchStack(op->getOperand(use.operand));
+           return !matrices.empty() &&
+                  takesIntegers(matrices[0],
+                                getRoundingBlock(*op.getRounding(),
+                                                 matrices[0].getDepth()));
+         });
+}
+
+static bool suitsLinearAttention(LinearAttentionOp op) {
+  ArrayRef<int64_t> query = op.getQuery().getType().getShape();
+  ArrayRef<int64_t> value = op.getValue().getType().getShape();
+  return std::max(query[3], value[3]) <= runtime::largestStateSize &&
+         query[2] / value[2] <= runtime::largestQueryGroup;
+}
+
 bool cpu::hasKernel(CompositeOp op) {
+  if (auto update = dyn_cast<KVUpdateOp>(*op))
+    return update.hasRowStarts();
   if (llvm::any_of(op->getOperandTypes(), [](Type type) {
         return getElementTypeOrSelf(type).isF64();
       }))
@@ -111,6 +133,14 @@ bool cpu::hasKernel(CompositeOp op) {
       int64_t size = typeOf(operand).getDimSize(3);
       return size > 0 && size <= runtime::largestHeadSize;
     });
+  if (auto experts = dyn_cast<MoeOp>(*op))
+    return suitsExperts(experts);
+  if (auto attention = dyn_cast<LinearAttentionOp>(*op))
+    return suitsLinearAttention(attention);
+  if (auto conv = dyn_cast<CausalConvOp>(*op))
+    return (conv.getFilter().getType().getDimSize(1) - 1) *
+               conv.getDilation() <=
+           runtime::longestConvHistory;
   if (isa<RopeOp>(op))
     return rankOf(op->getResult(0)) <= 4;
   if (auto linear = dyn_cast<LinearOp>(*op))
@@ -156,12 +186,23 @@ static StringRef chooseLayout(const WeightSource &source, bool inPairs) {
                                         : panelsLayout;
 }
 
+static StringRef chooseStackLayout(Value stack) {
+  if (!QuantizedMatrix::matchStack(stack).empty())
+    return quantizedLayout;
+  return llvm::all_of(findStackParts(stack), isViewOfStored) ? panelsLayout
+                                                             : stridedLayout;
+}
+
 SmallVector<StringRef> Rules::chooseLayouts(Operation *op) {
   if (auto linear = dyn_cast<LinearOp>(op))
     return {chooseLayout(findProductSource(op), multipliesPairs(linear))};
   if (auto embedding = dyn_cast<EmbeddingOp>(op))
     return {chooseLayout(findWeightSource(embedding),
                          unit.hasFastBF16Dot && tied->canBeInPairs(embedding))};
+  if (auto experts = dyn_cast<MoeOp>(op))
+    return llvm::map_to_vector(experts.getWeights(), [&](const WeightUse &use) {
+      return chooseStackLayout(op->getOperand(use.operand));
+    });
   SmallVector<StringRef> layouts;
   auto attention = dyn_cast<AttentionOp>(op);
   if (attention && joinsParts(attention))

@@ -25,9 +25,10 @@ struct Matrix {
 } // namespace
 
 WeightFormat cpu::getFormat(Type element) {
-  return element.isF16()    ? WeightFormat::F16
-         : element.isBF16() ? WeightFormat::BF16
-                            : WeightFormat::F32;
+  return element.isF16()                  ? WeightFormat::F16
+         : element.isBF16()               ? WeightFormat::BF16
+         : isa<Float8E4M3FNType>(element) ? WeightFormat::E4M3
+                                          : WeightFormat::F32;
 }
 
 /// Writes one panel at a time. `places` says where in a row each column goes,
@@ -56,32 +57,46 @@ static void writeAs(const Matrix &matrix, ArrayRef<int64_t> places,
 static constexpr llvm::StringLiteral layouts[] = {"f32_panels", "f16_panels",
                                                   "bf16_panels", "bf16_pairs"};
 
-PackedWeight cpu::packPanels(exec::Lowering &lowering, const exec::View &view,
-                             VectorUnit unit, bool inPairs) {
-  int64_t sourceBytes = getByteWidth(view.element), bytes = sourceBytes;
-  int64_t start = *view.offset.getConstant() * bytes;
-  WeightFormat format =
-      inPairs ? WeightFormat::BF16Pairs : getFormat(view.element);
-  if (format == WeightFormat::F32 && unit.narrowsExactly &&
-      isExactInBF16(view.buffer)) {
-    format = WeightFormat::BF16;
-    bytes = 2;
-    start += 2;
-  }
-  int64_t depth = *view.sizes[0].getConstant(),
-          columns = *view.sizes[1].getConstant();
+PackedWeight cpu::packStacks(exec::Lowering &lowering,
+                             ArrayRef<exec::View> stacks, VectorUnit unit,
+                             bool inPairs) {
+  Type element = stacks.front().element;
+  WeightFormat format = inPairs ? WeightFormat::BF16Pairs : getFormat(element);
+  bool narrows = format == WeightFormat::F32 && unit.narrowsExactly &&
+                 llvm::all_of(stacks, [](const exec::View &view) {
+                   return isExactInBF16(view.buffer);
+                 });
+  format = narrows ? WeightFormat::BF16 : format;
+  int64_t sourceBytes = getByteWidth(element),
+          bytes = narrows ? 2 : sourceBytes;
+  int64_t depth = *stacks[0].sizes[1].getConstant(),
+          columns = *stacks[0].sizes[2].getConstant();
   int64_t width = runtime::getPanelWidth(unit.lanes, unit.registers);
   auto name = [&](StringRef key, int64_t value) {
-    return makeParameter(view.element.getContext(), key, value);
+    return makeParameter(element.getContext(), key, value);
   };
-  Value buffer = lowering.pack(
-      view.buffer, layouts[llvm::to_underlying(format)],
-      {name("start", start), name("depth", depth), name("columns", columns),
-       name("depth_stride", *view.strides[0].getConstant() * sourceBytes),
-       name("column_stride", *view.strides[1].getConstant() * sourceBytes),
-       name("lanes", unit.lanes), name("width", width)},
-      llvm::alignTo(columns, width) * depth * bytes);
-  return {buffer, {depth / (1 + inPairs), columns}, format};
+  auto buffers = llvm::map_to_vector(stacks, [&](const exec::View &view) {
+    int64_t count = *view.sizes[0].getConstant();
+    SmallVector<int64_t> strides = getStaticShape(view.strides);
+    // A bf16 is the upper half of an f32.
+    return lowering.pack(
+        view.buffer, layouts[llvm::to_underlying(format)],
+        {name("start", *view.offset.getConstant() * sourceBytes + 2 * narrows),
+         name("count", count), name("depth", depth), name("columns", columns),
+         name("stride", count > 1 ? strides[0] * sourceBytes : 0),
+         name("depth_stride", strides[1] * sourceBytes),
+         name("column_stride", strides[2] * sourceBytes),
+         name("lanes", unit.lanes), name("width", width)},
+        count * llvm::alignTo(columns, width) * depth * bytes);
+  });
+  return {join(lowering, buffers), {depth / (1 + inPairs), columns}, format};
+}
+
+PackedWeight cpu::packPanels(exec::Lowering &lowering, const exec::View &matrix,
+                             VectorUnit unit, bool inPairs) {
+  return packStacks(lowering,
+                    matrix.broadcast(joinShapes(SizeExpr(1), matrix.sizes)),
+                    unit, inPairs);
 }
 
 void cpu::writePanels(exec::PackOp op, int64_t shard, raw_ostream &stream) {
@@ -101,9 +116,10 @@ void cpu::writePanels(exec::PackOp op, int64_t shard, raw_ostream &stream) {
                    getParameter(op, "depth"), getParameter(op, "columns"),
                    getParameter(op, "depth_stride"),
                    getParameter(op, "column_stride")};
-  (format == WeightFormat::F32
-       ? writeAs<uint32_t>
-       : writeAs<uint16_t>)(matrix, places,
-                            1 + (format == WeightFormat::BF16Pairs), stream);
+  auto *write =
+      format == WeightFormat::F32 ? writeAs<uint32_t> : writeAs<uint16_t>;
+  for (int64_t left = getParameter(op, "count"); left > 0;
+       --left, matrix.start += getParameter(op, "stride"))
+    write(matrix, places, 1 + (format == WeightFormat::BF16Pairs), stream);
   releasePages(exec::getWholeBytes(source)->getBuffer());
 }

@@ -37,6 +37,11 @@ struct PackedWeight {
 /// constant. An f32 weight whose values are all exact in bf16 is stored so.
 PackedWeight packPanels(exec::Lowering &lowering, const exec::View &matrix,
                         VectorUnit unit, bool inPairs);
+/// The same for stacks of such matrices, one after another. Each matrix starts
+/// a panel, and the shape is that of one.
+PackedWeight packStacks(exec::Lowering &lowering, ArrayRef<exec::View> stacks,
+                        VectorUnit unit, bool inPairs);
+
 void writePanels(exec::PackOp op, int64_t shard, raw_ostream &stream);
 
 } // namespace mlir::weft::cpu

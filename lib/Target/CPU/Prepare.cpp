@@ -21,8 +21,8 @@ using namespace mlir::weft;
 using namespace mlir::weft::cpu;
 
 /// Rebuilds `op` in f32, with what its kernel does not do moved out of it.
-static Value adaptToKernel(TensorBuilder &b, CompositeOp op) {
-  Value result = op->getResult(0), bias;
+static SmallVector<Value> adaptToKernel(TensorBuilder &b, CompositeOp op) {
+  Value bias;
   Operation *wide = b.getBuilder().clone(*op);
   b.getBuilder().setInsertionPoint(wide);
   if (auto rope = dyn_cast<RopeOp>(wide))
@@ -35,9 +35,14 @@ static Value adaptToKernel(TensorBuilder &b, CompositeOp op) {
     linear.getBiasMutable().clear();
 
   b.getBuilder().setInsertionPoint(op);
-  Value value = wide->getResult(0);
-  value.setType(typeOf(result).clone(b.getBuilder().getF32Type()));
-  return b.cast(bias ? b.add(value, bias) : value, elementOf(result));
+  SmallVector<Value> results;
+  for (auto [old, value] :
+       llvm::zip_equal(op->getResults(), wide->getResults())) {
+    value.setType(typeOf(old).clone(b.getBuilder().getF32Type()));
+    results.push_back(
+        b.cast(bias ? b.add(value, bias) : Value(value), elementOf(old)));
+  }
+  return results;
 }
 
 static void expandUnreadRoundings(func::FuncOp function) {
@@ -62,8 +67,8 @@ void cpu::prepare(func::FuncOp function, const TiedTables &tied, bool tuned) {
   {
     GraphRewriter rewriter(function);
     rewriter.forEach<CompositeOp>([&](CompositeOp op) {
-      if (!isa<DequantizeOp>(op))
-        rewriter.replace(op->getResult(0), adaptToKernel(rewriter.b, op));
+      if (!isa<DequantizeOp, KVUpdateOp>(op))
+        rewriter.replaceOp(op, adaptToKernel(rewriter.b, op));
     });
     if (tuned)
       rewriter.forEach<TopKOp>([&](TopKOp op) {

@@ -17,20 +17,27 @@ using runtime::padDepth;
 /// Beyond this depth a sum of products of bytes could overflow.
 static constexpr int64_t deepestIntegerSum = 1 << 15;
 
+int64_t cpu::getRoundingBlock(uint64_t block, int64_t depth) {
+  return std::min<uint64_t>(block, padDepth(depth));
+}
+
 int64_t cpu::getRoundingBlock(FakeQuantizeOp op) {
-  return std::min<uint64_t>(op.getBlock().value_or(INT64_MAX),
-                            padDepth(op.getType().getShape().back()));
+  return getRoundingBlock(op.getBlock().value_or(INT64_MAX),
+                          op.getType().getShape().back());
+}
+
+bool cpu::takesIntegers(const QuantizedMatrix &matrix, int64_t block) {
+  const runtime::QuantizedLayout &layout = matrix.layout;
+  return !layout.isFloat && block % depthUnit == 0 &&
+         block <= deepestIntegerSum &&
+         (layout.block >= matrix.getDepth() || layout.block % block == 0);
 }
 
 /// Returns true if `matrix` can be multiplied with the integers of `input`.
 static bool suits(const QuantizedMatrix &matrix, FakeQuantizeOp input) {
-  const runtime::QuantizedLayout &layout = matrix.layout;
-  if (layout.isFloat || !input.getNarrowType().isInteger() ||
-      input.getType().getShape().back() != matrix.getDepth())
-    return false;
-  int64_t block = getRoundingBlock(input);
-  return block % depthUnit == 0 && block <= deepestIntegerSum &&
-         (layout.block >= matrix.getDepth() || layout.block % block == 0);
+  return input.getNarrowType().isInteger() &&
+         input.getType().getShape().back() == matrix.getDepth() &&
+         takesIntegers(matrix, getRoundingBlock(input));
 }
 
 bool cpu::staysRounded(FakeQuantizeOp op) {

@@ -23,6 +23,10 @@ bool staysRounded(FakeQuantizeOp op);
 
 /// Returns how many activations share a scale in the kernels.
 int64_t getRoundingBlock(FakeQuantizeOp op);
+int64_t getRoundingBlock(uint64_t block, int64_t depth);
+
+/// Returns true if `matrix` can be multiplied with integers in such blocks.
+bool takesIntegers(const QuantizedMatrix &matrix, int64_t block);
 
 } // namespace mlir::weft::cpu
 

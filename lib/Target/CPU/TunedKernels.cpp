@@ -11,6 +11,7 @@
 
 #include "TunedKernels.h"
 
+#include "../Native/State.h"
 #include "QuantizedPanels.h"
 #include "weft/Analysis/Matchers.h"
 
@@ -86,20 +87,25 @@ static View lookUp(Lowering &l, EmbeddingOp op, StringRef layout,
 // Linears
 //===----------------------------------------------------------------------===//
 
-/// Returns the bytes of each row, which only linears then read.
-static View roundRows(Lowering &l, FakeQuantizeOp op) {
-  View input = l.withDenseRows(l.asMatrix(l.getView(op.getInput())));
-  int64_t depth = op.getType().getShape().back(), block = getRoundingBlock(op);
-  double threshold =
-      op.getThreshold() ? op.getThreshold()->convertToDouble() : HUGE_VAL;
+View cpu::roundRows(Lowering &l, const View &input, int64_t block,
+                    double threshold) {
+  int64_t depth = *input.sizes[1].getConstant();
   int64_t rowBytes =
       runtime::RoundedRow(depth, block, threshold < HUGE_VAL).bytes;
   int64_t headerBytes = runtime::Rounding::getBytes(depth);
-  View all = l.allocate(Builder(op).getI8Type(),
+  View all = l.allocate(Builder(l.getContext()).getI8Type(),
                         input.sizes[0] * rowBytes + headerBytes);
   l.launch("weftRoundRows", {input, all.getAddress(), block, toReal(threshold)},
            product(input.sizes), all.buffer);
   return {all.buffer, all.element, headerBytes, input.sizes, {rowBytes, 1}};
+}
+
+/// Returns the bytes of each row, which only linears then read.
+static View round(Lowering &l, FakeQuantizeOp op) {
+  return roundRows(l, l.withDenseRows(l.asMatrix(l.getView(op.getInput()))),
+                   getRoundingBlock(op),
+                   op.getThreshold() ? op.getThreshold()->convertToDouble()
+                                     : HUGE_VAL);
 }
 
 /// Copies a matrix of f32 whose columns are dense into one whose rows are.
@@ -242,11 +248,13 @@ static View attend(Lowering &l, AttentionOp op, const Dispatch &dispatch) {
   Shape scores = l.getShape(op), shape = scores;
   scores.back() = l.getShape(op.getKey())[2];
   SizeExpr keys =
-      op.getLength() ? minOf(maxOf(l.getSize(op.getLength()), 0), scores.back())
-                     : scores.back();
+      op.getSharedLength()
+          ? minOf(maxOf(l.getSize(op.getLength()), 0), scores.back())
+          : scores.back();
 
   // Narrow keys and values are widened as they are read.
-  Value key = skipWidening(op.getKey()), value = skipWidening(op.getValue());
+  Value key = skipCacheWidening(op.getKey()),
+        value = skipCacheWidening(op.getValue());
   if (elementOf(key) != elementOf(value) || !l.hasView(key) ||
       !l.hasView(value))
     std::tie(key, value) = std::pair(op.getKey(), op.getValue());
@@ -260,10 +268,8 @@ static View attend(Lowering &l, AttentionOp op, const Dispatch &dispatch) {
       words.push_back(Absent{4});
   }
   scores.back() = keys;
-  if (op.getSinks())
-    words.push_back(l.getView(op.getSinks()));
-  else
-    words.push_back(Absent{1});
+  for (Value vector : {Value(op.getSinks()), op.getRowLengths()})
+    words.push_back(vector ? Argument(l.getView(vector)) : Absent{1});
 
   auto isEven = [](const SizeExpr &size) {
     return floorDiv(size, 2) * 2 == size;
@@ -341,7 +347,7 @@ static View launch(Lowering &l, const Dispatch &dispatch, VectorUnit unit) {
       .Case([&](EmbeddingOp op) {
         return lookUp(l, op, dispatch.layouts.front(), unit);
       })
-      .Case([&](FakeQuantizeOp op) { return roundRows(l, op); })
+      .Case([&](FakeQuantizeOp op) { return round(l, op); })
       .Case([&](MatmulOp op) { return multiply(l, op); })
       .Case([&](NormOp op) { return normalize(l, op); })
       .Case([&](ReduceOp op) { return reduceRows(l, op); })
@@ -351,5 +357,9 @@ static View launch(Lowering &l, const Dispatch &dispatch, VectorUnit unit) {
 
 void cpu::lowerTunedKernel(Lowering &lowering, const Dispatch &dispatch,
                            VectorUnit unit) {
+  if (auto experts = dyn_cast<MoeOp>(dispatch.root))
+    return lowerExperts(lowering, experts, unit);
+  if (isa<StatefulOp>(dispatch.root))
+    return lowerStateKernel(lowering, dispatch.root);
   lowering.bind(dispatch.root->getResult(0), launch(lowering, dispatch, unit));
 }

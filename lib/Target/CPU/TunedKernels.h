@@ -28,6 +28,14 @@ bool hasKernel(CompositeOp op);
 SmallVector<std::unique_ptr<exec::DispatchRules>>
 getDispatchRules(ArrayRef<func::FuncOp> functions, VectorUnit unit, bool tuned);
 
+/// Rounds the rows of a matrix to 8 bits. The view's stride counts bytes, and
+/// what is common to the rows starts its buffer.
+exec::View roundRows(exec::Lowering &lowering, const exec::View &input,
+                     int64_t block, double threshold);
+
+/// These launch a dispatch's kernels, and bind its results.
+void lowerExperts(exec::Lowering &lowering, MoeOp op, VectorUnit unit);
+void lowerStateKernel(exec::Lowering &lowering, Operation *op);
 void lowerTunedKernel(exec::Lowering &lowering, const exec::Dispatch &dispatch,
                       VectorUnit unit);
 

@@ -18,11 +18,12 @@ namespace abi = runtime::cuda;
 inline constexpr llvm::StringLiteral libraryKernel = "cublasLt";
 
 inline abi::Element getElement(Type type) {
-  return type.isF16()    ? abi::Element::F16
-         : type.isBF16() ? abi::Element::BF16
-         : type.isF32()  ? abi::Element::F32
-         : type.isF64()  ? abi::Element::F64
-                         : abi::Element::Integer;
+  return type.isF16()                  ? abi::Element::F16
+         : type.isBF16()               ? abi::Element::BF16
+         : type.isF32()                ? abi::Element::F32
+         : type.isF64()                ? abi::Element::F64
+         : isa<Float8E4M3FNType>(type) ? abi::Element::E4M3
+                                       : abi::Element::Integer;
 }
 
 /// What a launch gives for one field of the structs in weft/Runtime/CUDA.h.

@@ -3,12 +3,14 @@ weft_library(WeftCUDA
   DeviceCode.cpp
   DispatchRules.cpp
   Entries.cpp
+  Experts.cpp
   Kernels.cpp
   MergeProjections.cpp
   PTX.cpp
   Packing.cpp
   Prepare.cpp
   Products.cpp
+  State.cpp
   LINK WeftNative
 )
 weft_embed_archives(WeftCUDA Compile.cpp

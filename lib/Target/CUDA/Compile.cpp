@@ -126,6 +126,8 @@ public:
 
   void pack(exec::PackOp op, int64_t shard,
             raw_ostream &stream) const override {
+    if (op.getLayout() == native::joinedConstants)
+      return native::writeJoined(op, shard, stream, *this);
     writePacked(op, shard, stream);
   }
 
@@ -152,6 +154,10 @@ void CUDATarget::tune(PipelineOptions &pipeline) const {
 
 void CUDATarget::lower(exec::Lowering &lowering,
                        const exec::Dispatch &dispatch) const {
+  if (auto experts = dyn_cast<MoeOp>(dispatch.root))
+    return lowerExperts(lowering, experts, options);
+  if (isa<CausalConvOp, KVUpdateOp, LinearAttentionOp>(dispatch.root))
+    return lowerStateKernel(lowering, dispatch.root);
   auto embedding = dyn_cast<EmbeddingOp>(dispatch.root);
   auto matmul = dyn_cast<MatmulOp>(dispatch.root);
   lowering.bind(dispatch.root->getResult(0),

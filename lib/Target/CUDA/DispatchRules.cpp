@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../Native/QuantizedMatrix.h"
+#include "../Native/State.h"
 #include "Arguments.h"
 #include "Kernels.h"
 #include "Packing.h"
@@ -22,6 +23,8 @@ static bool isKernelFloat(Value tensor) {
 bool cuda::hasKernel(CompositeOp op) {
   if (isa<DequantizeOp>(op))
     return true;
+  if (auto update = dyn_cast<KVUpdateOp>(*op))
+    return update.hasRowStarts();
   if (llvm::any_of(op->getOperands(), [](Value operand) {
         return isa<FloatType>(getElementTypeOrSelf(operand)) &&
                !isKernelFloat(operand);
@@ -39,7 +42,13 @@ bool cuda::hasKernel(CompositeOp op) {
         return native::isStored(native::findWeightSource(embedding).matrix);
       })
       .Case([](LinearOp linear) { return !linear.getReduces(); })
-      .Case([](NormOp) { return true; })
+      .Case([](LinearAttentionOp attention) {
+        return typeOf(attention.getKey()).getDimSize(3) <=
+                   abi::largestHeadSize &&
+               countSharedBytes(attention) <= abi::mostSharedBytes;
+      })
+      .Case([](MoeOp experts) { return !experts.getRounding(); })
+      .Case<CausalConvOp, NormOp>([](auto) { return true; })
       .Case([](RopeOp rope) { return rankOf(rope) <= 4; })
       .Default(false);
 }
@@ -91,7 +100,7 @@ StringRef Rules::chooseKernel(Operation *op) {
       .Case([](ConcatOp concat) {
         return rankOf(concat) == 1 && isKernelFloat(concat) &&
                        llvm::all_of(concat.getInputs(), native::isStored)
-                   ? StringRef(joinedLayout)
+                   ? StringRef(native::joinedConstants)
                    : "";
       })
       .Default(StringRef());

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Kernels.h"
+#include "../Native/State.h"
 #include "Packing.h"
 #include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/TensorBuilder.h"
@@ -19,7 +20,7 @@ using exec::View;
 
 /// The kernels widen floats as they read them.
 static View viewNarrow(Lowering &l, Value tensor) {
-  Value narrow = skipWidening(tensor);
+  Value narrow = native::skipCacheWidening(tensor);
   return l.getView(l.hasView(narrow) ? narrow : tensor);
 }
 
@@ -33,7 +34,7 @@ static View attend(Lowering &l, AttentionOp op, Type element) {
        value = viewNarrow(l, op.getValue());
   Shape shape = l.getShape(op), scores = shape;
   SizeExpr capacity = scores.back() = key.sizes[2];
-  SizeExpr keys = op.getLength()
+  SizeExpr keys = op.getSharedLength()
                       ? minOf(maxOf(l.getSize(op.getLength()), 0), capacity)
                       : capacity;
   a.query = query;
@@ -43,6 +44,8 @@ static View attend(Lowering &l, AttentionOp op, Type element) {
     a.mask = l.getView(op.getMask()).broadcast(scores);
   if (op.getBias())
     a.bias = viewNarrow(l, op.getBias()).broadcast(scores);
+  if (op.getRowLengths())
+    a.lengths = l.getView(op.getRowLengths());
   if (op.getSinks())
     a.sinks = viewNarrow(l, op.getSinks());
 
@@ -271,7 +274,8 @@ View cuda::lowerOtherKernel(Lowering &l, const Dispatch &dispatch) {
       .Case([&](ConcatOp op) {
         auto parts = llvm::map_to_vector(
             op.getInputs(), [&](Value part) { return l.getView(part).buffer; });
-        return View::getDense(join(l, parts), elementOf(op), l.getShape(op));
+        return View::getDense(native::join(l, parts), elementOf(op),
+                              l.getShape(op));
       })
       .Case([&](ReduceOp op) { return reduce(l, op); })
       .Case([&](ScanOp op) { return scan(l, op); })

@@ -14,8 +14,7 @@
 namespace mlir::weft::cuda {
 
 /// Leaves only primitives and the composite ops that have kernels, in their own
-/// types: linears without a bias, attentions, norms, ropes without positions,
-/// and embeddings of stored tables.
+/// types. Linears have no bias, and ropes no positions.
 void prepare(func::FuncOp function, const CUDAOptions &options);
 
 /// Marks a linear whose quantised weight may be rounded to the 16 bits that its
@@ -41,6 +40,13 @@ exec::View lowerEmbedding(exec::Lowering &l, EmbeddingOp op,
 exec::View lowerMatmul(exec::Lowering &l, MatmulOp op,
                        const CUDAOptions &options);
 exec::View lowerOtherKernel(exec::Lowering &l, const exec::Dispatch &dispatch);
+
+// These bind the results themselves.
+void lowerExperts(exec::Lowering &l, MoeOp op, const CUDAOptions &options);
+void lowerStateKernel(exec::Lowering &l, Operation *op);
+
+/// Returns the shared memory that the kernel of `op` needs.
+int64_t countSharedBytes(LinearAttentionOp op);
 
 } // namespace mlir::weft::cuda
 

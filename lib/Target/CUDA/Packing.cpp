@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Packing.h"
+#include "../Native/Experts.h"
 #include "../Native/QuantizedMatrix.h"
 #include "weft/Exec/Storage.h"
 
@@ -56,14 +57,6 @@ SmallVector<WeightSource> cuda::findSources(Operation *op) {
   });
 }
 
-Value cuda::join(exec::Lowering &l, ValueRange buffers) {
-  int64_t bytes = 0;
-  for (Value buffer : buffers)
-    bytes += exec::getStoredSize(buffer.getDefiningOp());
-  return buffers.size() == 1 ? buffers.front()
-                             : l.pack(buffers, joinedLayout, {}, bytes);
-}
-
 //===----------------------------------------------------------------------===//
 // Floats
 //===----------------------------------------------------------------------===//
@@ -89,26 +82,30 @@ static std::optional<View> viewStored(exec::Lowering &l,
   return source.isTransposed ? view.transpose({1, 0}) : view;
 }
 
-static PackedMatrix packFloats(exec::Lowering &l, const View &view,
-                               bool narrows) {
+/// The matrices of a stack come to lie side by side.
+static PackedMatrix packFloats(exec::Lowering &l, View view, bool narrows) {
+  if (view.getRank() == 2)
+    view = view.broadcast(joinShapes(SizeExpr(1), view.sizes));
   RecordFormat format = getFloatFormat(
       narrows ? BFloat16Type::get(l.getContext()) : view.element);
   SmallVector<int64_t> sizes = getStaticShape(view.sizes),
                        strides = getStaticShape(view.strides);
   int64_t bytes = getByteWidth(view.element),
-          recordBytes = pad(sizes[0] * format.bits / 8);
+          recordBytes = pad(sizes[1] * format.bits / 8);
   auto name = [&](StringRef key, int64_t value) {
     return makeParameter(l.getContext(), key, value);
   };
   // A bf16 is the upper half of an f32.
-  Value buffer = l.pack(
-      view.buffer, recordsLayout,
-      {name("start", *view.offset.getConstant() * bytes + 2 * narrows),
-       name("bits", format.bits), name("depth", sizes[0]),
-       name("columns", sizes[1]), name("depth_stride", strides[0] * bytes),
-       name("column_stride", strides[1] * bytes)},
-      sizes[1] * recordBytes);
-  return {buffer, 0, sizes[1], sizes[0], recordBytes, format};
+  Value buffer =
+      l.pack(view.buffer, recordsLayout,
+             {name("start", *view.offset.getConstant() * bytes + 2 * narrows),
+              name("bits", format.bits), name("count", sizes[0]),
+              name("depth", sizes[1]), name("columns", sizes[2]),
+              name("stride", sizes[0] > 1 ? strides[0] * bytes : 0),
+              name("depth_stride", strides[1] * bytes),
+              name("column_stride", strides[2] * bytes)},
+             sizes[0] * sizes[2] * recordBytes);
+  return {buffer, 0, sizes[0] * sizes[2], sizes[1], recordBytes, format};
 }
 
 /// Several columns are written at a time, as they may share the source's lines.
@@ -124,15 +121,18 @@ static void writeFloats(exec::PackOp op, int64_t shard, raw_ostream &stream) {
   // Records a power of two apart would crowd one set of the cache.
   int64_t recordBytes = pad(depth * sizeof(Stored)), pitch = recordBytes + 64;
   std::vector<char> records(width * pitch);
-  for (int64_t first = 0; first < columns; first += width) {
-    int64_t count = std::min(width, columns - first);
-    for (int64_t k = 0; k < depth; ++k)
+  for (int64_t left = getParameter(op, "count"); left > 0;
+       --left, start += getParameter(op, "stride")) {
+    for (int64_t first = 0; first < columns; first += width) {
+      int64_t count = std::min(width, columns - first);
+      for (int64_t k = 0; k < depth; ++k)
+        for (int64_t i = 0; i < count; ++i)
+          std::memcpy(&records[i * pitch + k * sizeof(Stored)],
+                      start + k * depthStride + (first + i) * columnStride,
+                      sizeof(Stored));
       for (int64_t i = 0; i < count; ++i)
-        std::memcpy(&records[i * pitch + k * sizeof(Stored)],
-                    start + k * depthStride + (first + i) * columnStride,
-                    sizeof(Stored));
-    for (int64_t i = 0; i < count; ++i)
-      stream.write(&records[i * pitch], recordBytes);
+        stream.write(&records[i * pitch], recordBytes);
+    }
   }
   releasePages(exec::getWholeBytes(op.getSources().front())->getBuffer());
 }
@@ -169,6 +169,19 @@ getQuantizedFormat(const runtime::QuantizedLayout &layout, int64_t depth) {
   format.zerosAt = layout.hasZeroPoints ? end : 0;
   format.zero = layout.hasZeroPoints ? 0 : layout.zero;
   return {format, end + layout.hasZeroPoints * pad(groups * sizeof(float))};
+}
+
+static PackedMatrix packQuantized(exec::Lowering &l,
+                                  const QuantizedMatrix &matrix) {
+  auto [format, recordBytes] =
+      getQuantizedFormat(matrix.layout, matrix.getDepth());
+  return {
+      matrix.pack(l, quantizedLayout, {}, matrix.getColumns() * recordBytes),
+      0,
+      matrix.getColumns(),
+      matrix.getDepth(),
+      recordBytes,
+      format};
 }
 
 static void writeQuantized(exec::PackOp op, int64_t shard,
@@ -226,15 +239,7 @@ std::optional<PackedMatrix> cuda::packStored(exec::Lowering &l,
   for (const WeightSource &part : parts) {
     PackedMatrix packed;
     if (std::optional<QuantizedMatrix> matrix = QuantizedMatrix::match(part)) {
-      auto [format, recordBytes] =
-          getQuantizedFormat(matrix->layout, matrix->getDepth());
-      packed = {matrix->pack(l, quantizedLayout, {},
-                             matrix->getColumns() * recordBytes),
-                0,
-                matrix->getColumns(),
-                matrix->getDepth(),
-                recordBytes,
-                format};
+      packed = packQuantized(l, *matrix);
     } else if (std::optional<View> view = viewStored(l, part)) {
       packed = packFloats(l, *view, narrows);
     } else {
@@ -252,17 +257,32 @@ std::optional<PackedMatrix> cuda::packStored(exec::Lowering &l,
   return whole;
 }
 
+PackedMatrix cuda::packStack(exec::Lowering &l, Value stack,
+                             bool narrowsExactly) {
+  SmallVector<PackedMatrix, 1> parts;
+  for (const QuantizedMatrix &matrix : QuantizedMatrix::matchStack(stack))
+    parts.push_back(packQuantized(l, matrix));
+  SmallVector<View, 4> views = viewStoredStack(l, stack);
+  bool narrows = narrowsExactly && llvm::all_of(views, [](const View &view) {
+                   return view.element.isF32() && isExactInBF16(view.buffer);
+                 });
+  for (const View &view : views)
+    parts.push_back(packFloats(l, view, narrows));
+
+  Shape shape = l.getShape(stack);
+  if (parts.empty())
+    return packComputed(l, l.reshape(l.getView(stack).transpose({1, 0, 2}),
+                                     {shape[1], shape[0] * shape[2]}));
+  PackedMatrix whole = parts.front();
+  whole.columns = shape[0] * shape[2];
+  whole.buffer =
+      join(l, llvm::map_to_vector(parts, std::mem_fn(&PackedMatrix::buffer)));
+  return whole;
+}
+
 void cuda::writePacked(exec::PackOp op, int64_t shard, raw_ostream &stream) {
   if (op.getLayout() == quantizedLayout)
     return writeQuantized(op, shard, stream);
-  if (op.getLayout() == recordsLayout)
-    return (getParameter(op, "bits") == 32
-                ? writeFloats<uint32_t>
-                : writeFloats<uint16_t>)(op, shard, stream);
-  for (Value source : op.getSources()) {
-    if (auto part = source.getDefiningOp<exec::PackOp>())
-      writePacked(part, shard, stream);
-    else
-      stream << exec::getOwnBytes(source, shard)->getBuffer();
-  }
+  (getParameter(op, "bits") == 32 ? writeFloats<uint32_t>
+                                  : writeFloats<uint16_t>)(op, shard, stream);
 }

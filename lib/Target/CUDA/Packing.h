@@ -13,10 +13,9 @@
 
 namespace mlir::weft::cuda {
 
-/// Records of floats, records with scales, and constants one after another.
+/// Records of floats, and records with scales.
 inline constexpr llvm::StringLiteral recordsLayout = "records",
-                                     quantizedLayout = "quantized",
-                                     joinedLayout = "joined";
+                                     quantizedLayout = "quantized";
 
 /// As `Packed` in weft/Runtime/CUDA.h says.
 struct RecordFormat {
@@ -50,8 +49,9 @@ std::optional<PackedMatrix> packStored(exec::Lowering &l,
 /// Copies a [depth, columns] matrix into records when the model runs.
 PackedMatrix packComputed(exec::Lowering &l, const exec::View &matrix);
 
-/// Joins stored buffers when the model is compiled.
-Value join(exec::Lowering &l, ValueRange buffers);
+/// Packs a [experts, depth, columns] stack with the experts side by side, when
+/// the model is compiled if it can.
+PackedMatrix packStack(exec::Lowering &l, Value stack, bool narrowsExactly);
 
 /// Writes one rank's bytes of what those have made.
 void writePacked(exec::PackOp op, int64_t shard, raw_ostream &stream);

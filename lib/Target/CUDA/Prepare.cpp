@@ -96,6 +96,16 @@ static void moveCasts(func::FuncOp function) {
 }
 
 void cuda::prepare(func::FuncOp function, const CUDAOptions &options) {
+  {
+    // Large heads are those of a latent, which many query heads share.
+    GraphRewriter rewriter(function);
+    rewriter.forEach<AttentionOp>([&](AttentionOp op) {
+      if (!hasKernel(op))
+        rewriter.replace(op, decomposeAttention(rewriter.b, op,
+                                                op.getOperands(), std::nullopt,
+                                                /*stacksGroups=*/true));
+    });
+  }
   decomposeOps(function, [](CompositeOp op) { return !hasKernel(op); });
   widenSums(function, /*keepsMatmuls=*/true);
   {

@@ -1,10 +1,12 @@
 # What the CPU and CUDA targets share.
 weft_library(WeftNative
+  Experts.cpp
   KernelCode.cpp
   Linker.cpp
   Machine.cpp
   Preparation.cpp
   QuantizedMatrix.cpp
+  State.cpp
   WeightSource.cpp
   LINK WeftExec ${CMAKE_DL_LIBS}
 )

@@ -64,13 +64,9 @@ void native::gatherShards(func::FuncOp function) {
 }
 
 void native::unpackUnreadWeights(func::FuncOp function) {
-  DenseSet<Operation *> unread;
-  function.walk([&](Operation *op) {
-    if (auto weight = dyn_cast<DequantizeOp>(op);
-        weight && !staysPacked(weight))
-      unread.insert(op);
-    if (isa<EmbeddingOp>(op) &&
-        unread.contains(findQuantizedWeight(op->getOperand(0))))
+  DenseSet<Operation *> unread = findUnpacked(function);
+  function.walk([&](EmbeddingOp op) {
+    if (unread.contains(findQuantizedWeight(op.getTable())))
       unread.insert(op);
   });
   if (!unread.empty()) {

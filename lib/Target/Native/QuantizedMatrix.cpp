@@ -101,11 +101,72 @@ QuantizedMatrix::match(const WeightSource &source) {
   return matrix;
 }
 
-static bool isOnlyPacked(Value weight) {
-  return llvm::all_of(weight.getUses(), [](OpOperand &use) {
+bool QuantizedMatrix::selectColumns(ArrayRef<int64_t> columns) {
+  if (llvm::equal(columns, llvm::seq(getColumns())))
+    return true;
+  if (cutAxis == 0)
+    return false;
+  for (SmallVector<int64_t> &held : positions[1])
+    held = llvm::map_to_vector(columns, [&](int64_t i) { return held[i]; });
+  cutAxis = 1;
+  parts = Partition{positions[1]}.encode(operands[0].getContext());
+  return true;
+}
+
+std::optional<QuantizedMatrix> QuantizedMatrix::matchSideBySide(Value stack) {
+  std::optional<StridedView> view = matchStridedView(stack);
+  if (!view || rankOf(view->source) != 2)
+    return std::nullopt;
+  ArrayRef<int64_t> shape = typeOf(stack).getShape(), strides = view->strides;
+  int64_t rowLength = typeOf(view->source).getDimSize(1);
+  bool isTransposed = strides[1] == 1;
+  std::optional<QuantizedMatrix> matrix =
+      match({view->source, isTransposed, nullptr});
+  if (!matrix || matrix->getDepth() != shape[1] ||
+      (!isTransposed && strides[1] != rowLength))
+    return std::nullopt;
+
+  int64_t unit = isTransposed ? rowLength : 1;
+  SmallVector<int64_t> columns;
+  for (int64_t expert : llvm::seq(shape[0])) {
+    for (int64_t column : llvm::seq(shape[2])) {
+      int64_t place = view->offset + expert * strides[0] + column * strides[2];
+      if (place % unit != 0 || place / unit >= matrix->getColumns())
+        return std::nullopt;
+      columns.push_back(place / unit);
+    }
+  }
+  return matrix->selectColumns(columns) ? matrix : std::nullopt;
+}
+
+SmallVector<QuantizedMatrix, 1> QuantizedMatrix::matchStack(Value stack) {
+  SmallVector<Value> parts = findStackParts(stack);
+  SmallVector<QuantizedMatrix, 1> matrices;
+  auto getFormat = [](const QuantizedMatrix &matrix) {
+    return llvm::bit_cast<int64_t>(matrix.layout);
+  };
+  for (Value part : parts) {
+    std::optional<QuantizedMatrix> matrix = matchSideBySide(part);
+    if (!matrix || (parts.size() > 1 && typeOf(part).getDimSize(0) != 1) ||
+        (!matrices.empty() && getFormat(*matrix) != getFormat(matrices[0])))
+      return {};
+    matrices.push_back(*matrix);
+  }
+  return matrices;
+}
+
+/// `stacks` holds those that have been found to be packed.
+static bool isOnlyPacked(Value weight, DenseSet<Value> &stacks) {
+  return llvm::all_of(weight.getUses(), [&](OpOperand &use) {
     Operation *user = use.getOwner();
-    if (isa<CastOp, TransposeOp, SliceOp, ShardOp>(user))
-      return isOnlyPacked(user->getResult(0));
+    if (isa<CastOp, TransposeOp, SliceOp, ShardOp>(user) ||
+        (isa<ReshapeOp, ConcatOp>(user) && rankOf(user->getResult(0)) == 3))
+      return isOnlyPacked(user->getResult(0), stacks);
+    if (isa<MoeOp>(user))
+      return rankOf(weight) == 3 &&
+             (stacks.contains(weight) ||
+              (!QuantizedMatrix::matchStack(weight).empty() &&
+               stacks.insert(weight).second));
     if (auto embedding = dyn_cast<EmbeddingOp>(user))
       return QuantizedMatrix::match(findWeightSource(embedding)).has_value();
     return isa<LinearOp>(user) && use.getOperandNumber() == 1 &&
@@ -113,7 +174,15 @@ static bool isOnlyPacked(Value weight) {
   });
 }
 
-bool native::staysPacked(DequantizeOp op) { return isOnlyPacked(op); }
+DenseSet<Operation *> native::findUnpacked(func::FuncOp function) {
+  DenseSet<Operation *> unpacked;
+  DenseSet<Value> stacks;
+  function.walk([&](DequantizeOp op) {
+    if (!isOnlyPacked(op, stacks))
+      unpacked.insert(op);
+  });
+  return unpacked;
+}
 
 //===----------------------------------------------------------------------===//
 // Packing
@@ -153,8 +222,8 @@ QuantizedReader::QuantizedReader(exec::PackOp op, int64_t shard) {
   matrix.cutAxis = get("cut_axis");
   matrix.parts = op.getParameters().getAs<ArrayAttr>("parts");
   matrix.setPositions(get("depth"), get("columns"));
-  depths = matrix.positions[0][matrix.cutAxis == 0 ? shard : 0];
-  columns = matrix.positions[1][matrix.cutAxis == 1 ? shard : 0];
+  depths = matrix.positions[0][shard % matrix.positions[0].size()];
+  columns = matrix.positions[1][shard % matrix.positions[1].size()];
 
   auto types = op.getParameters().getAs<ArrayAttr>("types");
   for (auto [source, type] :

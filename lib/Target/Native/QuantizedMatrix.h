@@ -23,6 +23,10 @@ class QuantizedMatrix {
 public:
   static std::optional<QuantizedMatrix> match(const WeightSource &source);
 
+  /// Matches a [experts, depth, columns] stack, as one matrix with the experts
+  /// side by side or as one for each. Returns none if it is no such thing.
+  static SmallVector<QuantizedMatrix, 1> matchStack(Value stack);
+
   /// Returns an `exec.pack` that a `QuantizedReader` can read.
   Value pack(exec::Lowering &lowering, StringRef layoutName,
              ArrayRef<NamedAttribute> more, int64_t bytes) const;
@@ -37,6 +41,8 @@ private:
 
   void setPositions(int64_t depth, int64_t columns);
   bool chooseBlock();
+  static std::optional<QuantizedMatrix> matchSideBySide(Value stack);
+  bool selectColumns(ArrayRef<int64_t> columns);
 
   /// The op's own axes are the other way round.
   bool isTransposed;
@@ -95,8 +101,8 @@ private:
   int64_t rowFields;
 };
 
-/// Returns true if nothing but the kernels reads the result of `op`.
-bool staysPacked(DequantizeOp op);
+/// Returns each `weft.dequantize` that something other than a kernel reads.
+DenseSet<Operation *> findUnpacked(func::FuncOp function);
 
 } // namespace mlir::weft::native
 

@@ -74,6 +74,25 @@ bool native::isExactInBF16(Value buffer) {
   return !(bits & UINT16_MAX);
 }
 
+Value native::join(exec::Lowering &lowering, ValueRange buffers) {
+  int64_t bytes = 0;
+  for (Value buffer : buffers)
+    bytes += exec::getStoredSize(buffer.getDefiningOp());
+  return buffers.size() == 1
+             ? buffers.front()
+             : lowering.pack(buffers, joinedConstants, {}, bytes);
+}
+
+void native::writeJoined(exec::PackOp op, int64_t shard, raw_ostream &stream,
+                         const exec::Target &target) {
+  for (Value source : op.getSources()) {
+    if (auto part = source.getDefiningOp<exec::PackOp>())
+      target.pack(part, shard, stream);
+    else
+      stream << exec::getOwnBytes(source, shard)->getBuffer();
+  }
+}
+
 NamedAttribute native::makeParameter(MLIRContext *context, StringRef name,
                                      int64_t value) {
   return {name, Builder(context).getI64IntegerAttr(value)};

@@ -8,6 +8,7 @@
 #ifndef WEFT_LIB_TARGET_NATIVE_WEIGHTSOURCE_H
 #define WEFT_LIB_TARGET_NATIVE_WEIGHTSOURCE_H
 
+#include "weft/Exec/Lowering.h"
 #include "weft/Exec/Ops.h"
 
 namespace mlir::weft::native {
@@ -37,6 +38,14 @@ bool isViewOfStored(Value value);
 
 /// Returns true if a constant of f32 loses nothing in bf16.
 bool isExactInBF16(Value buffer);
+
+/// The layout of constants that lie one after another.
+inline constexpr llvm::StringLiteral joinedConstants = "joined";
+/// Joins stored buffers when the model is compiled.
+Value join(exec::Lowering &lowering, ValueRange buffers);
+/// Writes one rank's bytes of that, with `target` for the parts that it packs.
+void writeJoined(exec::PackOp op, int64_t shard, raw_ostream &stream,
+                 const exec::Target &target);
 
 /// The parameters of an `exec.pack` are numbers by name.
 NamedAttribute makeParameter(MLIRContext *context, StringRef name,

@@ -1,6 +1,7 @@
 weft_library(WeftONNX
   Export.cpp
   GraphBuilder.cpp
+  Layers.cpp
   Legalize.cpp
   LegalizeAttention.cpp
   LegalizePrimitives.cpp

@@ -125,8 +125,17 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
   inlineRegions(function);
   if (failed(stateAssumptions(function)))
     return failure();
+  legalizeLayers(function, opset, keepsPackedProducts);
   // The steps below have a spelling for these; any other op has its definition.
   decomposeOps(function, [](CompositeOp op) {
+    // TensorScatter takes one start for each row of the batch.
+    if (auto update = dyn_cast<KVUpdateOp>(*op);
+        update && update.hasRowStarts())
+      return update.getClips() ||
+             llvm::any_of(typeOf(update.getStart())
+                              .getShape()
+                              .drop_front(update.getAxis() > 0),
+                          [](int64_t size) { return size != 1; });
     return !isa<AttentionOp, ConvOp, DequantizeOp, ElementwiseOp, EmbeddingOp,
                 FakeQuantizeOp, KVUpdateOp, LinearOp, NormOp, RopeOp,
                 SoftmaxOp>(*op);

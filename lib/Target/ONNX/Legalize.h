@@ -17,7 +17,7 @@ namespace mlir::weft::onnx_export {
 inline constexpr int64_t oldestOpset = 13, allowZeroOpset = 14,
                          layerNormOpset = 17, bitwiseOpset = 18, geluOpset = 20,
                          fusedOpset = 23, tensorScatterOpset = 24,
-                         cumProdOpset = 26;
+                         cumProdOpset = 26, recurrentOpset = 27;
 
 /// Marks an attention that is to become ONNX Runtime's GroupQueryAttention.
 inline constexpr llvm::StringLiteral groupQueryAttrName = "weft.group_query";
@@ -40,6 +40,10 @@ Type getCommonType(Operation *op);
 StringRef findAttentionObstacle(AttentionOp op);
 Value legalizeAttention(TensorBuilder &b, AttentionOp op,
                         bool targetsOnnxRuntime);
+
+/// Makes a `weft.opaque` of each layer of experts and each recurrent op that an
+/// operator can stand for.
+void legalizeLayers(func::FuncOp function, int64_t opset, bool usesContribOps);
 
 /// Leaves only ops that map to one ONNX operator, or a few:
 ///  - a norm has a scale, and one element type;

@@ -171,7 +171,7 @@ Value onnx_export::legalizeAttention(TensorBuilder &b, AttentionOp op,
                      : standard();
   // Some runtimes give NaN for a query that sees no key.
   SizeExpr past = b.size(op.getKey(), 2) - b.size(op.getQuery(), 2);
-  bool alwaysSeesKey = !op.getMask() && !op.getBias() &&
+  bool alwaysSeesKey = !op.getMask() && !op.getBias() && !op.getRowLengths() &&
                        (!op.getCausal() || past.isNonNegative());
   if (!op.getNanGuard() || alwaysSeesKey)
     return result;

@@ -343,7 +343,10 @@ Name Translator::translate(KVUpdateOp op) {
   if (op.getAxis() == 0)
     refuse(op, "TensorScatter needs a batch axis before the positions");
   Name cache = get(op.getInput());
-  Name starts = g.share("Expand", {get(op.getStart()), getDim(cache, 0)});
+  Name starts = get(op.getStart());
+  if (op.hasRowStarts())
+    starts = g.share("Reshape", {starts, getInts(-1)});
+  starts = g.share("Expand", {starts, getDim(cache, 0)});
   return g.add("TensorScatter", {cache, get(op.getPart()), starts})
       .set("axis", op.getAxis());
 }

@@ -25,7 +25,7 @@ namespace {
 using Polynomial = std::map<std::pair<int, int>, double>;
 
 /// `result(x, g)`, where `g = gate(argument(x))`.
-struct Activation {
+struct Form {
   ScalarKind kind, gate;
   Polynomial argument, result;
 };
@@ -33,11 +33,11 @@ struct Activation {
 
 static constexpr int deepestFormula = 8;
 
-static ArrayRef<Activation> getActivations() {
+static ArrayRef<Form> getActivations() {
   using Kind = ScalarKind;
   const double root = std::sqrt(2 / llvm::numbers::pi);
   const Polynomial halfOfOnePlusGate = {{{1, 0}, 0.5}, {{1, 1}, 0.5}};
-  static const Activation activations[] = {
+  static const Form activations[] = {
       {Kind::Gelu,
        Kind::Erf,
        {{{1, 0}, llvm::numbers::inv_sqrt2}},
@@ -127,7 +127,7 @@ static SmallVector<Value> getArithmeticUsers(Value value) {
 }
 
 static void fuseGate(GraphRewriter &rewriter, ElementwiseOp op,
-                     const Activation &activation) {
+                     const Form &activation) {
   Value argument = op->getOperand(0), gate = op->getResult(0);
   for (Value x : explore(argument, getArithmeticOperands)) {
     if (!expandsTo(argument, x, nullptr, activation.argument))
@@ -203,7 +203,7 @@ struct FuseActivationPass
       rewriter.forEach<ElementwiseOp>(
           [&](ElementwiseOp op) { fuseSoftmax(rewriter, op); });
       rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
-        for (const Activation &activation : getActivations())
+        for (const Form &activation : getActivations())
           if (activation.gate == op.getScalarKind())
             return fuseGate(rewriter, op, activation);
       });

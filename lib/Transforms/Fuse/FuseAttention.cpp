@@ -173,7 +173,8 @@ static void groupHeads(TensorBuilder &b, AttentionOp op) {
 /// Turns `term` into the op's `causal` or `window` if that says the same.
 static bool absorbBand(TensorBuilder &b, AttentionOp op, Value term) {
   std::optional<AffineIndex> index = matchInequality(b, term);
-  if (!index)
+  // With a length, positions do not count from the end of the keys.
+  if (!index || op.getLength())
     return false;
   index->slopes.insert(index->slopes.begin(), 4 - index->slopes.size(), 0);
   SizeExpr past = b.size(op.getKey(), 2) - b.size(op.getQuery(), 2);

@@ -78,5 +78,15 @@ StringRef weft::findLeftPaddingObstacle(TensorBuilder &b, func::FuncOp function,
         countsFromCache(b, op->getResult(0), cached) &&
         feedsLayers(op->getResult(0)))
       return "the model takes no position ids, and counts padding as positions";
+  // Chunks and temperatures that follow from a position would move with it.
+  for (SizedOp op : function.getOps<SizedOp>()) {
+    bool truncates = isa<CastOp>(op) &&
+                     isa<FloatType>(elementOf(op->getOperand(0))) &&
+                     !isa<FloatType>(elementOf(op->getResult(0)));
+    if ((truncates ||
+         isa<DivOp, FloorOp, LogOp, PowOp, RemOp, RoundOp, SqrtOp>(op)) &&
+        countsFromCache(b, op->getResult(0), cached))
+      return "the model counts padding as positions";
+  }
   return "";
 }

@@ -94,13 +94,22 @@ static std::optional<Partition> regroup(const Partition &partition, FlatAxis to,
   return result;
 }
 
+static bool holdsZeros(const Partition &partition) {
+  return llvm::any_of(partition.positions, [](ArrayRef<int64_t> held) {
+    return llvm::is_contained(held, Partition::zero);
+  });
+}
+
 static std::optional<Cut> cutBeforeReshape(TensorBuilder &b, ReshapeOp op,
                                            const Cut &cut) {
   ArrayRef<int64_t> from = op.getInput().getType().getShape(),
                     to = op.getType().getShape();
   for (const AxisGroup &group :
        groupAxes(b.shape(op.getInput()), b.shape(op))) {
-    if (!llvm::is_contained(group.to, cut.axis) ||
+    if (group.to == ArrayRef(cut.axis) && group.from.size() == 1 &&
+        from[group.from[0]] > 0)
+      return Cut{group.from[0], cut.partition};
+    if (!llvm::is_contained(group.to, cut.axis) || holdsZeros(cut.partition) ||
         llvm::any_of(group.from, [&](int64_t i) { return from[i] <= 0; }) ||
         llvm::any_of(group.to, [&](int64_t i) { return to[i] <= 0; }))
       continue;
@@ -132,8 +141,7 @@ static Partition findKeyHeads(const Partition &queryHeads, int64_t group) {
 
 static std::optional<OperandCuts> cutOperands(TensorBuilder &b, Operation *op,
                                               const Cut &cut) {
-  if (!isa_and_present<SizedOp>(op) ||
-      isa<ShardOp, AllGatherOp, AllReduceOp>(op) ||
+  if (!op || !hasShapeRule(op) || isa<ShardOp, AllGatherOp, AllReduceOp>(op) ||
       hasWeight(op, WeightUse::Head))
     return std::nullopt;
   OperandCuts cuts(op->getNumOperands());
@@ -148,7 +156,8 @@ static std::optional<OperandCuts> cutOperands(TensorBuilder &b, Operation *op,
     cuts[0] = cut;
     for (SmallVector<int64_t> &held : cuts[0]->partition.positions)
       for (int64_t &position : held)
-        position = *start + position * slice.getStep();
+        if (position != Partition::zero)
+          position = *start + position * slice.getStep();
     return cuts;
   }
 
@@ -177,13 +186,36 @@ static std::optional<OperandCuts> cutOperands(TensorBuilder &b, Operation *op,
   return cuts;
 }
 
+static Value rebuildFromParts(TensorBuilder &b, Operation *op, ValueRange parts,
+                              const Cut &cut) {
+  auto slice = dyn_cast<SliceOp>(op);
+  return slice && slice.getAxis() == cut.axis
+             ? parts[0]
+             : rebuildAlong(b, op, parts, cut.axis,
+                            cut.partition.getLocalSize());
+}
+
+Value weft::buildShardOfWeights(TensorBuilder &b, Value value, const Cut &cut) {
+  Operation *op = value.getDefiningOp();
+  std::optional<OperandCuts> cuts =
+      isa_and_present<CastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp>(op)
+          ? cutOperands(b, op, cut)
+          : std::nullopt;
+  if (!cuts)
+    return buildShard(b, value, cut);
+  SmallVector<Value> parts(op->getOperands());
+  for (auto [part, own] : llvm::zip_equal(parts, *cuts))
+    part = own ? buildShardOfWeights(b, part, *own) : part;
+  return rebuildFromParts(b, op, parts, cut);
+}
+
 //===----------------------------------------------------------------------===//
 // Planning
 //===----------------------------------------------------------------------===//
 
 static bool isOnlyReturned(Operation *user) {
   return isa<func::ReturnOp>(user) ||
-         (isa<CastOp, ReshapeOp, TransposeOp>(user) &&
+         (isa<AppendOp, CastOp, ReshapeOp, SliceOp, TransposeOp>(user) &&
           llvm::all_of(user->getUsers(), isOnlyReturned));
 }
 
@@ -195,15 +227,39 @@ void PartPlan::explore(Value value, const Cut &cut, bool isAttended) {
   if (!explored.insert(getKey(value, cut)).second)
     return;
   Operation *op = value.getDefiningOp();
-  std::optional<OperandCuts> cuts = cutOperands(b, op, cut);
-  if (!cuts) {
+  bool hasState = isa_and_present<MultiResultOp>(op);
+  if (!cutOperands(b, op, cut) || (hasState && !join(value, cut))) {
     cutsData |= !isAttended && !isConstantData(value);
     return neededWhole.push_back(value);
   }
   ops.insert(op);
   if (isAttended)
     attended.insert(op);
-  for (auto [operand, operandCut] : llvm::zip_equal(op->getOperands(), *cuts)) {
+  if (!hasState)
+    exploreOperands(op, cut, isAttended);
+}
+
+bool PartPlan::join(Value value, const Cut &cut) {
+  Operation *op = value.getDefiningOp();
+  if (value != op->getResult(0))
+    return false;
+  auto [entry, isNew] = joined.try_emplace(op, cut);
+  Cut &all = entry->second;
+  if (all.axis != cut.axis)
+    return false;
+  starts[getKey(value, cut)] = isNew ? 0 : all.partition.getLocalSize();
+  for (auto [held, more] :
+       llvm::zip_equal(all.partition.positions, cut.partition.positions))
+    if (!isNew)
+      held.append(more);
+  unexplored.insert(op);
+  derived.insert(op);
+  return true;
+}
+
+void PartPlan::exploreOperands(Operation *op, const Cut &cut, bool isAttended) {
+  OperandCuts cuts = *cutOperands(b, op, cut);
+  for (auto [operand, operandCut] : llvm::zip_equal(op->getOperands(), cuts)) {
     if (!operandCut)
       neededWhole.push_back(operand);
     else
@@ -223,6 +279,13 @@ void PartPlan::markWhole(Operation *op) {
 PartPlan::PartPlan(TensorBuilder &b, OpOperand &root, Cut cut)
     : b(b), root(root), rootCut(std::move(cut)) {
   explore(root.get(), rootCut, /*isAttended=*/false);
+  // The last op has been asked for all of its cuts.
+  while (!unexplored.empty()) {
+    Operation *last = *llvm::max_element(
+        unexplored, std::mem_fn(&Operation::isBeforeInBlock));
+    unexplored.remove(last);
+    exploreOperands(last, Cut(joined.at(last)), /*isAttended=*/true);
+  }
   for (Value value : neededWhole)
     markWhole(value.getDefiningOp());
   for (Operation *op : ops)
@@ -253,7 +316,23 @@ static bool coversAll(const Partition &partition, int64_t size) {
   return isHeld.all();
 }
 
+void PartPlan::gatherIfReturned(Value value, Value part, const Cut &cut) {
+  auto isOutput = [&](OpOperand &use) {
+    return !ops.contains(use.getOwner()) && isOnlyReturned(use.getOwner());
+  };
+  int64_t size = typeOf(value).getDimSize(cut.axis);
+  if (llvm::any_of(value.getUses(), isOutput) && coversAll(cut.partition, size))
+    value.replaceUsesWithIf(
+        b.conform(buildAllGather(b, part, cut, size), value.getType()),
+        isOutput);
+}
+
 Value PartPlan::build(Value value, const Cut &cut) {
+  // As with one key head, which every rank needs.
+  bool keepsAll =
+      llvm::all_of(cut.partition.positions, [&](ArrayRef<int64_t> held) {
+        return llvm::equal(held, llvm::seq(typeOf(value).getDimSize(cut.axis)));
+      });
   Key key = getKey(value, cut);
   if (Value known = built.lookup(key))
     return known;
@@ -262,27 +341,31 @@ Value PartPlan::build(Value value, const Cut &cut) {
       whole.contains(op) ? std::nullopt : cutOperands(b, op, cut);
   OpBuilder::InsertionGuard guard(b.getBuilder());
   b.getBuilder().setInsertionPointAfterValue(value);
-  if (!cuts)
-    return built[key] = buildShard(b, value, cut);
+  bool hasState = isa_and_present<MultiResultOp>(op);
+  bool isJoined = hasState && value == op->getResult(0) &&
+                  joined.contains(op) && key == getKey(value, joined.at(op));
+  if (!cuts || (hasState && !isJoined && !starts.contains(key)))
+    return built[key] = keepsAll ? value : buildShard(b, value, cut);
+  if (hasState && !isJoined) {
+    Value all = build(value, joined.at(op));
+    b.getBuilder().setInsertionPointAfterValue(all);
+    return built[key] = b.slice(all, cut.axis, starts.at(key),
+                                cut.partition.getLocalSize());
+  }
 
   SmallVector<Value> operands(op->getOperands());
   for (auto [operand, operandCut] : llvm::zip_equal(operands, *cuts))
     operand = operandCut ? build(operand, *operandCut) : operand;
-  auto slice = dyn_cast<SliceOp>(op);
-  Value part = slice && slice.getAxis() == cut.axis
-                   ? operands[0]
-                   : rebuildAlong(b, op, operands, cut.axis,
-                                  cut.partition.getLocalSize());
-
-  auto isOutput = [&](OpOperand &use) {
-    return !ops.contains(use.getOwner()) && isOnlyReturned(use.getOwner());
-  };
-  int64_t size = typeOf(value).getDimSize(cut.axis);
-  if (derived.contains(op) && llvm::any_of(value.getUses(), isOutput) &&
-      coversAll(cut.partition, size))
-    value.replaceUsesWithIf(
-        b.conform(buildAllGather(b, part, cut, size), value.getType()),
-        isOutput);
+  if (keepsAll && llvm::equal(operands, op->getOperands()))
+    return built[key] = value;
+  Value part = rebuildFromParts(b, op, operands, cut);
+  if (derived.contains(op))
+    gatherIfReturned(value, part, cut);
+  for (const StateUse &use : getStates(op))
+    if (use.result > 0)
+      gatherIfReturned(op->getResult(use.result),
+                       part.getDefiningOp()->getResult(use.result),
+                       *(*cuts)[use.operand]);
   return built[key] = part;
 }
 

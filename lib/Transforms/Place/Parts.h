@@ -34,6 +34,9 @@ Partition zeroRepeats(Partition partition);
 
 /// Cuts `value` as it is. A weight is cut before any transpose or cast of it.
 Value buildShard(TensorBuilder &b, Value value, const Cut &cut);
+/// Cuts the weights that `value` is arranged from. `cut` may hold zeros.
+Value buildShardOfWeights(TensorBuilder &b, Value value, const Cut &cut);
+
 /// Undoes `cut`, which left `part` of an axis of `size`.
 Value buildAllGather(TensorBuilder &b, Value part, const Cut &cut,
                      int64_t size);
@@ -54,7 +57,11 @@ private:
   using Key = std::tuple<Value, int64_t, Attribute>;
   Key getKey(Value value, const Cut &cut) const;
   void explore(Value value, const Cut &cut, bool isAttended);
+  void exploreOperands(Operation *op, const Cut &cut, bool isAttended);
+  /// Adds `cut` to those of an op with state, and returns false if it cannot.
+  bool join(Value value, const Cut &cut);
   void markWhole(Operation *op);
+  void gatherIfReturned(Value value, Value part, const Cut &cut);
   Value build(Value value, const Cut &cut);
 
   TensorBuilder &b;
@@ -69,6 +76,11 @@ private:
   SmallVector<Value> neededWhole;
   bool cutsData = false;
   DenseMap<Key, Value> built;
+  /// An op with state is built once, so that the state stays in one part. Its
+  /// cut has those that are asked of it one after another, from these starts.
+  DenseMap<Operation *, Cut> joined;
+  DenseMap<Key, int64_t> starts;
+  SetVector<Operation *> unexplored;
 };
 
 } // namespace mlir::weft

@@ -29,18 +29,35 @@ struct Heads {
 };
 } // namespace
 
+/// Heads are the positions of an axis that some operand has fewer of.
+static std::optional<Heads> findGroups(FactoredOp op) {
+  Factors factors = op.getFactors();
+  for (const Factor &factor : factors.getAll()) {
+    if (factor.grouped.empty() || factor.results[0] == noAxis)
+      continue;
+    int64_t count = typeOf(op->getResult(0)).getDimSize(factor.results[0]);
+    Heads heads{count, count};
+    for (unsigned operand : factor.grouped)
+      heads.keys = std::min(
+          heads.keys,
+          typeOf(op->getOperand(operand)).getDimSize(factor.operands[operand]));
+    return heads;
+  }
+  return std::nullopt;
+}
+
 /// Returns the heads of the attention, fused or not, that `value` comes from.
 static std::optional<Heads> findHeads(Value value, int depth = 8) {
   Operation *op = value.getDefiningOp();
-  if (isa_and_present<AttentionOp, MatmulOp>(op) && rankOf(value) == 4) {
-    Heads heads{typeOf(value).getDimSize(1),
-                typeOf(op->getOperand(1)).getDimSize(1)};
-    return heads.queries > 0 && heads.keys > 0 ? std::optional(heads)
-                                               : std::nullopt;
-  }
-  if (depth > 0 &&
-      isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp, FakeQuantizeOp>(
-          op))
+  std::optional<Heads> own;
+  if (isa_and_present<MatmulOp>(op) && rankOf(value) == 4)
+    own = {typeOf(value).getDimSize(1), typeOf(value).getDimSize(1)};
+  if (auto factored = dyn_cast_if_present<FactoredOp>(op))
+    own = findGroups(factored);
+  if (own)
+    return own->queries > 0 && own->keys > 0 ? own : std::nullopt;
+  if (depth > 0 && isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp,
+                                   FakeQuantizeOp, MatmulOp, NormOp>(op))
     for (Value operand : op->getOperands())
       if (std::optional<Heads> heads = findHeads(operand, depth - 1))
         return heads;
@@ -88,6 +105,54 @@ static Partition splitBlocks(int64_t depth, int64_t block, int64_t ranks) {
   return partition;
 }
 
+/// Returns how many depths of a weight share a scale, and so stay together.
+static int64_t findScaleBlock(Value weight, int64_t summedAxis, int64_t ranks) {
+  DequantizeOp narrow = findQuantizedWeight(weight);
+  if (!narrow)
+    return 1;
+  std::optional<StridedView> view =
+      matchStridedView(findStackParts(weight).front());
+  int64_t block = narrow.getBlock()[view ? view->strides[summedAxis] == 1 : 0];
+  return block * (ranks - 1) < typeOf(weight).getDimSize(summedAxis) ? block
+                                                                     : 1;
+}
+
+/// Cuts a factor that lies between the op's own weights, as in an MLP.
+static void shardWithin(GraphRewriter &rewriter, FactoredOp op, int64_t ranks) {
+  TensorBuilder &b = rewriter.b;
+  SmallVector<WeightUse> uses = getWeights(op);
+  Factors factors = op.getFactors();
+  const Factor *inner =
+      llvm::find_if(factors.getAll(), [&](const Factor &factor) {
+        return factor.isSummed() &&
+               llvm::all_of(uses, [&](const WeightUse &use) {
+                 return factor.operands[use.operand] != noAxis &&
+                        factor.operands[use.input] == noAxis;
+               });
+      });
+  const WeightUse &last = uses.back();
+  if (inner == factors.getAll().end() ||
+      inner->operands[last.operand] != last.summedAxis)
+    return;
+  Value matrix = op->getOperand(last.operand);
+  int64_t depth = typeOf(matrix).getDimSize(last.summedAxis);
+  if (depth <= 1)
+    return;
+  Partition partition =
+      splitBlocks(depth, findScaleBlock(matrix, last.summedAxis, ranks), ranks);
+  SmallVector<Value> parts(op->getOperands());
+  for (auto [index, part, along] : llvm::enumerate(parts, inner->operands))
+    if (along != noAxis)
+      part = buildShardOfWeights(
+          b, part,
+          {along, index == last.operand ? zeroRepeats(partition) : partition});
+  b.setLoc(op.getLoc());
+  remarkFused(op.getLoc(), "split",
+              "experts, with " + Twine(partition.getLocalSize()) + " of " +
+                  Twine(depth) + " columns on each rank");
+  rewriter.replace(op->getResult(0), op.buildSumOverRanks(b, parts));
+}
+
 /// Cuts the factor that `op` sums over a weight, if that saves work before it.
 static void shardByRows(GraphRewriter &rewriter, FactoredOp op, int64_t ranks) {
   TensorBuilder &b = rewriter.b;
@@ -110,13 +175,7 @@ static void shardByRows(GraphRewriter &rewriter, FactoredOp op, int64_t ranks) {
   std::optional<Heads> heads = findHeads(given.get());
   if (heads && depth % heads->queries != 0)
     heads.reset();
-  // Weights that share a scale stay together.
-  DequantizeOp narrow = findQuantizedWeight(matrix);
-  bool isSwapped =
-      narrow && narrow.getType().getShape() != typeOf(matrix).getShape();
-  int64_t block = narrow ? narrow.getBlock()[use.summedAxis ^ isSwapped] : 1;
-  if (block * (ranks - 1) >= depth)
-    block = 1;
+  int64_t block = findScaleBlock(matrix, use.summedAxis, ranks);
   Partition partition = heads
                             ? splitHeads(*heads, depth / heads->queries, ranks)
                             : splitBlocks(depth, block, ranks);
@@ -212,7 +271,8 @@ struct ShardPass : weft::impl::WeftShardBase<ShardPass> {
         if (rewriter.isErased(op) || !isLayer(op))
           continue;
         rewriter.moveBefore(op);
-        shardByRows(rewriter, op, ranks);
+        (getWeights(op).size() > 1 ? shardWithin : shardByRows)(rewriter, op,
+                                                                ranks);
       }
       shardVocabulary(rewriter, function, ranks);
     }

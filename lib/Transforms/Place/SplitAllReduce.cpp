@@ -25,6 +25,44 @@ static bool isReduced(Value value) {
   return value.getDefiningOp<AllReduceOp>() && value.hasOneUse();
 }
 
+/// Returns true if all ranks hold the same `value`.
+static bool isReplicated(Value value) {
+  SetVector<Value> reached;
+  reached.insert(value);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    Operation *op = reached[next].getDefiningOp();
+    if (op ? isa<ShardOp>(op) || op->getNumRegions() > 0
+           : getShardedState(cast<BlockArgument>(reached[next])).has_value())
+      return false;
+    if (op && !isa<AllReduceOp, AllGatherOp, tensor::DimOp>(op))
+      reached.insert_range(op->getOperands());
+  }
+  return true;
+}
+
+/// Moves a sum over ranks past the reshapes and the gate that part it from an
+/// addition, as those of routed and of shared experts are.
+static void sinkToAddition(GraphRewriter &rewriter, AllReduceOp op) {
+  SmallVector<Operation *> passed;
+  Value last = op;
+  for (Operation *user;
+       last.hasOneUse() && (user = getSoleUser(last)) &&
+       isa<ReshapeOp, MulOp>(user) && !matchScaled(user->getResult(0));
+       last = user->getResult(0)) {
+    if (isa<MulOp>(user) && !isReplicated(getOtherOperand(user, last)))
+      return;
+    passed.push_back(user);
+  }
+  if (passed.empty() || findEnclosingSum(last) == last)
+    return;
+  op.replaceAllUsesWith(op.getInput());
+  op->moveAfter(passed.back());
+  rewriter.moveBefore(op);
+  Value sum =
+      rewriter.b.create<AllReduceOp>(elementOf(last), last, IntegerAttr());
+  last.replaceAllUsesExcept(sum, sum.getDefiningOp());
+}
+
 /// Turns `all_reduce(a) + all_reduce(b) + c` into `all_reduce(a + b) + c`.
 static void mergeReductions(GraphRewriter &rewriter, AddOp op) {
   SmallVector<Term> terms = findTerms(op, isReduced);
@@ -83,6 +121,10 @@ struct SplitAllReducePass
         if (op.getReduces())
           split(rewriter, op);
       });
+      // Ranks with models of their own may have other weights everywhere.
+      if (getShardCount(function) > 1)
+        for (AllReduceOp op : llvm::to_vector(function.getOps<AllReduceOp>()))
+          sinkToAddition(rewriter, op);
       rewriter.forEach<AddOp>([&](AddOp op) { mergeReductions(rewriter, op); });
       rewriter.forEach<AllReduceOp>([&](AllReduceOp op) {
         Shape shape = rewriter.b.shape(op);

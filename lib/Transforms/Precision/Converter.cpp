@@ -54,11 +54,14 @@ Value Converter::build(Value value, RankedTensorType type) {
                   (weight && weight.hasData() && !keepsWeights)))
     return convertStored(op, type);
   if (isa_and_present<BroadcastOp>(op) ||
-      (narrows && isa_and_present<ReshapeOp, TransposeOp, SliceOp>(op) &&
+      (narrows &&
+       isa_and_present<ReshapeOp, TransposeOp, SliceOp, ConcatOp>(op) &&
        isConstantData(value))) {
     Operation *copy = builder.clone(*op);
     copy->getResult(0).setType(type);
-    copy->setOperand(0, convert(op->getOperand(0), type.getElementType()));
+    for (OpOperand &operand : copy->getOpOperands())
+      if (!operand.get().getType().isIndex())
+        operand.set(convert(operand.get(), type.getElementType()));
     return copy->getResult(0);
   }
   return CastOp::create(builder, value.getLoc(), type, value);

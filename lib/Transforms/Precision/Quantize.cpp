@@ -34,6 +34,8 @@ namespace {
 struct Layer {
   Operation *op;
   WeightUse use;
+  /// Which of the parts that a stack is joined from.
+  unsigned part = 0;
 
   OpOperand &getWeight() const { return op->getOpOperand(use.operand); }
   bool is(WeightUse::Role role) const { return use.role == role; }
@@ -74,10 +76,10 @@ private:
   SmallVector<Candidate> findCandidates(SmallVectorImpl<Layer> &narrow);
   LogicalResult quantize(const Candidate &candidate);
   Value roundInput(TensorBuilder &b, const Layer &layer, bool hasBlocks);
-  void rewrite(GraphRewriter &rewriter, const Layer &layer,
-               const Stored *stored);
+  void rewrite(GraphRewriter &rewriter, const Layer &layer);
 
-  DenseMap<OpOperand *, Stored> converted;
+  /// By the weight, and then by its part.
+  DenseMap<OpOperand *, DenseMap<unsigned, Stored>> converted;
   std::map<Scheme, Totals> totals;
 };
 } // namespace
@@ -93,16 +95,22 @@ QuantizePass::findCandidates(SmallVectorImpl<Layer> &narrow) {
     if (layer.is(WeightUse::Filter) ||
         (layer.is(WeightUse::Table) && !embedsTokens(op)))
       return;
-    Value weight = layer.getWeight().get();
+    Value weight = findStackParts(layer.getWeight().get())[layer.part];
     if (findQuantizedWeight(weight))
-      return narrow.push_back(layer);
-    std::optional<StoredMatrix> matrix =
-        StoredMatrix::find(weight, /*isTransposed=*/layer.use.summedAxis == 1);
+      return layer.part == 0 ? narrow.push_back(layer) : void();
+    std::optional<StoredMatrix> matrix = StoredMatrix::find(
+        weight, /*isTransposed=*/layer.use.summedAxis == rankOf(weight) - 1);
     if (!matrix || matrix->depth * matrix->columns == 0 ||
-        elementOf(weight).isF64())
+        elementOf(layer.getWeight().get()).isF64())
       return remarkMissed(op->getLoc(), "quantised weight",
                           "its weight is not stored in the model as it is "
                           "used, is empty, or is f64");
+    int64_t perByte =
+        scheme == Scheme::Ternary ? 4 : 1 + (scheme == Scheme::Int4);
+    if (matrix->count > 1 && matrix->columns % perByte != 0)
+      return remarkMissed(
+          op->getLoc(), "quantised weight",
+          "the columns of one of its experts do not fill whole bytes");
     auto [place, isNew] =
         places.try_emplace(matrix->getKey(), candidates.size());
     if (isNew)
@@ -111,7 +119,9 @@ QuantizePass::findCandidates(SmallVectorImpl<Layer> &narrow) {
   };
   getOperation().walk([&](WeightedOp op) {
     for (const WeightUse &use : op.getWeights())
-      add({op, use});
+      for (unsigned part :
+           llvm::seq(findStackParts(op->getOperand(use.operand)).size()))
+        add({op, use, part});
   });
   return candidates;
 }
@@ -126,7 +136,7 @@ LogicalResult QuantizePass::quantize(const Candidate &candidate) {
                                })
                       ? scheme
                       : Scheme::Int8;
-  std::optional<QuantizedWeight> weight = quantizeMatrix(matrix, chosen);
+  std::optional<QuantizedWeight> weight = quantizeStack(matrix, chosen);
   if (!weight) {
     remarkMissed(loc, "quantised weight",
                  "'" + name + "' holds NaN or infinity");
@@ -154,8 +164,9 @@ LogicalResult QuantizePass::quantize(const Candidate &candidate) {
       {matrix.depth, llvm::size(weight->values) / matrix.depth},
       chosen == Scheme::FP8 ? Type(builder.getType<Float8E4M3FNType>())
                             : builder.getI8Type());
+  int64_t columns = matrix.count * matrix.columns;
   auto scaleType = RankedTensorType::get(
-      {llvm::size(weight->scales) / matrix.columns, matrix.columns},
+      {llvm::size(weight->scales) / columns, columns},
       weight->hasHalfScales ? builder.getF16Type() : builder.getF32Type());
   Stored stored = {
       makeWeightAttr(valueType, key, file->getBuffer().substr(scales.size()),
@@ -164,10 +175,10 @@ LogicalResult QuantizePass::quantize(const Candidate &candidate) {
                      file->getBuffer().take_front(scales.size()), file),
       weight->bits, weight->block};
   for (const Layer &layer : candidate.layers)
-    converted[&layer.getWeight()] = stored;
+    converted[&layer.getWeight()][layer.part] = stored;
 
   Totals own = {1,
-                matrix.depth * matrix.columns *
+                matrix.depth * columns *
                     getByteWidth(elementOf(matrix.data->getResult(0))),
                 static_cast<int64_t>(file->getBufferSize()), weight->error,
                 weight->energy};
@@ -188,6 +199,10 @@ Value QuantizePass::roundInput(TensorBuilder &b, const Layer &layer,
       (isFP8 && (activations == Activations::Auto || isHead)) ||
       input.getDefiningOp<FakeQuantizeOp>())
     return input;
+  // An op with products of its own making rounds their inputs itself.
+  if (isFP8 ? getWeights(layer.op).size() > 1
+            : cast<WeightedOp>(layer.op).roundActivations(int4Block))
+    return input;
   hasBlocks |= scheme == Scheme::Int4;
   // A head has the 8-bit scheme's outliers under any scheme.
   bool hasOutliers =
@@ -199,28 +214,53 @@ Value QuantizePass::roundInput(TensorBuilder &b, const Layer &layer,
       hasOutliers ? builder.getF32FloatAttr(threshold) : FloatAttr());
 }
 
-/// Makes the layer compute in f32, with the `stored` weight if there is one.
-void QuantizePass::rewrite(GraphRewriter &rewriter, const Layer &layer,
-                           const Stored *stored) {
+/// Returns a [depth, columns] matrix.
+static Value dequantize(TensorBuilder &b, const Stored &stored) {
+  OpBuilder &builder = b.getBuilder();
+  auto load = [&](ElementsAttr data) -> Value {
+    return WeightOp::create(builder, builder.getUnknownLoc(), data.getType(),
+                            cast<DenseResourceElementsAttr>(data));
+  };
+  Value values = load(stored.values), scales = load(stored.scales);
+  auto type = RankedTensorType::get(
+      {typeOf(values).getDimSize(0), typeOf(scales).getDimSize(1)},
+      builder.getF32Type());
+  return DequantizeOp::create(builder, b.getLoc(), type, values, scales,
+                              Value(), ArrayRef<int64_t>{stored.block, 1},
+                              stored.bits, 0);
+}
+
+/// Returns `stack` in f32, with the `stored` parts in place of its own.
+static Value dequantizeStack(TensorBuilder &b, Value stack, int64_t summedAxis,
+                             const DenseMap<unsigned, Stored> &stored) {
+  SmallVector<Value> parts = findStackParts(stack);
+  for (auto [number, part] : llvm::enumerate(parts)) {
+    auto found = stored.find(number);
+    if (found == stored.end()) {
+      part = b.widen(part);
+      continue;
+    }
+    Shape shape = b.shape(part);
+    part = b.reshape(dequantize(b, found->second),
+                     {shape[summedAxis], shape[0], shape[3 - summedAxis]});
+    part = b.moveAxis(part, 0, summedAxis);
+  }
+  return b.concat(parts, 0);
+}
+
+/// Makes the layer compute in f32, with its converted weight if it has one.
+void QuantizePass::rewrite(GraphRewriter &rewriter, const Layer &layer) {
   TensorBuilder &b = rewriter.b;
   OpBuilder &builder = b.getBuilder();
   rewriter.moveBefore(layer.op);
   Value weight = layer.getWeight().get();
   int64_t summed = layer.use.summedAxis;
+  auto stored = converted.find(&layer.getWeight());
   bool hasBlocks = false;
-  if (stored) {
-    auto load = [&](ElementsAttr data) -> Value {
-      return WeightOp::create(builder, builder.getUnknownLoc(), data.getType(),
-                              cast<DenseResourceElementsAttr>(data));
-    };
-    ArrayRef<int64_t> shape = typeOf(weight).getShape();
-    Value values = load(stored->values), scales = load(stored->scales);
-    weight = DequantizeOp::create(
-        builder, b.getLoc(),
-        RankedTensorType::get({shape[summed], shape[!summed]},
-                              builder.getF32Type()),
-        values, scales, Value(), ArrayRef<int64_t>{stored->block, 1},
-        stored->bits, 0);
+  if (stored != converted.end() && rankOf(weight) == 3) {
+    weight = dequantizeStack(b, weight, summed, stored->second);
+  } else if (stored != converted.end()) {
+    weight = dequantize(b, stored->second.at(0));
     if (summed == 1 &&
         !cast<WeightedOp>(layer.op).putSummedAxisFirst(layer.use.operand))
       weight = b.swapAxes(weight, 0, 1);
@@ -276,12 +316,11 @@ void QuantizePass::runOnOperation() {
     GraphRewriter rewriter(function);
     for (const Layer &layer : narrow)
       if (!layer.is(WeightUse::Table) && !staysWide(layer))
-        rewrite(rewriter, layer, nullptr);
+        rewrite(rewriter, layer);
     rewriter.forEach<WeightedOp>([&](WeightedOp op) {
       for (const WeightUse &use : op.getWeights())
-        if (auto found = converted.find(&op->getOpOperand(use.operand));
-            found != converted.end())
-          rewrite(rewriter, {op, use}, &found->second);
+        if (converted.contains(&op->getOpOperand(use.operand)))
+          rewrite(rewriter, {op, use});
     });
   }
   normalize(function);

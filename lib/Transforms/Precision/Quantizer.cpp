@@ -24,59 +24,24 @@ using namespace mlir::weft;
 // Finding
 //===----------------------------------------------------------------------===//
 
-namespace {
-struct Layout {
-  Operation *data;
-  int64_t offset;
-  SmallVector<int64_t> strides;
-};
-} // namespace
-
-static std::optional<Layout> findLayout(Value tensor) {
-  tensor = skipWidening(tensor);
-  Operation *op = tensor.getDefiningOp();
-  if (!op || !typeOf(tensor).hasStaticShape())
-    return std::nullopt;
-  SmallVector<int64_t> dense = computeSuffixProduct(typeOf(tensor).getShape());
-  auto weight = dyn_cast<WeightOp>(op);
-  if (isa<ConstantOp>(op) || (weight && weight.hasData()))
-    return Layout{op, 0, dense};
-  std::optional<Layout> layout = isa<TransposeOp, SliceOp, ReshapeOp>(op)
-                                     ? findLayout(op->getOperand(0))
-                                     : std::nullopt;
-  if (!layout)
-    return std::nullopt;
-  if (auto transpose = dyn_cast<TransposeOp>(op)) {
-    applyPermutationToVector(layout->strides, transpose.getPermutation());
-  } else if (auto slice = dyn_cast<SliceOp>(op)) {
-    std::optional<int64_t> start = getConstantIntValue(slice.getStart());
-    if (!start)
-      return std::nullopt;
-    layout->offset += *start * layout->strides[slice.getAxis()];
-    layout->strides[slice.getAxis()] *= slice.getStep();
-  } else {
-    ArrayRef<int64_t> shape = typeOf(op->getOperand(0)).getShape();
-    for (auto [size, stride, wanted] :
-         llvm::zip_equal(shape, layout->strides, computeSuffixProduct(shape)))
-      if (size != 1 && stride != wanted)
-        return std::nullopt;
-    layout->strides = dense;
-  }
-  return layout;
-}
-
 std::optional<StoredMatrix> StoredMatrix::find(Value matrix,
                                                bool isTransposed) {
-  std::optional<Layout> layout = findLayout(matrix);
-  if (!layout)
+  std::optional<StridedView> view = matchStridedView(matrix);
+  Operation *data = view ? view->source.getDefiningOp() : nullptr;
+  auto weight = dyn_cast_if_present<WeightOp>(data);
+  if (!isa_and_present<ConstantOp>(data) && !(weight && weight.hasData()))
     return std::nullopt;
-  ArrayRef<int64_t> shape = typeOf(matrix).getShape();
-  return StoredMatrix{layout->data,
-                      layout->offset,
+  ArrayRef<int64_t> shape = typeOf(matrix).getShape().take_back(2);
+  ArrayRef<int64_t> strides = ArrayRef(view->strides).take_back(2);
+  bool isStack = rankOf(matrix) == 3;
+  return StoredMatrix{data,
+                      view->offset,
                       shape[isTransposed],
                       shape[!isTransposed],
-                      layout->strides[isTransposed],
-                      layout->strides[!isTransposed]};
+                      strides[isTransposed],
+                      strides[!isTransposed],
+                      isStack ? typeOf(matrix).getDimSize(0) : 1,
+                      isStack ? view->strides[0] : 0};
 }
 
 //===----------------------------------------------------------------------===//
@@ -282,4 +247,34 @@ std::optional<QuantizedWeight> weft::quantizeMatrix(const StoredMatrix &matrix,
     result.energy += llvm::sum_of(energies);
   });
   return result;
+}
+
+std::optional<QuantizedWeight> weft::quantizeStack(const StoredMatrix &stack,
+                                                   Scheme scheme) {
+  if (stack.count == 1)
+    return quantizeMatrix(stack, scheme);
+  QuantizedWeight all;
+  for (int64_t number : llvm::seq(stack.count)) {
+    StoredMatrix matrix = stack;
+    matrix.offset += number * stack.stackStride;
+    std::optional<QuantizedWeight> own = quantizeMatrix(matrix, scheme);
+    if (!own)
+      return std::nullopt;
+    auto place = [&](const auto &source, auto &target, int64_t rows) {
+      size_t length = source.size() / rows;
+      target.resize(source.size() * stack.count);
+      for (int64_t row : llvm::seq(rows))
+        std::copy_n(&source[row * length], length,
+                    &target[(row * stack.count + number) * length]);
+    };
+    place(own->values, all.values, stack.depth);
+    place(own->scales, all.scales, own->scales.size() / stack.columns);
+    all.bits = own->bits;
+    all.block = own->block;
+    all.hasHalfScales =
+        own->hasHalfScales && (number == 0 || all.hasHalfScales);
+    all.error += own->error;
+    all.energy += own->energy;
+  }
+  return all;
 }

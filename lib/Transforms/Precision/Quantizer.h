@@ -13,7 +13,8 @@
 
 namespace mlir::weft {
 
-/// A [depth, columns] matrix within a weight or a constant.
+/// A [depth, columns] matrix within a weight or a constant, or a stack of
+/// `count` such matrices.
 struct StoredMatrix {
   /// Looks through transposes, slices, reshapes and widening.
   static std::optional<StoredMatrix> find(Value matrix, bool isTransposed);
@@ -21,12 +22,13 @@ struct StoredMatrix {
   /// Equal matrices have equal keys.
   auto getKey() const {
     return std::tuple(data->getAttr("value").getAsOpaquePointer(), offset,
-                      depth, columns, depthStride, columnStride);
+                      depth, columns, depthStride, columnStride, count,
+                      stackStride);
   }
 
   Operation *data;
   /// These count elements.
-  int64_t offset, depth, columns, depthStride, columnStride;
+  int64_t offset, depth, columns, depthStride, columnStride, count, stackStride;
 };
 
 /// The operands of a `weft.dequantize` that gives a [depth, columns] matrix.
@@ -43,6 +45,11 @@ struct QuantizedWeight {
 /// Returns nothing if some weight is NaN or infinite.
 std::optional<QuantizedWeight> quantizeMatrix(const StoredMatrix &matrix,
                                               Scheme scheme);
+
+/// Quantises each matrix of a stack by itself, and puts them side by side.
+/// Their rows must fill whole bytes.
+std::optional<QuantizedWeight> quantizeStack(const StoredMatrix &stack,
+                                             Scheme scheme);
 
 inline constexpr int64_t int4Block = 32;
 

@@ -38,8 +38,8 @@ private:
     return value.getType().isIndex() ? isUnrelated(b.size(value))
                                      : !related.contains(value);
   }
-  std::optional<OperandAxes> trace(Operation *op, int64_t axis);
-  bool prove(Operation *op, int64_t axis);
+  std::optional<OperandAxes> trace(OpResult result, int64_t axis);
+  bool prove(OpResult result, int64_t axis);
 
   TensorBuilder &b;
   SizeExpr batch;
@@ -73,7 +73,8 @@ BatchAnalysis::BatchAnalysis(TensorBuilder &b, func::FuncOp function,
   });
 }
 
-std::optional<OperandAxes> BatchAnalysis::trace(Operation *op, int64_t axis) {
+std::optional<OperandAxes> BatchAnalysis::trace(OpResult result, int64_t axis) {
+  Operation *op = result.getOwner();
   OperandAxes axes(op->getNumOperands(), noAxis);
   // The batch may be the outer part of a flattened axis.
   if (auto reshape = dyn_cast<ReshapeOp>(op)) {
@@ -83,10 +84,11 @@ std::optional<OperandAxes> BatchAnalysis::trace(Operation *op, int64_t axis) {
         axes[0] = group.from[0];
     return axes[0] == noAxis ? std::nullopt : std::optional(axes);
   }
-  return traceAxis(b, op, axis);
+  return traceAxis(b, op, axis, result.getResultNumber());
 }
 
-bool BatchAnalysis::prove(Operation *op, int64_t axis) {
+bool BatchAnalysis::prove(OpResult result, int64_t axis) {
+  Operation *op = result.getOwner();
   // Here each row looks up in its own row of the input.
   if (auto gather = dyn_cast<GatherOp>(op);
       gather && gather.getAxis() == 0 &&
@@ -99,7 +101,7 @@ bool BatchAnalysis::prove(Operation *op, int64_t axis) {
            llvm::all_of(gather.getIndices().drop_front(),
                         [&](Value index) { return followsRows(index, axis); });
   }
-  std::optional<OperandAxes> axes = trace(op, axis);
+  std::optional<OperandAxes> axes = trace(result, axis);
   if (!axes)
     return false;
   return llvm::all_of(llvm::zip_equal(op->getOperands(), *axes),
@@ -131,7 +133,7 @@ bool BatchAnalysis::followsRows(Value value, int64_t axis) {
           followsRows(branch.elseYield().getOperand(result.getResultNumber()),
                       axis);
     else
-      follows = prove(op, axis);
+      follows = prove(result, axis);
 
   } else if (follows) {
     follows = axis == 0 && *perRow == 1;

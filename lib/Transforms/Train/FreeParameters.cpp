@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Evaluator.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Weights/Weights.h"
@@ -18,9 +19,30 @@ namespace mlir::weft {
 using namespace mlir;
 using namespace mlir::weft;
 
+/// Makes a dropout keep every element, at a ratio of 0.
+static void disableDropout(GraphRewriter &rewriter, RandomOp draws) {
+  TensorBuilder &b = rewriter.b;
+  for (Operation *user : llvm::to_vector(draws->getUsers())) {
+    auto isKept = dyn_cast<LeOp>(user);
+    if (!isKept)
+      continue;
+    for (Operation *choice : isKept->getUsers()) {
+      auto select = dyn_cast<SelectOp>(choice);
+      if (select && select->hasOneUse() && isa<DivOp>(*select->user_begin()))
+        select->user_begin()->replaceAllUsesWith(
+            ValueRange(select.getIfTrue()));
+    }
+    rewriter.moveBefore(isKept);
+    Value all = b.broadcast(b.scalarLike(isKept, 1), b.shape(isKept));
+    isKept.replaceAllUsesWith(b.conform(all, isKept.getType()));
+  }
+}
+
 namespace {
 struct FreeParametersPass
     : weft::impl::WeftFreeParametersBase<FreeParametersPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     if (function.isExternal())
@@ -48,6 +70,9 @@ struct FreeParametersPass
           op, b.constant(makeDenseAttr(op.getType(), getBytes(op.getValue()))));
     });
     rewriter.forEach<ConstantOp>(setFree);
+    if (infers)
+      rewriter.forEach<RandomOp>(
+          [&](RandomOp op) { disableDropout(rewriter, op); });
     tidyUp(function);
   }
 };

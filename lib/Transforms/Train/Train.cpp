@@ -98,9 +98,11 @@ struct TrainPass : weft::impl::WeftTrainBase<TrainPass> {
     if (failed(checkSuitable(function)) || failed(stateAssumptions(function)))
       return signalPassFailure();
     inlineRegions(function);
-    // The backward pass follows one gradient for each op.
-    decomposeOps(function,
-                 [](CompositeOp op) { return op->getNumResults() > 1; });
+    // The backward pass follows one gradient for each op, and no size that an
+    // op finds in its data.
+    decomposeOps(function, [](CompositeOp op) {
+      return op->getNumResults() > 1 || isa<AppendOp, MoeOp>(op);
+    });
     if (failed(train(function)))
       return signalPassFailure();
     normalize(function);

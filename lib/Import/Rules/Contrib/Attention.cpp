@@ -16,6 +16,8 @@ struct Operands {
   Value query, key, value, mask = nullptr, bias = nullptr, sinks = nullptr;
   bool isCausal = false, hasNanGuard = false;
   double softcap = 0;
+  Value lengths = nullptr;
+  IntegerAttr window = nullptr;
 
   Shape getScoreShape(TensorBuilder &b) const {
     Shape shape = b.shape(query);
@@ -52,7 +54,8 @@ static Value attend(Node &node, Operands given) {
       builder.getF32FloatAttr(scale != 0 ? scale : 1 / std::sqrt(size)),
       given.softcap > 0 ? builder.getF32FloatAttr(given.softcap) : FloatAttr(),
       FloatAttr(), given.isCausal ? builder.getUnitAttr() : UnitAttr(),
-      IntegerAttr(), given.hasNanGuard ? builder.getUnitAttr() : UnitAttr());
+      given.window, given.hasNanGuard ? builder.getUnitAttr() : UnitAttr(),
+      given.lengths, UnitAttr());
   return node.hasFailed() ? result : mergeHeads(b, result);
 }
 
@@ -184,70 +187,32 @@ static LogicalResult importPackedAttention(Node &node) {
 // GroupQueryAttention
 //===----------------------------------------------------------------------===//
 
-/// Puts each row's new positions at its own entry of `starts`, with zeros after
-/// them.
-static Value appendRagged(TensorBuilder &b, Value past, Value added,
-                          Value starts, const SizeExpr &length) {
-  Shape shape = b.shape(added);
-  Value place = b.iotaAlong(length, 2, 3);
-  starts = b.layAlong(starts, 0, 3);
-  Value offset = b.min(b.sub(place, starts), b.fromSize(shape[2]));
-  Value source = b.select(b.lt(place, starts), place,
-                          b.add(offset, b.fromSize(b.size(past, 2))));
-  Value zeros =
-      b.broadcast(b.scalarLike(added, 0), {shape[0], shape[1], 1, shape[3]});
-  return b.gather(
-      b.concat({past, added, zeros}, 2),
-      {b.iotaAlong(shape[0], 0, 3), b.iotaAlong(shape[1], 1, 3), source}, 0);
-}
-
-/// Mostly all rows fill the past, and the new positions are only appended.
-static void appendToPast(Node &node, Operands &given, Value starts) {
+/// Appends the new keys and values, and returns the two presents.
+static std::pair<Value, Value> appendToPast(Node &node, Operands &given,
+                                            Value totals) {
   TensorBuilder &b = node.b;
-  OpBuilder &builder = b.getBuilder();
-  Value pasts[] = {node.input(3), node.input(4)};
-  Value *added[] = {&given.key, &given.value};
-  SizeExpr cached = b.size(pasts[0], 2), joined = cached + b.size(given.key, 2);
+  bool slides = node.getInt("sliding_window_cache", 0);
   SizeExpr total =
       node.toSizes(node.toIndices(node.toScalar(node.input(6))))[0];
-  SizeExpr length = maxOf(total, cached);
-  Value gaps = b.map(ScalarKind::Abs, b.sub(starts, b.fromSize(cached)));
-  gaps = b.add(node.toScalar(b.reduce(Combiner::Add, b.flatten(gaps), 0)),
-               b.map(ScalarKind::Abs, b.fromSize(total - joined)));
-  Value gap = b.materialize(node.toSizes(gaps)[0]);
-
-  Shape shape = b.shape(given.key);
-  shape[2] = length;
-  SmallVector<Type> types(2, typeOf(given.key).clone(getStaticShape(shape)));
-  if ((total - joined).getConstant().value_or(0) != 0) {
-    for (auto [past, part] : llvm::zip(pasts, added))
-      *part = appendRagged(b, past, *part, starts, length);
-    return;
-  }
-  auto branch = scf::IfOp::create(
-      builder, b.getLoc(), types,
-      arith::CmpIOp::create(builder, b.getLoc(), arith::CmpIPredicate::eq, gap,
-                            b.materialize(0)),
-      /*withElseRegion=*/true);
-  for (Block *block : {branch.thenBlock(), branch.elseBlock()}) {
-    builder.setInsertionPointToEnd(block);
-    SmallVector<Value> results;
-    if (block == branch.thenBlock())
-      b.assumeEqual(total, joined);
-    for (auto [past, part] : llvm::zip(pasts, added))
-      results.push_back(
-          b.conform(block == branch.thenBlock()
-                        ? b.concat({past, *part}, 2)
-                        : appendRagged(b, past, *part, starts, length),
-                    types[0]));
-    scf::YieldOp::create(builder, b.getLoc(), results);
-  }
-  builder.setInsertionPointAfter(branch);
-  for (auto [result, part] : llvm::zip(branch.getResults(), added)) {
-    for (auto [size, known] : llvm::zip_equal(b.shape(result), shape))
-      b.assumeEqual(size, known);
-    *part = result;
-  }
+  auto append = [&](Value past, Value &part) {
+    SizeExpr cached = b.size(past, 2);
+    // A layer that reads another's cache has nothing to append.
+    if (!slides && b.size(part, 2) == 0)
+      return part = past;
+    auto create = [&, added = part](const SizeExpr &size, bool evicts) {
+      return b.create<AppendOp>(elementOf(added), past, added, totals,
+                                b.materialize(size),
+                                slides ? given.window : IntegerAttr(), evicts);
+    };
+    part = create(maxOf(total, slides ? 0 : cached), /*evicts=*/false);
+    if (!slides)
+      return part;
+    b.assumeNonNegative(cached - given.window.getInt(),
+                        "a sliding cache must hold a whole window");
+    return create(cached, /*evicts=*/true);
+  };
+  Value keys = append(node.input(3), given.key);
+  return {keys, append(node.input(4), given.value)};
 }
 
 static FailureOr<Operands> readGroupedHeads(Node &node) {
@@ -308,9 +273,13 @@ static LogicalResult importGroupQueryAttention(Node &node) {
                    !node.input(3) == !node.input(4),
                "it needs lengths, and past keys and values together");
   node.require(!node.input(12) && !node.input(13) && !node.input(16) &&
-                   !node.getInt("sliding_window_cache", 0) &&
                    !node.getInt("qk_output", 0),
-               "quantised and sliding caches, and scores, are not supported");
+               "quantised caches, query_seqlens and scores are not supported");
+  int64_t window =
+      std::min(node.getInt("local_window_size", -1), farthestOffset);
+  bool slides = node.getInt("sliding_window_cache", 0);
+  node.require(!slides || (window > 0 && node.input(3)),
+               "a sliding cache needs a past and a window");
   if (!checkRank(node, 3, 4, "past keys") ||
       !checkRank(node, 4, 4, "past values") ||
       !checkRank(node, 10, 4, "bias") || node.hasFailed())
@@ -320,40 +289,35 @@ static LogicalResult importGroupQueryAttention(Node &node) {
     return failure();
 
   Shape q = b.shape(given->query);
-  Value last = b.reshape(node.toIndices(node.input(5)), {q[0], 1});
-  Value starts = node.input(3)
-                     ? b.max(b.sub(last, b.fromSize(q[2] - 1)), b.fromSize(0))
-                     : Value();
+  Value totals = b.shift(b.reshape(node.toIndices(node.input(5)), q[0]), 1);
+  // A first prompt may be padded on the right, and so longer than its total.
+  Value ends = node.input(3) ? b.max(totals, b.fromSize(q[2])) : Value();
   Value positions = b.iotaAlong(q[2], 1, 2);
-  positions = starts ? b.add(positions, starts) : positions;
+  if (ends)
+    positions = b.add(positions, b.unsqueeze(b.sub(ends, b.fromSize(q[2])), 1));
   rotateGroupedHeads(node, *given, positions);
   SizeExpr added = b.size(given->key, 2);
   b.assumeEqual(added * (added - q[2]), 0,
                 "it needs a new key for each query, or none at all");
-  if (starts && !node.hasFailed())
-    appendToPast(node, *given,
-                 b.max(b.sub(last, b.fromSize(added - 1)), b.fromSize(0)));
   if (node.hasFailed())
     return failure();
 
-  SizeExpr keys = b.size(given->key, 2);
-  Value key = b.iotaAlong(keys, 3, 4);
-  positions = b.unsqueeze(b.unsqueeze(positions, 1), 3);
-  given->mask = b.le(key, b.layAlong(last, 0, 4));
   given->isCausal = node.getInt("causal", 1);
-  if (given->isCausal && starts)
-    given->mask = b.both(given->mask, b.le(key, positions));
-  if (int64_t window = node.getInt("local_window_size", -1); window > 0) {
-    given->mask = b.both(
-        given->mask,
-        b.lt(b.shift(positions, -std::min(window, farthestOffset)), key));
-    given->hasNanGuard = true;
-  }
+  given->lengths = ends;
+  if ((given->hasNanGuard = window > 0))
+    given->window = b.getBuilder().getI64IntegerAttr(window);
+  auto [presentKey, presentValue] = ends ? appendToPast(node, *given, totals)
+                                         : std::pair(given->key, given->value);
+  if (node.hasFailed())
+    return failure();
+  SizeExpr keys = b.size(given->key, 2);
+  if (!slides)
+    given->mask = b.lt(b.iotaAlong(keys, 3, 4), b.layAlong(totals, 0, 4));
   if (Value bias = node.input(10)) {
     // A buffer may be longer than the sequence that the bias covers.
     SizeExpr length = b.size(bias, 3);
     given->bias =
-        !starts || b.areEqual(length, keys)
+        !ends || b.areEqual(length, keys)
             ? bias
             : b.gather(bias, b.min(b.iota(keys), b.fromSize(length - 1)), 3);
   }
@@ -361,7 +325,7 @@ static LogicalResult importGroupQueryAttention(Node &node) {
   if (node.getInt("smooth_softmax", -1) == 1 && !given->sinks)
     given->sinks = b.broadcast(b.scalarLike(given->query, 0), q[1]);
   given->softcap = node.getFloat("softcap", 0);
-  return node.give({attend(node, *given), given->key, given->value});
+  return node.give({attend(node, *given), presentKey, presentValue});
 }
 
 static LogicalResult importRotaryEmbedding(Node &node) {
@@ -393,7 +357,47 @@ static LogicalResult importRotaryEmbedding(Node &node) {
   return node.give(b.reshape(x, b.shape(node.input(0))));
 }
 
+/// Each pair of lanes takes its angle from one of three axes of positions.
+static LogicalResult importMultiAxisRotation(Node &node) {
+  TensorBuilder &b = node.b;
+  node.ignore({"is_packed_batching"});
+  SmallVector<int64_t> sections = node.getInts("mrope_section");
+  int64_t layout = node.getInt("mrope_layout", 0);
+  if (!checkRank(node, 1, 3, "position ids") ||
+      !checkRank(node, 2, 2, "tables") || !checkRank(node, 3, 2, "tables"))
+    return failure();
+  int64_t pairs = typeOf(node.input(2)).getDimSize(1);
+  if (sections.size() != 3 || layout < 0 || layout > 1 || pairs <= 0 ||
+      !llvm::isInt<16>(pairs) || !llvm::all_of(sections, llvm::isUInt<16>) ||
+      llvm::sum_of(sections) != pairs)
+    return node.fail("it needs a known layout, and three sections that fill a "
+                     "row of its tables");
+  auto axes =
+      llvm::map_to_vector(llvm::seq(pairs), [&](int64_t pair) -> int64_t {
+        if (layout == 1)
+          return pair < 3 * sections[pair % 3] ? pair % 3 : 0;
+        return (pair >= sections[0]) + (pair >= sections[0] + sections[1]);
+      });
+  Value positions = b.gather(b.moveAxis(node.toIndices(node.input(1)), 0, 2),
+                             b.indices(axes), 2);
+  auto lookUp = [&](Value table) {
+    return b.scale(b.gather(table, {positions, b.iota(pairs)}, 0),
+                   node.getFloat("scale", 1));
+  };
+  Value x = node.input(0);
+  int64_t heads = node.getInt("num_heads", 0);
+  bool isFlat = rankOf(x) != 4;
+  if (x = isFlat ? splitHeads(node, x, heads) : x; node.hasFailed())
+    return failure();
+  x = rotateHeads(node, x, isFlat ? 2 : 1,
+                  {lookUp(node.input(2)), lookUp(node.input(3)), Value(),
+                   node.getInt("rotary_embedding_dim", 0),
+                   node.getInt("interleaved", 0) != 0});
+  return node.give(b.reshape(x, b.shape(node.input(0))));
+}
+
 void weft::addAttentionContribRules(ImportRules &rules) {
+  rules[getContribName("MRotaryEmbedding")] = {4, 3, importMultiAxisRotation};
   rules[getContribName("Attention")] = {2, 3, importPackedAttention};
   rules[getContribName("GroupQueryAttention")] = {1, 3,
                                                   importGroupQueryAttention};

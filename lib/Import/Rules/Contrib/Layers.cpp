@@ -81,98 +81,31 @@ static LogicalResult importFusedMatMul(Node &node) {
   return node.give(node.narrow(b.scale(result, alpha)));
 }
 
-//===----------------------------------------------------------------------===//
-// Mixture of experts
-//===----------------------------------------------------------------------===//
-
-static Value activateExpert(Node &node, Value x, Value linear) {
+static LogicalResult importGatedNorm(Node &node) {
   TensorBuilder &b = node.b;
-  StringRef name = node.getString("activation_type", "relu");
-  if (name != "swiglu") {
-    if (name == "relu")
-      x = b.max(x, b.scalarLike(x, 0));
-    else if (name == "gelu" || name == "silu")
-      x = b.map(name == "gelu" ? Kind::GeluTanh : Kind::Silu, x);
-    else
-      node.require(name == "identity",
-                   "the activation '" + name + "' is unknown");
-    return linear ? b.mul(x, linear) : x;
-  }
-  if (!linear) {
-    int64_t fusion = node.getInt("swiglu_fusion", 0),
-            step = fusion == 1 ? 2 : 1;
-    node.require(fusion == 1 || fusion == 2,
-                 "SwiGLU needs a third matrix, or swiglu_fusion to say how the "
-                 "first holds two");
-    SizeExpr half = floorDiv(b.size(x, 1), 2);
-    linear = b.slice(x, 1, step == 2 ? 1 : half, half, step);
-    x = b.slice(x, 1, 0, half, step);
-  }
-  Value limit = b.scalarLike(x, node.getFloat("swiglu_limit", HUGE_VAL));
-  x = b.min(x, limit);
-  x = b.mul(x, b.map(Kind::Sigmoid,
-                     b.scale(x, node.getFloat("activation_alpha", 1))));
-  return b.mul(x, b.shift(b.clamp(linear, b.neg(limit), limit),
-                          node.getFloat("activation_beta", 0)));
+  StringRef name = node.getString("activation", "silu");
+  if (!llvm::is_contained({"silu", "swish", "sigmoid"}, name))
+    return node.fail("the activation '" + name + "' is unknown");
+  node.widenInputs();
+  Value scale = b.widen(b.flatten(node.input(1)));
+  Shape shape = b.shape(node.input(0)), groups = shape;
+  groups.back() = floorDiv(shape.back(), b.size(scale, 0));
+  groups.push_back(b.size(scale, 0));
+  APFloat epsilon(static_cast<float>(node.getFloat("epsilon", 1e-5)));
+  Value x = b.create<NormOp>(elementOf(node.input(0)), NormKind::RMS,
+                             b.reshape(node.input(0), groups), scale, Value(),
+                             epsilon);
+  Value gate =
+      b.map(name == "sigmoid" ? Kind::Sigmoid : Kind::Silu, node.input(2));
+  return node.give(node.narrow(b.mul(b.reshape(x, shape), gate)));
 }
 
-/// Each expert multiplies only the tokens that are routed to it.
-static LogicalResult importExperts(Node &node) {
-  constexpr int64_t mostExperts = 4096;
+static LogicalResult importGatedAdd(Node &node) {
   TensorBuilder &b = node.b;
-  node.ignore(
-      {"swiglu_fusion", "swiglu_limit", "activation_alpha", "activation_beta"});
-  node.require(!node.getInt("use_sparse_mixer", 0) &&
-                   !node.getInt("swiglu_limit_after_activation", 0),
-               "the sparse mixer and late limits are not supported");
-  for (Value weights : {node.input(2), node.input(4),
-                        node.input(6) ? node.input(6) : node.input(2)})
-    node.require(weights && rankOf(weights) == 3 &&
-                     typeOf(weights).hasStaticShape() &&
-                     typeOf(weights).getDimSize(0) <= mostExperts,
-                 "it needs weights of rank 3, for at most " +
-                     Twine(mostExperts) + " experts");
-  for (Value bias : {node.input(3), node.input(5), node.input(7)})
-    node.require(!bias || rankOf(bias) == 2, "its biases must have rank 2");
-  if (node.hasFailed())
-    return failure();
-  Shape shape = b.shape(node.input(0));
-  SizeExpr tokens = product(ArrayRef(shape).drop_back());
-  int64_t experts = typeOf(node.input(2)).getDimSize(0);
-  Value x = b.widen(b.reshape(node.input(0), {tokens, shape.back()}));
-  Value scores = b.widen(b.reshape(node.input(1), {tokens, experts}));
-  Value shares = b.softmax(scores, 1);
-  Value chosen = b.topK(scores, node.getInt("k", 1), /*smallest=*/false);
-  if (node.getInt("normalize_routing_weights", 0))
-    shares = b.div(
-        shares,
-        b.reduce(Combiner::Add,
-                 b.gather(shares, {b.iotaAlong(tokens, 0, 2), chosen}, 0), 1));
-
-  Value sum = b.broadcast(b.scalarLike(x, 0), b.shape(x));
-  for (int64_t expert = 0; expert < experts && !node.hasFailed(); ++expert) {
-    // Older files declare the matrices transposed, but hold the same bytes.
-    auto project = [&](Value rows, unsigned index) {
-      Value matrix = b.slice(node.input(index), 0, expert, 1),
-            bias = node.input(index + 1);
-      SizeExpr depth = b.size(rows, 1);
-      matrix =
-          b.reshape(matrix, {floorDiv(product(b.shape(matrix)), depth), depth});
-      rows = b.matmul(rows, b.swapAxes(b.widen(matrix), 0, 1));
-      return bias ? b.add(rows, b.widen(b.slice(bias, 0, expert, 1))) : rows;
-    };
-    Value hits = node.toIndices(b.eq(chosen, b.fromSize(expert)));
-    Value routed = findTrue(node, b.reduce(Combiner::Max, hits, 1));
-    Value rows = b.gather(x, routed, 0), hidden = project(rows, 2);
-    hidden = activateExpert(node, hidden,
-                            node.input(6) ? project(rows, 6) : Value());
-    hidden = project(hidden, 4);
-    Value share = b.cast(b.gather(b.slice(shares, 1, expert, 1), routed, 0),
-                         elementOf(x));
-    sum = b.create<ScatterOp>(elementOf(x), sum, routed, b.mul(hidden, share),
-                              CombinerAttr::get(x.getContext(), Combiner::Add));
-  }
-  return node.give(b.cast(b.reshape(sum, shape), elementOf(node.input(0))));
+  Value gate = node.input(2);
+  if (node.input(3))
+    gate = b.map(Kind::Sigmoid, multiply(node, gate, node.input(3)));
+  return node.give(b.add(node.input(0), b.mul(node.input(1), gate)));
 }
 
 void weft::addLayerContribRules(ImportRules &rules) {
@@ -190,7 +123,8 @@ void weft::addLayerContribRules(ImportRules &rules) {
                }});
   add("EmbedLayerNormalization", {1, 2, importEmbedNorm});
   add("FusedMatMul", {2, 1, importFusedMatMul});
-  add("MoE", {3, 2, importExperts});
+  add("GatedAdd", {3, 1, importGatedAdd});
+  add("GatedRMSNorm", {3, 1, importGatedNorm});
   add("QuickGelu",
       {1, 0, [](Node &node) {
          TensorBuilder &b = node.b;

@@ -358,8 +358,17 @@ extern "C" void weftAttention(const Arguments *arguments, Worker *worker) {
   if (keyHeads == 0)
     return;
   int64_t rows = a.getQueryCount(), heads = a.key.sizes[0] * keyHeads;
-  if (rows <= mostSingleQueries)
-    return attendSingly(a, *worker);
+  if (rows <= mostSingleQueries && !a.lengths.data)
+    return attendSingly(a, 0, a.key.sizes[0], *worker);
+  if (rows <= mostSingleQueries) {
+    for (int64_t batch = 0; batch < a.key.sizes[0]; ++batch) {
+      // Until then, a worker may still read another's partial sums.
+      if (batch > 0)
+        weftBarrier(worker);
+      attendSingly(a.forRow(batch), batch, 1, *worker);
+    }
+    return;
+  }
   if (a.joins)
     joinParts(a, *worker);
   // Groups shrink where too few would be left to share out evenly.
@@ -377,7 +386,7 @@ extern "C" void weftAttention(const Arguments *arguments, Worker *worker) {
     int64_t first = (blocks - 1 - tasks.current % blocks) * width;
     Head head = {batch, keyHead, a.format,
                  worker->scratch + largestGroup * panelFloats};
-    attendInPanels(a, head, first, std::min(width, rows - first),
+    attendInPanels(a.forRow(batch), head, first, std::min(width, rows - first),
                    worker->scratch);
   }
 }

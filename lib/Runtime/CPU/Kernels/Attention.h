@@ -28,6 +28,7 @@ struct AttentionArguments {
   View<const bool, 4> mask;
   View<const float, 4> bias;
   View<const float, 1> sinks;
+  View<const int64_t, 1> lengths;
   View<float, 4> result;
   double scale, softcap, fill;
   /// A query sees the keys from `behind` before it to `ahead` after it.
@@ -41,6 +42,14 @@ struct AttentionArguments {
 
   const Parts *getParts() const {
     return reinterpret_cast<const Parts *>(this + 1);
+  }
+  /// Returns the arguments with only the keys that one row of the batch has.
+  AttentionArguments forRow(int64_t batch) const {
+    AttentionArguments row = *this;
+    if (lengths.data)
+      row.key.sizes[2] =
+          std::clamp<int64_t>(*lengths.at(batch), 0, key.sizes[2]);
+    return row;
   }
   int64_t getKeyCount() const { return key.sizes[2]; }
   int64_t getGroup() const { return query.sizes[1] / key.sizes[1]; }
@@ -91,10 +100,11 @@ struct Head {
     const float *start = view.at(batch, index, first);
     if (format == WeightFormat::F32)
       return {start, view.strides[2]};
-    const auto *source =
-        reinterpret_cast<const uint16_t *>(view.data) + (start - view.data);
+    const char *source = reinterpret_cast<const char *>(view.data) +
+                         (start - view.data) * getBytes(format);
     for (int64_t row = 0, size = view.sizes[3]; row < count; ++row)
-      widen(format, source + row * view.strides[2], widened + row * size, size);
+      widen(format, source + row * view.strides[2] * getBytes(format),
+            widened + row * size, size);
     return {widened, view.sizes[3]};
   }
 
@@ -143,8 +153,10 @@ inline bool givesZeros(const AttentionArguments &a, float total) {
 inline constexpr int64_t mostSingleQueries =
     std::max<int64_t>(panelWidth / 4, 4);
 
-/// The whole kernel, for few queries.
-void attendSingly(const AttentionArguments &a, Worker &worker);
+/// The whole kernel, for few queries, on `rows` of the batch from `firstRow`
+/// on.
+void attendSingly(const AttentionArguments &a, int64_t firstRow, int64_t rows,
+                  Worker &worker);
 /// Computes one query, with no key skipped.
 void attendToAll(const AttentionArguments &a, const Head &head,
                  const Query &query);

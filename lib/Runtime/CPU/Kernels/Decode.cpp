@@ -223,8 +223,9 @@ void mlir::weft::runtime::attendToAll(const AttentionArguments &a,
 }
 
 void mlir::weft::runtime::attendSingly(const AttentionArguments &a,
+                                       int64_t firstRow, int64_t rows,
                                        Worker &worker) {
-  int64_t heads = a.key.sizes[0] * a.key.sizes[1], count = a.getQueryCount(),
+  int64_t heads = rows * a.key.sizes[1], count = a.getQueryCount(),
           size = a.value.sizes[3];
   // Keys before every window need no visit, unless they are to be written.
   int64_t lowest = a.maySkip() && !a.joins && heads * count > 0
@@ -252,7 +253,7 @@ void mlir::weft::runtime::attendSingly(const AttentionArguments &a,
   };
   Partial *unfinished = nullptr;
   for (int64_t next = begin; next < end; next = (next / length + 1) * length) {
-    head.batch = next / length / a.key.sizes[1];
+    head.batch = firstRow + next / length / a.key.sizes[1];
     head.index = next / length % a.key.sizes[1];
     Partial *partials = next == begin ? own.first : own.later;
     for (int64_t i = 0; i < count; ++i) {

@@ -89,15 +89,30 @@ inline bool areAllTrue(const bool *flags, int64_t count, int64_t stride) {
   return all;
 }
 
-/// Converts 16-bit floats to f32.
-inline void widen(WeightFormat format, const uint16_t *source,
+inline int64_t getBytes(WeightFormat narrow) {
+  return narrow == WeightFormat::E4M3 ? 1 : 2;
+}
+
+inline float widenE4M3(uint32_t code) {
+  float size = __builtin_bit_cast(float, ((code & 0x7f) << 20) + (120 << 23));
+  // A subnormal has no leading 1.
+  size = (code & 0x7f) == 0x7f ? NAN : std::min(size, size * 2 - 0x1p-6f);
+  return code & 0x80 ? -size : size;
+}
+
+/// Converts floats of 8 or 16 bits to f32.
+inline void widen(WeightFormat format, const void *source,
                   float *__restrict target, int64_t count) {
+  const auto *halves = static_cast<const uint16_t *>(source);
   if (format == WeightFormat::F16)
     for (int64_t i = 0; i < count; ++i)
-      target[i] = __builtin_bit_cast(_Float16, source[i]);
+      target[i] = __builtin_bit_cast(_Float16, halves[i]);
+  else if (format == WeightFormat::E4M3)
+    for (int64_t i = 0; i < count; ++i)
+      target[i] = widenE4M3(uint32_t(static_cast<const uint8_t *>(source)[i]));
   else
     for (int64_t i = 0; i < count; ++i)
-      target[i] = __builtin_bit_cast(float, uint32_t(source[i]) << 16);
+      target[i] = __builtin_bit_cast(float, uint32_t(halves[i]) << 16);
 }
 
 inline int64_t divideUp(int64_t count, int64_t step) {

@@ -82,14 +82,12 @@ Attention::Attention(const AttentionArguments<Word> &a, int64_t block,
     : a(a), tiles(a.key.sizes[3], a.value.sizes[3], getBytes(a.type)),
       queryTile(getShared()), keyTile(queryTile + tiles.rows * tiles.keyPitch),
       valueTile(keyTile + tiles.keys * tiles.keyPitch),
-      keyCount(a.key.sizes[2]),
-      tileCount((keyCount + tiles.keys - 1) / tiles.keys),
+
       group(a.query.sizes[1] / a.key.sizes[1]), valueSize(a.value.sizes[3]),
       rows(totals.rows), sums(totals.sums) {
   uint32_t number = block, most = a.splits;
   split = number % most;
   unit = number /= most;
-  splits = tileCount == 0 ? 1 : tileCount < a.splits ? tileCount : a.splits;
 
   // Under a causal mask the last rows have the most to do, so they start first.
   int64_t allRows = a.query.sizes[2] * group;
@@ -100,6 +98,13 @@ Attention::Attention(const AttentionArguments<Word> &a, int64_t block,
   rowCount = allRows - firstRow < tiles.rows ? allRows - firstRow : tiles.rows;
   keyHead = number / rowTiles % keyHeads;
   batch = number / rowTiles / keyHeads;
+
+  int64_t capacity = a.key.sizes[2];
+  int64_t length =
+      a.lengths.bytes ? loadIndex(locate(a.lengths, batch)) : capacity;
+  keyCount = length < 0 ? 0 : length < capacity ? length : capacity;
+  tileCount = (keyCount + tiles.keys - 1) / tiles.keys;
+  splits = tileCount == 0 ? 1 : tileCount < a.splits ? tileCount : a.splits;
 
   WEFT_UNROLL
   for (int i = 0; i < 2; ++i) {

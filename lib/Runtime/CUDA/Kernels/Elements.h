@@ -12,7 +12,9 @@
 
 namespace mlir::weft::runtime::cuda {
 
-inline int getBytes(Element real) { return real == Element::F32 ? 4 : 2; }
+inline int getBytes(Element real) {
+  return real == Element::F32 ? 4 : real == Element::E4M3 ? 1 : 2;
+}
 
 template <int Rank, typename... Indices>
 char *locate(const Tensor<Rank> &tensor, Indices... indices) {
@@ -62,7 +64,11 @@ inline uint32_t toPair(float low, float high, Element type) {
   return toBits(low, type) | toBits(high, type) << 16;
 }
 
+inline int64_t loadIndex(const char *address) { return loadBits(address, 8); }
+
 inline float loadFloat(const char *address, Element type) {
+  if (type == Element::E4M3 && (*address & 0x7f) == 0x7f)
+    return __builtin_nanf("");
   return toFloat(loadBits(address, getBytes(type)), type);
 }
 
