@@ -242,6 +242,37 @@ static bool isCut(Value weight) {
          (isa<ShardOp>(op) || llvm::any_of(op->getOperands(), isCut));
 }
 
+/// Gives the heads an axis of their own before a norm of each, where the source
+/// lets them share one with the positions.
+static void unfoldNorms(func::FuncOp function) {
+  GraphRewriter rewriter(function);
+  TensorBuilder &b = rewriter.b;
+  rewriter.forEach<ReshapeOp>([&](ReshapeOp op) {
+    auto norm = op.getInput().getDefiningOp<NormOp>();
+    auto folded = norm ? norm.getInput().getDefiningOp<ReshapeOp>() : nullptr;
+    if (!folded || !norm->hasOneUse())
+      return;
+    Shape shape = b.shape(op);
+    SizeExpr size = b.shape(norm).back();
+    if (shape.empty() || !size.getConstant() || size == 0 ||
+        !shape.back().getConstant() ||
+        *shape.back().getConstant() % *size.getConstant() != 0)
+      return;
+    Shape heads = shape;
+    if (heads.back() != size) {
+      heads.back() = floorDiv(heads.back(), size);
+      heads.push_back(size);
+    }
+    if (llvm::size(heads) <= rankOf(norm))
+      return;
+    Value input = b.reshape(folded.getInput(), heads);
+    Operation *unfolded = b.getBuilder().clone(*norm);
+    unfolded->setOperand(0, input);
+    unfolded->getResult(0).setType(input.getType());
+    rewriter.replace(op, b.reshape(unfolded->getResult(0), shape));
+  });
+}
+
 namespace {
 struct ShardPass : weft::impl::WeftShardBase<ShardPass> {
   using Base::Base;
@@ -263,6 +294,7 @@ struct ShardPass : weft::impl::WeftShardBase<ShardPass> {
     function->setAttr(ranksAttrName,
                       Builder(function).getI64IntegerAttr(ranks));
     selectRowsBeforeHeads(function);
+    unfoldNorms(function);
     {
       GraphRewriter rewriter(function);
       // From the last on, so that each linear is first offered to its user.

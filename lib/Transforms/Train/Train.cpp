@@ -87,6 +87,21 @@ findLayerOps(func::FuncOp function) {
   return layers;
 }
 
+/// The backward pass slices the queries, and so needs them all to start alike.
+static void maskRowLengths(func::FuncOp function) {
+  GraphRewriter rewriter(function);
+  TensorBuilder &b = rewriter.b;
+  rewriter.forEach<AttentionOp>([&](AttentionOp op) {
+    if (!op.getRowLengths() || op.getFill())
+      return;
+    op.getMaskMutable().assign(
+        b.both(buildVisibility(b, op), buildValidity(b, op, 3)));
+    op.getLengthMutable().clear();
+    op.setCausal(false);
+    op.removeWindowAttr();
+  });
+}
+
 namespace {
 struct TrainPass : weft::impl::WeftTrainBase<TrainPass> {
   using Base::Base;
@@ -98,6 +113,7 @@ struct TrainPass : weft::impl::WeftTrainBase<TrainPass> {
     if (failed(checkSuitable(function)) || failed(stateAssumptions(function)))
       return signalPassFailure();
     inlineRegions(function);
+    maskRowLengths(function);
     // The backward pass follows one gradient for each op, and no size that an
     // op finds in its data.
     decomposeOps(function, [](CompositeOp op) {

@@ -18,7 +18,7 @@ inline constexpr int64_t blockRows = 6;
 
 /// How many bytes ahead weights are fetched that come from memory.
 inline constexpr int64_t streamDistance = 12288;
-/// The same for each of several panels that are read side by side.
+/// The same for each of several streams that are read side by side.
 inline constexpr int64_t sideBySideDistance = 512;
 
 /// The columns of a [depth, columns] matrix from `firstColumn` on.
@@ -95,7 +95,9 @@ struct PanelProduct {
 };
 
 /// Multiplies `Rows` rows with `Panels` panels that lie `panelBytes` apart.
-template <int Rows, typename Panel, Fetch Fetches, int Panels = 1>
+/// Each is read in `Streams` parts of its depth at once.
+template <int Rows, typename Panel, Fetch Fetches, int Panels = 1,
+          int Streams = 1>
 __attribute__((always_inline)) inline void
 multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
   constexpr int vectors = Panels * panelVectors;
@@ -127,9 +129,21 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
     panel += Panel::rowBytes;
   };
 
+  int64_t length = Streams > 1 ? p.depth / Streams : 0;
+  for (int64_t first = 0; first < length; ++first) {
+#pragma unroll
+    for (int stream = 0; stream < Streams; ++stream) {
+      offset = first + stream * length;
+      panel = static_cast<const char *>(p.panel) + offset * Panel::rowBytes;
+      for (int line = 0; line < Panel::rowBytes; line += 64)
+        __builtin_prefetch(panel + line + sideBySideDistance);
+      step(stream % chains);
+    }
+  }
+
   const char *next = p.ahead.next;
   int64_t nextStep = p.ahead.step * std::min<int64_t>(64 / panelWidth, unroll);
-  int64_t remaining = p.depth;
+  int64_t remaining = p.depth - Streams * length;
   for (; remaining >= unroll; remaining -= unroll) {
     for (int line = 0;
          Fetches == Fetch::Both && line < unroll * Panel::rowBytes; line += 64)

@@ -163,6 +163,13 @@ static int64_t multiplySideBySide(PanelProduct block, int64_t panelBytes) {
   return count;
 }
 
+template <int Rows, typename Panel>
+static void multiplyInStreams(PanelProduct block) {
+  constexpr int streams = 8;
+  block.depthStride = 1;
+  multiplyBlock<Rows, Panel, Fetch::Nothing, /*Panels=*/1, streams>(block);
+}
+
 template <typename Panel>
 int64_t TileProduct::multiplyInPlace(const PanelProduct &block, int64_t row,
                                      int64_t available) {
@@ -176,6 +183,13 @@ int64_t TileProduct::multiplyInPlace(const PanelProduct &block, int64_t row,
       return kernels[tile.rows - 1](block,
                                     findWeights(1, 0) - findWeights(0, 0));
     }
+  } else if (tile.rows <= blockRows && block.depthStride == 1) {
+    static constexpr std::array kernels = {
+        multiplyInStreams<1, Panel>, multiplyInStreams<2, Panel>,
+        multiplyInStreams<3, Panel>, multiplyInStreams<4, Panel>,
+        multiplyInStreams<5, Panel>, multiplyInStreams<blockRows, Panel>};
+    kernels[tile.rows - 1](block);
+    return 1;
   }
   multiplyFloats<Panel>(block, std::min(blockRows, tile.rows - row),
                         /*isCold=*/row == 0);
