@@ -164,7 +164,7 @@ bool weft::isConstantData(Value value) {
   reached.insert(value);
   for (unsigned next = 0; next < reached.size(); ++next) {
     Operation *op = reached[next].getDefiningOp<SizedOp>();
-    if (!op || isa<RandomOp>(op) || next == searchLimit ||
+    if (!op || isa<NoiseOp, RandomOp>(op) || next == searchLimit ||
         !typeOf(reached[next]).hasStaticShape())
       return false;
     for (Value operand : op->getOperands()) {

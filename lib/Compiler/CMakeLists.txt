@@ -13,6 +13,7 @@ if(WEFT_ENABLE_TOOLS)
     Job.cpp
     JobChecks.cpp
     JobOutput.cpp
+    KeptNodes.cpp
     PassPlan.cpp
     Session.cpp
     LINK WeftONNX WeftRegistration WeftReport WeftVerify

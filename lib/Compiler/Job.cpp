@@ -7,6 +7,7 @@
 
 #include "Job.h"
 
+#include "KeptNodes.h"
 #include "PassPlan.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "weft/Import/Import.h"
@@ -92,7 +93,34 @@ LogicalResult Job::runOnOnnx() {
     };
   }
   session.showProgress("reading");
-  return compile(importOnnx(options.input, session.getContext(), import));
+  llvm::StringSet<> keepable;
+  import.opset = options.opset;
+  if (mayKeepNodes())
+    import.onKeepableNode = [&](StringRef name) { keepable.insert(name); };
+  OnnxImporter importer(options.input, session.getContext());
+  OwningOpRef<ModuleOp> module = importer.run(import), kept;
+  if (module && !keepable.empty()) {
+    report.setListening(false);
+    import.keptNodes = findUnimprovedNodes(*module, keepable, pipeline);
+    bool isImported = import.keptNodes.empty() || (kept = importer.run(import));
+    report.setListening(true);
+    if (!isImported)
+      return failure();
+    if (size_t count = import.keptNodes.size())
+      notes += llvm::formatv("kept: {0} {1} written as in the source\n", count,
+                             count == 1 ? "operator is" : "operators are");
+  }
+  return compile(std::move(module), std::move(kept));
+}
+
+/// Other flags need to see all ops, or ask for a spelling of their own.
+bool Job::mayKeepNodes() const {
+  return options.writes(OutputKind::ONNX) && !options.passPipeline &&
+         !options.importOnly && !options.stopAfter &&
+         options.decompose.empty() && !options.extract && !pipeline.autocast &&
+         !pipeline.train && options.trainedWeights.empty() &&
+         pipeline.stages.stages == 0 && pipeline.stages.layers.empty() &&
+         pipeline.shard.ranks == 1;
 }
 
 LogicalResult Job::runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
@@ -186,10 +214,14 @@ LogicalResult Job::refuseExec(ModuleOp module) {
                                   "compile the model that it came from"));
 }
 
-LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
+LogicalResult Job::compile(OwningOpRef<ModuleOp> module,
+                           OwningOpRef<ModuleOp> kept) {
   if (!module || (options.needsTarget() && failed(chooseTarget())))
     return failure();
-  if (failed(refuseExec(*module)))
+  // Only a pass of the user's, or a branch that is dropped, can remove them.
+  bool keepsUnknownOps = target && !options.passPipeline && !options.kvCache;
+  if (failed(refuseExec(*module)) ||
+      (keepsUnknownOps && failed(exec::refuseOpaqueOps(*module))))
     return failure();
   if (options.isVerifying() || !options.reproducer.empty())
     checker.emplace(session.getContext(),
@@ -212,6 +244,8 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
   }
   if (!options.report.empty())
     report.recordSource(*module);
+  OwningOpRef<ModuleOp> expanded =
+      kept ? std::exchange(module, std::move(kept)) : nullptr;
   if (failed(runPasses(module)) || failed(refuseExec(*module)))
     return failure();
   // Lowering to linalg changes the module, and the report is about Weft's ops.
@@ -226,7 +260,7 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module) {
       report.printSummary(stream);
     stream << notes;
   });
-  if (options.isVerifying() && failed(verify(*module)))
+  if (options.isVerifying() && failed(verify(*module, std::move(expanded))))
     return failure();
   if (options.report.empty())
     return success();

@@ -31,7 +31,10 @@ public:
   LogicalResult runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source);
 
 private:
-  LogicalResult compile(OwningOpRef<ModuleOp> module);
+  /// `kept` is the module with the nodes that ONNX output leaves as they are.
+  LogicalResult compile(OwningOpRef<ModuleOp> module,
+                        OwningOpRef<ModuleOp> kept = nullptr);
+  bool mayKeepNodes() const;
   LogicalResult configure(PassManager &passes);
   LogicalResult runPasses(OwningOpRef<ModuleOp> &module);
 
@@ -46,7 +49,8 @@ private:
 
   OwningOpRef<ModuleOp> withHead(ModuleOp module);
   std::unique_ptr<CompiledModel> readBack(ModuleOp module);
-  LogicalResult verify(ModuleOp module);
+  /// If nodes were kept, `expanded` is the source without that.
+  LogicalResult verify(ModuleOp module, OwningOpRef<ModuleOp> expanded);
   void reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs);
 
   const CompileOptions &options;

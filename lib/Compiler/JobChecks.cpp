@@ -74,6 +74,8 @@ std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module) {
                                         findEntry(*written)->getArguments()))
       if (std::optional<unsigned> result = getTiedResult(input))
         tie(read, *result);
+  if (Attribute properties = (*findEntry(module))->getAttr(propertiesAttrName))
+    (*findEntry(*written))->setAttr(propertiesAttrName, properties);
   return CompiledModel::compile(*written, {});
 }
 
@@ -87,7 +89,7 @@ void Job::reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs) {
     });
 }
 
-LogicalResult Job::verify(ModuleOp module) {
+LogicalResult Job::verify(ModuleOp module, OwningOpRef<ModuleOp> expanded) {
   std::unique_ptr<CompiledModel> result = readBack(module);
   if (!result)
     return failure();
@@ -95,6 +97,12 @@ LogicalResult Job::verify(ModuleOp module) {
   bool matchesGiven = false;
   session.inform([&](raw_ostream &log) {
     failing = checker->findFailure(*result, log);
+    // The search for the cause needs modules that can be run.
+    if (failing && expanded) {
+      history.clear();
+      report.setListening(false);
+      module = succeeded(runPasses(expanded)) ? *expanded : module;
+    }
     if (std::string origin =
             failing ? findFirstNonFinite(module, *failing) : "";
         !origin.empty())

@@ -95,6 +95,16 @@ ExportOptions Job::getExportOptions() const {
   return exporting;
 }
 
+/// Says which releases of ONNX Runtime read `opset`.
+static std::string describeReleases(int64_t opset) {
+  constexpr int64_t firstListed = 14;
+  constexpr int minors[] = {8, 10, 11, 12, 14, 15, 17, 20, 21, 23};
+  size_t place = std::max(opset, firstListed) - firstListed;
+  return place < std::size(minors)
+             ? "1." + std::to_string(minors[place]) + " or later"
+             : "later than 1.23";
+}
+
 LogicalResult Job::writeOnnx(ModuleOp module) {
   ExportOptions exporting = getExportOptions();
   exporting.refersToWeights = options.weights == WeightPlace::Reference;
@@ -104,9 +114,10 @@ LogicalResult Job::writeOnnx(ModuleOp module) {
       module, options.output, outputs, exporting);
   if (succeeded(summary) && summary->sourceOpset &&
       summary->opset > *summary->sourceOpset)
-    notes += llvm::formatv(
-        "opset: raised from {0} to {1}; --opset chooses another\n",
-        *summary->sourceOpset, summary->opset);
+    notes += llvm::formatv("opset: raised from {0} to {1}, for ONNX Runtime "
+                           "{2}; --opset chooses another\n",
+                           *summary->sourceOpset, summary->opset,
+                           describeReleases(summary->opset));
   bool hasBF16 = module
                      .walk([](SizedOp op) {
                        return elementOf(op->getResult(0)).isBF16()

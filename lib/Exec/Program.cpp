@@ -29,15 +29,33 @@ using namespace mlir::weft::exec;
 // Passes
 //===----------------------------------------------------------------------===//
 
+LogicalResult exec::refuseOpaqueOps(ModuleOp module) {
+  llvm::MapVector<StringRef, SmallVector<OpaqueOp>> byOperator;
+  module.walk([&](OpaqueOp op) {
+    // One that merely follows a tensor of an unknown type may well be known.
+    if (llvm::none_of(op.getInputs().getTypes(), llvm::IsaPred<NoneType>) ||
+        op.getOperatorName().contains("Sequence") ||
+        op.getOperatorName() == "Loop")
+      byOperator[op.getOperatorName()].push_back(op);
+  });
+  for (auto &[name, ops] : byOperator) {
+    InFlightDiagnostic error = emitError(ops.front().getLoc(), "the operator ")
+                               << name << " is not supported in native code";
+    if (name == "If")
+      error << ", where its branches give different ranks";
+    if (ops.size() > 1)
+      error << " (" << ops.size() << " nodes)";
+  }
+  return success(byOperator.empty());
+}
+
 static LogicalResult prepare(ModuleOp module, const Target &target) {
+  if (failed(refuseOpaqueOps(module)))
+    return failure();
   SmallVector<func::FuncOp> functions = getTensorFunctions(module);
   for (func::FuncOp function : functions) {
     inlineRegions(function);
-    WalkResult search = function.walk([](OpaqueOp op) -> WalkResult {
-      return emitError(op.getLoc(), "the operator ")
-             << op.getOperatorName() << " is not supported in native code";
-    });
-    if (search.wasInterrupted() || failed(stateAssumptions(function)))
+    if (failed(stateAssumptions(function)))
       return failure();
   }
   target.prepare(functions);

@@ -54,6 +54,10 @@ bool Broadcaster::shouldAssumeEqual(const SizeExpr &lhs, const SizeExpr &rhs) {
     return false;
   if (lhs.isSymbol() && rhs.isSymbol())
     return haveOneLabel(*lhs.getAtom(), *rhs.getAtom());
+  // As with `length` and `past + length`, which are equal only without a past.
+  SizeExpr gap = b.withoutClamps(lhs) - b.withoutClamps(rhs);
+  if (!assumes || gap.isSymbol() || (-gap).isSymbol())
+    return false;
   return !(lhs.isSymbol() && rhs.getConstant()) &&
          !(rhs.isSymbol() && lhs.getConstant());
 }
@@ -81,7 +85,8 @@ Shape Broadcaster::meet(ArrayRef<Shape> shapes) {
   for (const Shape &shape : ordered) {
     // A tensor that repeats along some axis anyway, such as a mask or a table,
     // follows the larger one.
-    bool follows = countRealAxes(shape) < countRealAxes(ordered.front());
+    bool follows =
+        assumes && countRealAxes(shape) < countRealAxes(ordered.front());
     for (auto [chosen, raw] :
          llvm::zip(llvm::reverse(common), llvm::reverse(shape))) {
       chosen = b.simplify(chosen);

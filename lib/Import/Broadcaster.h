@@ -19,7 +19,8 @@ namespace mlir::weft {
 /// stretched by a gather, which serves both cases.
 class Broadcaster {
 public:
-  explicit Broadcaster(TensorBuilder &b) : b(b) {}
+  /// Without `assumes`, only sizes of one label are taken to be equal.
+  Broadcaster(TensorBuilder &b, bool assumes) : b(b), assumes(assumes) {}
 
   /// Returns tensors whose sizes, other than the last `spared`, are pairwise
   /// equal or statically 1.
@@ -34,6 +35,12 @@ public:
   /// Assumes equal the symbols that only one side has and that share a label.
   void matchLabels(const SizeExpr &lhs, const SizeExpr &rhs);
 
+  /// Notes that a mask is cut to `keys`. Layers that cut one mask to caches of
+  /// one label are assumed to have equally long ones.
+  void matchCuts(Value mask, const SizeExpr &keys) {
+    matchLabels(keys, cuts.try_emplace(mask, keys).first->second);
+  }
+
 private:
   Shape meet(ArrayRef<Shape> shapes);
   /// Takes `size` for an earlier one of its label that met the same `partner`.
@@ -42,6 +49,8 @@ private:
   bool shouldAssumeEqual(const SizeExpr &lhs, const SizeExpr &rhs);
 
   TensorBuilder &b;
+  bool assumes;
+  DenseMap<Value, SizeExpr> cuts;
   /// Sizes that have been stretched, with what they were stretched to.
   std::vector<std::pair<SizeExpr, SizeExpr>> stretches;
 };

@@ -1,5 +1,6 @@
 weft_library(WeftImport
   Axes.cpp
+  Branches.cpp
   Broadcaster.cpp
   ControlFlow.cpp
   Defaults.cpp
@@ -9,9 +10,11 @@ weft_library(WeftImport
   ModelFile.cpp
   Node.cpp
   OnnxLibrary.cpp
+  PassThrough.cpp
   Rules/Attention.cpp
   Rules/Contrib/Attention.cpp
   Rules/Contrib/Experts.cpp
+  Rules/Contrib/Fused.cpp
   Rules/Contrib/Layers.cpp
   Rules/Contrib/Quantized.cpp
   Rules/Convolution.cpp
@@ -24,9 +27,11 @@ weft_library(WeftImport
   Rules/Norms.cpp
   Rules/Products.cpp
   Rules/Quantization.cpp
+  Rules/Random.cpp
   Rules/Recurrent.cpp
   Rules/Reductions.cpp
   Rules/Resize.cpp
+  Rules/Sequences.cpp
   Rules/Signals.cpp
   Rules/Transcendental.cpp
   WireFormat.cpp

@@ -14,84 +14,6 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
-  const onnx::AttributeProto *branches[] = {node.findAttribute("then_branch"),
-                                            node.findAttribute("else_branch")};
-  if (!node.input(0) || !elementOf(node.input(0)).isInteger(1) ||
-      !branches[0] || !branches[1])
-    return node.fail("it needs a boolean condition and two branches");
-  auto importBranch = [&](int side) {
-    Scope inner{scope.frame, &scope};
-    return importGraph(branches[side]->g(), inner);
-  };
-
-  Shape condition = node.proto.doc_string() == emptinessGuardNote
-                        ? Shape{0}
-                        : node.toSizes(node.toScalar(node.input(0)));
-  if (node.hasFailed())
-    return failure();
-  if (std::optional<int64_t> taken = condition[0].getConstant()) {
-    FailureOr<SmallVector<Value>> results = importBranch(*taken ? 0 : 1);
-    return failed(results) ? failure() : node.give(*results);
-  }
-
-  Location loc = b.getLoc();
-  Value flag = b.materialize(condition[0]);
-  Value isSet = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::ne,
-                                      flag, b.materialize(0));
-  // The result types are known only once both branches are.
-  auto draft = scf::IfOp::create(builder, loc, TypeRange(), isSet,
-                                 /*addThenBlock=*/true, /*addElseBlock=*/true);
-  SmallVector<Value> yielded[2];
-  for (int side : {0, 1}) {
-    builder.setInsertionPointToEnd(&draft->getRegion(side).front());
-    FailureOr<SmallVector<Value>> results = importBranch(side);
-    if (failed(results))
-      return failure();
-    yielded[side] = *results;
-    forgetEvaluations();
-  }
-  if (yielded[0].size() != yielded[1].size())
-    return node.fail("its branches have different numbers of outputs");
-
-  SmallVector<Type> types;
-  for (auto [first, second] : llvm::zip_equal(yielded[0], yielded[1])) {
-    // ONNX's own functions do not mind the rank of a single number.
-    if (!scope.frame.namesNodes && product(b.shape(first)) == 1 &&
-        product(b.shape(second)) == 1) {
-      int64_t rank = std::max(rankOf(first), rankOf(second));
-      for (Value *number : {&first, &second}) {
-        builder.setInsertionPointToEnd(
-            &draft->getRegion(number == &second).front());
-        *number = b.expandRank(*number, rank);
-      }
-    }
-    if (rankOf(first) != rankOf(second) ||
-        elementOf(first) != elementOf(second))
-      return node.fail("its branches give different ranks or element types");
-    SmallVector<int64_t> dims;
-    for (auto [lhs, rhs] :
-         llvm::zip_equal(typeOf(first).getShape(), typeOf(second).getShape()))
-      dims.push_back(lhs == rhs ? lhs : ShapedType::kDynamic);
-    types.push_back(typeOf(first).clone(dims));
-  }
-  for (int side : {0, 1}) {
-    builder.setInsertionPointToEnd(&draft->getRegion(side).front());
-    for (auto [value, type] : llvm::zip_equal(yielded[side], types))
-      value = b.conform(value, type);
-    scf::YieldOp::create(builder, loc, yielded[side]);
-  }
-  builder.setInsertionPointAfter(draft);
-  auto branch =
-      scf::IfOp::create(builder, loc, types, isSet,
-                        /*addThenBlock=*/false, /*addElseBlock=*/false);
-  for (int side : {0, 1})
-    branch->getRegion(side).takeBody(draft->getRegion(side));
-  draft.erase();
-  builder.setInsertionPointToEnd(branch->getBlock());
-  return node.give(llvm::to_vector_of<Value>(branch.getResults()));
-}
-
 FailureOr<SmallVector<Value>>
 GraphImporter::importBody(const onnx::GraphProto &body, Scope &outer,
                           ArrayRef<Value> inputs) {
@@ -101,14 +23,81 @@ GraphImporter::importBody(const onnx::GraphProto &body, Scope &outer,
   return importGraph(body, inner);
 }
 
+namespace {
+/// A list that each turn of a loop appends to, and that is then joined.
+struct Collection {
+  /// Its place among what the loop carries.
+  int carried;
+  int64_t axis;
+  bool stacks;
+};
+} // namespace
+
+/// Makes `body` give what it appends to the list that it carries at `place`, as
+/// its last output, and carry the list no more.
+static bool collectInstead(onnx::GraphProto &body, int place) {
+  std::string list = body.input(2 + place).name(),
+              next = body.output(1 + place).name();
+  auto &nodes = *body.mutable_node();
+  int reads = 0;
+  for (const onnx::NodeProto &node : nodes)
+    forEachNeededName(
+        node, [&](StringRef name) { reads += name == list || name == next; });
+  auto append = llvm::find_if(nodes, [&](const onnx::NodeProto &node) {
+    return getOperatorName(node) == "SequenceInsert" &&
+           node.input_size() == 2 && node.input(0) == list &&
+           llvm::equal(node.output(), ArrayRef(next));
+  });
+  if (reads != 1 || append == nodes.end())
+    return false;
+  body.add_output()->set_name(append->input(1));
+  nodes.erase(append);
+  body.mutable_input()->DeleteSubrange(2 + place, 1);
+  body.mutable_output()->DeleteSubrange(1 + place, 1);
+  return true;
+}
+
+static int64_t getInt(const onnx::NodeProto &node, StringRef name) {
+  for (const onnx::AttributeProto &attribute : node.attribute())
+    if (attribute.name() == name)
+      return attribute.i();
+  return 0;
+}
+
 LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
   const onnx::AttributeProto *body = node.findAttribute("body");
-  ArrayRef<Value> initial =
-      node.getInputs().drop_front(std::min<size_t>(2, node.getInputs().size()));
+  SmallVector<Value> initial(node.getInputs().drop_front(
+      std::min<size_t>(2, node.getInputs().size())));
   if (!body || llvm::is_contained(initial, nullptr) ||
       body->g().input_size() != 2 + llvm::size(initial) ||
       body->g().output_size() < 1 + llvm::size(initial))
     return node.fail("it needs a body that takes and gives what it carries");
+
+  onnx::AttributeProto collecting;
+  SmallVector<Collection> collections;
+  for (int place = initial.size(); place-- > 0;) {
+    const Sequence *list = findSequence(initial[place]);
+    if (!list)
+      continue;
+    if (body != &collecting)
+      body = &(collecting = *body);
+    std::optional<Collection> found;
+    auto joins = [&](const onnx::NodeProto &reader) {
+      Collection own{place, getInt(reader, "axis"),
+                     getInt(reader, "new_axis") != 0};
+      found = found.value_or(own);
+      return getOperatorName(reader) == "ConcatFromSequence" &&
+             found->axis == own.axis && found->stacks == own.stacks;
+    };
+    if (list->whole || !list->items.empty() || !node.wantsOutput(place) ||
+        !scope.isOnlyReadBy(node.proto.output(place), joins) ||
+        !collectInstead(*collecting.mutable_g(), place))
+      return importOpaque(node, scope);
+    collections.push_back(*found);
+    initial.erase(initial.begin() + place);
+  }
+  if (llvm::any_of(node.getInputs().take_front(2), isUntyped))
+    return node.fail("its count and its condition must be tensors");
   auto unlessTrue = [&](Value condition) {
     if (!condition)
       return condition;
@@ -129,13 +118,23 @@ LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
         importBody(body->g(), scope, inputs);
     if (failed(outputs))
       return failure();
+    for (auto [part, collection] :
+         llvm::zip(MutableArrayRef(*outputs).take_back(collections.size()),
+                   collections)) {
+      int64_t axis =
+          node.wrapAxis(collection.axis, rankOf(part) + collection.stacks);
+      if (node.hasFailed())
+        return failure();
+      part =
+          collection.stacks ? b.unsqueeze(part, 0) : b.moveAxis(part, axis, 0);
+    }
     ArrayRef<Value> tensors = ArrayRef(*outputs).drop_front();
     return Turn{unlessTrue(outputs->front()),
                 llvm::to_vector(tensors.take_front(carried.size())),
                 llvm::to_vector(tensors.drop_front(carried.size()))};
   };
-  LoopSource source{std::nullopt, unlessTrue(node.input(1)),
-                    llvm::to_vector(initial), importTurn};
+  LoopSource source{std::nullopt, unlessTrue(node.input(1)), initial,
+                    importTurn, collections.size()};
   Shape turns =
       node.input(0) ? node.toSizes(node.toScalar(node.input(0))) : Shape();
   if (node.hasFailed())
@@ -144,7 +143,23 @@ LogicalResult GraphImporter::importLoop(Node &node, Scope &scope) {
   if (!turns.empty() && turns[0] != INT64_MAX)
     source.turns = turns[0];
   FailureOr<SmallVector<Value>> results = buildLoop(node, source);
-  return failed(results) ? failure() : node.give(*results);
+  if (failed(results))
+    return failure();
+  for (const Collection &collection : llvm::reverse(collections)) {
+    Value joined = results->pop_back_val();
+    Sequence sequence{
+        {},
+        b.moveAxis(joined, 0, node.wrapAxis(collection.axis, rankOf(joined)))};
+    sequence.isJoined = true;
+    // Its readers are known to take the tensor, so this op goes.
+    Value list =
+        OpaqueOp::create(builder, b.getLoc(), TypeRange(builder.getNoneType()),
+                         "Loop", ValueRange(), "")
+            .getResult(0);
+    sequences[list.getAsOpaquePointer()] = sequence;
+    results->insert(results->begin() + collection.carried, list);
+  }
+  return node.give(*results);
 }
 
 LogicalResult GraphImporter::importScan(Node &node, Scope &scope) {

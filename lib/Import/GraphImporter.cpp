@@ -31,11 +31,6 @@ static StringRef getDomain(StringRef domain) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
-/// Returns true for a result of an unknown operator that has no declared type.
-static bool isUntyped(Value value) {
-  return value && isa<NoneType>(value.getType());
-}
-
 /// Returns the operator that `value` lacks a type because of.
 static StringRef findUnknownOperator(Value value) {
   while (true) {
@@ -47,7 +42,7 @@ static StringRef findUnknownOperator(Value value) {
   }
 }
 
-static std::string getOperatorName(const onnx::NodeProto &node) {
+std::string weft::getOperatorName(const onnx::NodeProto &node) {
   StringRef domain = getDomain(node.domain());
   return (domain + (domain.empty() ? "" : ".") + node.op_type()).str();
 }
@@ -64,11 +59,29 @@ static const ImportRules &getRules() {
                       addProductRules,          addQuantizationRules,
                       addQuantizedContribRules, addRecurrentRules,
                       addReductionRules,        addResizeRules,
-                      addSignalRules,           addTranscendentalRules})
+                      addSignalRules,           addTranscendentalRules,
+                      addFusedContribRules,     addRandomRules,
+                      addSequenceRules})
       add(all);
     return all;
   }();
   return rules;
+}
+
+FailureOr<SmallVector<Value>> weft::importAs(Node &node, StringRef name,
+                                             ArrayRef<Value> inputs) {
+  const ImportRule &rule = getRules().at(name);
+  if (inputs.size() < rule.inputs ||
+      llvm::is_contained(inputs.take_front(rule.inputs), nullptr) ||
+      rankOf(inputs[0]) < rule.rank)
+    return node.fail("its inputs are too few, or of too low a rank");
+  SmallVector<Value> own(node.getInputs());
+  node.setInputs(inputs);
+  LogicalResult result = rule.build(node);
+  node.setInputs(own);
+  if (failed(result))
+    return failure();
+  return llvm::to_vector(node.getOutputs());
 }
 
 static bool isProductNode(const onnx::NodeProto &node) {
@@ -85,10 +98,32 @@ GraphImporter::GraphImporter(ModelFile &file, func::FuncOp function,
                              const ImportOptions &options)
     : file(file), function(function), options(options),
       builder(OpBuilder::atBlockEnd(&function.front())), sizes(function),
-      b(builder, sizes, function.getLoc()), broadcaster(b) {
+      b(builder, sizes, function.getLoc()),
+      multiplies(llvm::any_of(file.getModel().graph().node(), isProductNode) ||
+                 !file.getModel().functions().empty()),
+      broadcaster(b, /*assumes=*/multiplies) {
   forgetEvaluations();
-  multiplies = llvm::any_of(file.getModel().graph().node(), isProductNode) ||
-               !file.getModel().functions().empty();
+}
+
+bool GraphImporter::Scope::isOnlyReadBy(
+    StringRef name, function_ref<bool(const onnx::NodeProto &)> fits) const {
+  auto found = readers.find(name);
+  return found != readers.end() &&
+         llvm::all_of(found->second, [&](const onnx::NodeProto *reader) {
+           return reader && fits(*reader);
+         });
+}
+
+void GraphImporter::settleLeadingOnes(ArrayRef<Value> operands) {
+  for (Value operand : operands)
+    if (withLeadingOnes.contains(operand) && rankOf(operand) > 0 &&
+        llvm::none_of(operands, [&](Value other) {
+          return !withLeadingOnes.contains(other) &&
+                 rankOf(other) >= rankOf(operand);
+        }))
+      b.assumeEqual(isEqual(b.size(operand, 0), 1), 0,
+                    b.size(operand, 0).str() +
+                        " must not be 1, which would change the rank");
 }
 
 Location GraphImporter::locate(const Twine &name) {
@@ -192,9 +227,8 @@ Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
 // Graphs
 //===----------------------------------------------------------------------===//
 
-/// Calls `visit` for each name that `node` needs, through its subgraphs too.
-static void forEachNeededName(const onnx::NodeProto &node,
-                              function_ref<void(StringRef)> visit) {
+void weft::forEachNeededName(const onnx::NodeProto &node,
+                             function_ref<void(StringRef)> visit) {
   for (StringRef name : node.input())
     if (!name.empty())
       visit(name);
@@ -268,18 +302,11 @@ GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
   for (const auto *infos : {&graph.value_info(), &graph.output()})
     for (const onnx::ValueInfoProto &info : *infos)
       scope.declaredTypes[info.name()] = &info.type();
-  for (const onnx::NodeProto &node : graph.node()) {
-    bool casts =
-        node.op_type() == "Cast" &&
-        llvm::any_of(node.attribute(), [](const onnx::AttributeProto &each) {
-          return each.name() == "to" && each.i() == onnx::TensorProto::FLOAT;
-        });
-    forEachNeededName(node, [&](StringRef name) {
-      scope.isOnlyCastToFloat.try_emplace(name, true).first->second &= casts;
-    });
-  }
+  for (const onnx::NodeProto &node : graph.node())
+    forEachNeededName(
+        node, [&](StringRef name) { scope.readers[name].push_back(&node); });
   for (const onnx::ValueInfoProto &output : graph.output())
-    scope.isOnlyCastToFloat[output.name()] = false;
+    scope.readers[output.name()].push_back(nullptr);
   if (failed(importNodes(graph.node(), scope)))
     return failure();
   b.setLoc(loc);
@@ -364,6 +391,23 @@ static std::string getModulePath(const onnx::NodeProto &node) {
   return "";
 }
 
+static bool castsToFloat(const onnx::NodeProto &node) {
+  return node.op_type() == "Cast" &&
+         llvm::any_of(node.attribute(), [](const onnx::AttributeProto &each) {
+           return each.name() == "to" && each.i() == onnx::TensorProto::FLOAT;
+         });
+}
+
+static bool broadcasts(const onnx::NodeProto &node) {
+  return llvm::is_contained({"Add", "Div", "Mul", "Sub"},
+                            getOperatorName(node));
+}
+
+static bool isActivation(Value value) {
+  return isa<BlockArgument>(value) ? isa<FloatType>(getElementTypeOrSelf(value))
+                                   : isa<WeightOp>(value.getDefiningOp());
+}
+
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
                                         Scope &scope) {
   const Frame &frame = scope.frame;
@@ -391,9 +435,42 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
   if (&scope != mainScope && ++importedNodes > mostNodesFromCopies)
     return node.fail("functions, branches and loops expand to more than " +
                      Twine(mostNodesFromCopies) + " nodes");
-  node.isOnlyCastToFloat = scope.isOnlyCastToFloat.lookup(proto.output(0));
+  StringRef ownName = cast<NameLoc>(b.getLoc()).getName();
+  bool isKept = frame.namesNodes && options.keptNodes.contains(ownName);
+  node.isOnlyCastToFloat =
+      !isKept && scope.isOnlyReadBy(proto.output(0), castsToFloat);
+  node.endsAsFloat =
+      scope.isOnlyReadBy(proto.output(0), [&](const onnx::NodeProto &reader) {
+        return castsToFloat(reader) ||
+               (reader.op_type() == "Add" && reader.output_size() == 1 &&
+                scope.isOnlyReadBy(reader.output(0), castsToFloat));
+      });
+  node.isOnlyBroadcast = scope.isOnlyReadBy(proto.output(0), broadcasts);
+  bool readsActivation = llvm::any_of(node.getInputs(), [&](Value input) {
+    return input && (isActivation(input) || activations.contains(input));
+  });
+
+  Block *block = builder.getInsertionBlock();
+  Operation *before = builder.getInsertionPoint() == block->begin()
+                          ? nullptr
+                          : &*std::prev(builder.getInsertionPoint());
+  // A rule may replace the inputs that it sees.
+  SmallVector<Value> given(node.getInputs());
   if (failed(expandNode(node, scope)))
     return failure();
+  node.setInputs(given);
+  Block::iterator first =
+      before ? std::next(before->getIterator()) : block->begin();
+  bool isRandom = StringRef(proto.op_type()).starts_with("Random");
+  if (frame.namesNodes && (isKept || options.onKeepableNode) &&
+      (readsActivation || isRandom) && isWorthKeeping(node, first)) {
+    if (options.onKeepableNode)
+      options.onKeepableNode(ownName);
+    if (isKept && failed(keepNode(node, first)))
+      return failure();
+  }
+  // Sizes say nothing of the elements.
+  readsActivation &= proto.op_type() != "Shape" && proto.op_type() != "Size";
   for (auto [index, name] : llvm::enumerate(proto.output())) {
     if (name.empty())
       continue;
@@ -406,12 +483,15 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
                        " are not supported");
     if (scope.values.contains(name))
       return node.fail("its output '" + name + "' is computed twice");
-    define(scope, name, isUntyped(value) ? value : shortenSizes(value));
+    value = isUntyped(value) ? value : shortenSizes(value);
+    if (readsActivation || isRandom)
+      activations.insert(value);
+    define(scope, name, value);
   }
   return success();
 }
 
-static std::vector<onnx::TypeProto> describeInputs(const Node &node) {
+std::vector<onnx::TypeProto> weft::describeInputs(const Node &node) {
   std::vector<onnx::TypeProto> types(node.getInputs().size());
   for (auto [value, type] : llvm::zip_equal(node.getInputs(), types)) {
     if (!value || isUntyped(value))
@@ -435,8 +515,17 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
         local.overload() == proto.overload())
       return importCall(node, local, scope.frame, /*isLocal=*/true);
 
+  if (const onnx::NodeProto *fork = findFork(node))
+    return sinkIntoFork(node, scope, *fork);
+
   // No rule can work without types, so such a node is passed through too.
-  bool hasTypes = llvm::none_of(node.getInputs(), isUntyped);
+  auto lacksType = [&](Value input) {
+    return isUntyped(input) && !sequences.count(input.getAsOpaquePointer());
+  };
+  bool hasTypes = llvm::none_of(node.getInputs(), isUntyped),
+       isKnown = llvm::none_of(node.getInputs(), lacksType);
+  if (!hasTypes && isKnown && getOperatorName(proto) == "Loop")
+    return importLoop(node, scope);
   if (hasTypes && getDomain(proto.domain()).empty()) {
     if (node.opset == 0)
       return node.fail("the model imports no opset for it");
@@ -454,13 +543,15 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
       return importLoop(node, scope);
   }
   if (auto found = getRules().find(getOperatorName(proto));
-      hasTypes && found != getRules().end() &&
+      found != getRules().end() &&
+      (hasTypes || (found->second.takesSequences &&
+                    llvm::none_of(node.getInputs().drop_front(), isUntyped))) &&
       (!found->second.applies || found->second.applies(node))) {
     const ImportRule &rule = found->second;
     for (unsigned i = 0; i < rule.inputs; ++i)
       if (!node.input(i))
         return node.fail("it lacks input " + Twine(i));
-    if (rule.inputs > 0 && rankOf(node.input(0)) < rule.rank)
+    if (rule.rank > 0 && rule.inputs > 0 && rankOf(node.input(0)) < rule.rank)
       return node.fail("its first input needs rank " + Twine(rule.rank) +
                        " or more");
     if (failed(rule.build(node)))
@@ -469,12 +560,7 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
     return failure(node.hasFailed());
   }
 
-  onnx::NodeProto resolved = proto;
-  resolved.clear_attribute();
-  for (auto [name, attribute] : node.getAttributes()) {
-    *resolved.add_attribute() = *attribute;
-    resolved.mutable_attribute()->rbegin()->set_name(name.str());
-  }
+  onnx::NodeProto resolved = node.resolveAttributes();
   Node plain(*this, resolved, node.opset, llvm::to_vector(node.getInputs()),
              llvm::to_vector(node.getAttributes()));
   bool hasBody = hasTypes && getStandardFunction(resolved, node.opset,
@@ -537,105 +623,5 @@ LogicalResult GraphImporter::importCall(Node &node,
   b.setLoc(loc);
   return node.give(llvm::map_to_vector(callee.output(), [&](StringRef name) {
     return scope.values.lookup(name);
-  }));
-}
-
-/// Shapes that a file declares are often those of the one run that it was
-/// traced or simplified with. Returns the sizes to count on.
-static RankedTensorType dropStaleSizes(RankedTensorType declared,
-                                       const onnx::TypeProto &inferred,
-                                       const Node &node) {
-  const auto &known = inferred.tensor_type().shape().dim();
-  auto inputs = llvm::make_filter_range(
-      node.getInputs(), [](Value input) { return input && !isUntyped(input); });
-  bool mayVary =
-      declared.hasStaticShape() && llvm::any_of(inputs, [](Value input) {
-        return !typeOf(input).hasStaticShape();
-      });
-  SmallVector<int64_t> dims(declared.getShape());
-  for (auto [axis, size] : llvm::enumerate(dims)) {
-    auto isStaticThere = [axis = axis, size = size](Value input) {
-      return static_cast<int64_t>(axis) < rankOf(input) &&
-             typeOf(input).getDimSize(axis) == size;
-    };
-    if (known.size() == declared.getRank())
-      size = known[axis].has_dim_value() ? known[axis].dim_value()
-                                         : ShapedType::kDynamic;
-    else if (mayVary && (axis == 0 || axis + 1 < dims.size()) &&
-             !isStaticThere(*inputs.begin()))
-      size = ShapedType::kDynamic;
-  }
-  return declared.clone(dims);
-}
-
-LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
-  const onnx::NodeProto &proto = node.proto;
-  for (const onnx::AttributeProto &attribute : proto.attribute())
-    if (attribute.has_g() || attribute.graphs_size() > 0 ||
-        attribute.t().external_data_size() > 0)
-      return node.fail("this operator is not supported");
-
-  auto inferred = inferOutputTypes(proto, node.opset, describeInputs(node));
-  SmallVector<Type> types;
-  // Sizes that only the declaration gives are checked when the model runs.
-  SmallVector<Type> trusted;
-  bool hasDynamicInput = llvm::any_of(node.getInputs(), [](Value input) {
-    return input && (isUntyped(input) || !typeOf(input).hasStaticShape());
-  });
-  for (const std::string &name : proto.output()) {
-    if (name.empty())
-      continue;
-    const onnx::TypeProto *declared = scope.declaredTypes.lookup(name);
-    if (!declared || !declared->tensor_type().has_shape())
-      declared = &inferred[name];
-    Expected<RankedTensorType> type =
-        convertType(*declared, builder.getContext());
-    trusted.push_back(type ? Type(dropStaleSizes(*type, inferred[name], node))
-                           : builder.getNoneType());
-    bool isChecked =
-        type && hasDynamicInput && !inferred[name].tensor_type().has_shape();
-    types.push_back(isChecked ? type->clone(SmallVector<int64_t>(
-                                    type->getRank(), ShapedType::kDynamic))
-                              : trusted.back());
-    llvm::consumeError(type.takeError());
-  }
-
-  if (llvm::none_of(node.getInputs(), isUntyped))
-    remark::missed(b.getLoc(),
-                   remark::RemarkOpts::name("operator").category("weft"))
-        << StringRef(getOperatorName(proto) +
-                     " is unknown, and is passed through" +
-                     (llvm::any_of(types, llvm::IsaPred<NoneType>)
-                          ? ", as is all that follows it until value_info "
-                            "declares a type"
-                          : ""));
-
-  // The payload's names only mark which inputs and outputs are present.
-  onnx::NodeProto payload = proto;
-  payload.clear_name();
-  for (auto *names : {payload.mutable_input(), payload.mutable_output()})
-    for (std::string &name : *names)
-      name = name.empty() ? "" : "_";
-  auto op = OpaqueOp::create(
-      builder, b.getLoc(), types, getOperatorName(proto),
-      llvm::filter_to_vector(node.getInputs(),
-                             [](Value input) { return input != nullptr; }),
-      llvm::encodeBase64(payload.SerializeAsString()));
-  SmallVector<Value> outputs(op.getOutputs());
-  for (auto [output, type] : llvm::zip_equal(outputs, trusted)) {
-    if (output.getType() == type)
-      continue;
-    Shape shape = b.shape(output);
-    for (auto [size, declared] :
-         llvm::zip_equal(shape, cast<ShapedType>(type).getShape()))
-      if (ShapedType::isStatic(declared))
-        b.assumeEqual(
-            size, declared,
-            "its result must have the sizes that value_info declares");
-    output = b.conform(output, type);
-  }
-  auto *next = outputs.begin();
-  return node.give(llvm::map_to_vector(proto.output(), [&](StringRef name) {
-    return name.empty() ? Value() : *next++;
   }));
 }

@@ -17,6 +17,31 @@ namespace mlir::weft {
 
 inline constexpr int64_t highestRank = 32;
 
+/// What is known of a sequence.
+struct Sequence {
+  SmallVector<Value> items;
+  /// In their place, a tensor that is cut along `axis` into pieces of `step`.
+  Value whole = nullptr;
+  int64_t axis = 0;
+  SizeExpr step = 1;
+  bool keepsAxis = true;
+  /// `whole` is what the sequence's readers join it to, and no more is known.
+  bool isJoined = false;
+};
+
+/// Returns true for a sequence, or a result of an unknown operator that has no
+/// declared type.
+inline bool isUntyped(Value value) {
+  return value && isa<NoneType>(value.getType());
+}
+
+/// Calls `visit` for each name that `node` needs, through its subgraphs too.
+void forEachNeededName(const onnx::NodeProto &node,
+                       function_ref<void(StringRef)> visit);
+/// Outside ONNX's own domain this is "DOMAIN.OPERATOR".
+std::string getOperatorName(const onnx::NodeProto &node);
+std::vector<onnx::TypeProto> describeInputs(const Node &node);
+
 /// Fills a function from an ONNX graph, calling a rule for each node.
 class GraphImporter {
 public:
@@ -32,6 +57,19 @@ public:
   Evaluator &getEvaluator() { return *evaluator; }
   Broadcaster &getBroadcaster() { return broadcaster; }
   int64_t takeRandomStream() { return randomStreams++; }
+  int64_t takeNoiseSeed() { return noiseSeeds++; }
+
+  const Sequence *findSequence(Value value) const {
+    auto found = sequences.find(value.getAsOpaquePointer());
+    return found == sequences.end() ? nullptr : &found->second;
+  }
+  LogicalResult giveSequence(Node &node, const Sequence &sequence);
+
+  /// Notes a tensor that in the source lacks those of its first axes that
+  /// are 1.
+  void noteLeadingOnes(Value tensor) { withLeadingOnes.insert(tensor); }
+  /// Assumes that they are not, unless another of these operands has as many.
+  void settleLeadingOnes(ArrayRef<Value> operands);
 
   /// Returns null after reporting an error.
   Value importTensor(const onnx::TensorProto &tensor, StringRef name,
@@ -89,8 +127,11 @@ private:
     Scope *parent;
     llvm::StringMap<Value> values = {};
     llvm::StringMap<const onnx::TypeProto *> declaredTypes = {};
-    /// For each name that is read, whether only casts to f32 do so.
-    llvm::StringMap<bool> isOnlyCastToFloat = {};
+    /// The nodes that read each name. Null stands for the graph's outputs.
+    llvm::StringMap<SmallVector<const onnx::NodeProto *, 1>> readers = {};
+
+    bool isOnlyReadBy(StringRef name,
+                      function_ref<bool(const onnx::NodeProto &)> fits) const;
 
     std::optional<Value> find(StringRef name) const;
   };
@@ -102,6 +143,12 @@ private:
   LogicalResult importNode(const onnx::NodeProto &proto, Scope &scope);
   LogicalResult expandNode(Node &node, Scope &scope);
   LogicalResult importIf(Node &node, Scope &scope);
+  LogicalResult importBranches(Node &node, Scope &scope,
+                               const SizeExpr &condition, bool isSunk);
+  /// Returns an If whose branches give `node` an input in different ranks.
+  const onnx::NodeProto *findFork(const Node &node);
+  LogicalResult sinkIntoFork(Node &node, Scope &scope,
+                             const onnx::NodeProto &fork);
   LogicalResult importLoop(Node &node, Scope &scope);
   LogicalResult importScan(Node &node, Scope &scope);
   FailureOr<SmallVector<Value>> importBody(const onnx::GraphProto &body,
@@ -110,6 +157,12 @@ private:
   LogicalResult importCall(Node &node, const onnx::FunctionProto &function,
                            const Frame &caller, bool isLocal);
   LogicalResult importOpaque(Node &node, Scope &scope);
+  /// Makes the op that stands for `node`, with results of these types.
+  FailureOr<OpaqueOp> createOpaque(Node &node, Scope *scope,
+                                   ArrayRef<Type> types);
+  /// `first` is the first op of what `node` has been expanded to.
+  bool isWorthKeeping(Node &node, Block::iterator first);
+  LogicalResult keepNode(Node &node, Block::iterator first);
   LogicalResult importStandardFunction(Node &node, Scope &scope);
   Value shortenSizes(Value tensor);
   void define(Scope &scope, StringRef name, Value value);
@@ -122,12 +175,23 @@ private:
   SizeAnalysis sizes;
   TensorBuilder b;
   std::optional<Evaluator> evaluator;
+  bool multiplies;
   Broadcaster broadcaster;
   Scope *mainScope = nullptr;
   int depth = 0;
-  int64_t importedNodes = 0, randomStreams = 0;
+  int64_t importedNodes = 0, randomStreams = 0, noiseSeeds = 0;
+  std::map<const void *, Sequence> sequences;
+  DenseSet<Value> withLeadingOnes;
+  /// The tensors that follow from a float input or from a weight.
+  DenseSet<Value> activations;
+  struct Fork {
+    onnx::NodeProto node;
+    /// How many nodes have been moved into its branches.
+    int sunk;
+  };
+  std::map<Operation *, Fork> forks;
+  int sunkNodes = 0;
   DenseMap<Value, Value> packedBytes;
-  bool multiplies;
   SmallVector<std::pair<SizeExpr, SizeExpr>> namedSizes;
   std::map<std::pair<const void *, const void *>, SmallVector<Type>> loopStates;
   SmallVector<Operation *> drafts;

@@ -250,12 +250,19 @@ static OwningOpRef<func::FuncOp> importFunction(ModelFile &file,
 
 OwningOpRef<ModuleOp> weft::importOnnx(StringRef path, MLIRContext &context,
                                        const ImportOptions &options) {
+  return OnnxImporter(path, context).run(options);
+}
+
+OnnxImporter::OnnxImporter(StringRef path, MLIRContext &context)
+    : path(path), context(context) {}
+OnnxImporter::~OnnxImporter() = default;
+
+OwningOpRef<ModuleOp> OnnxImporter::run(const ImportOptions &options) {
   context.loadDialect<WeftDialect>();
   Builder builder(&context);
-  std::unique_ptr<ModelFile> file;
-  if (failed(
-          emitIfError(builder.getUnknownLoc(),
-                      ModelFile::open(path, options.contents).moveInto(file))))
+  if (!file && failed(emitIfError(
+                   builder.getUnknownLoc(),
+                   ModelFile::open(path, options.contents).moveInto(file))))
     return nullptr;
   OwningOpRef<func::FuncOp> function =
       importFunction(*file, context, options, PinnedSizes());

@@ -116,9 +116,14 @@ FailureOr<SmallVector<Value>> LoopBuilder::buildCounted() {
     node.importer.discard(loop);
     return SmallVector<Value>();
   }
-  return turn->collected.empty()
-             ? results
-             : addCollected(cast<scf::ForOp>(loop), turn->collected);
+  if (!turn->collected.empty())
+    results = addCollected(cast<scf::ForOp>(loop), turn->collected);
+  for (Value &stack : MutableArrayRef(results).take_back(source.joined)) {
+    Shape shape = b.shape(stack);
+    stack = b.reshape(
+        stack, joinShapes(shape[0] * shape[1], ArrayRef(shape).drop_front(2)));
+  }
+  return results;
 }
 
 Value LoopBuilder::getFlag(Value goesOn, Value turn) {
@@ -203,9 +208,13 @@ FailureOr<SmallVector<Value>> LoopBuilder::buildGeneral() {
         Shape shape = node.toSizes(loop.getResult(firstCollected + 2 * i + 1));
         for (auto [size, dim] : llvm::zip(shape, typeOf(part).getShape()))
           size = ShapedType::isStatic(dim) ? dim : maxOf(size, 0);
-        results.push_back(b.reshape(
-            loop.getResult(firstCollected + 2 * i),
-            joinShapes(maxOf(b.toSize(loop.getResult(1)), 0), shape)));
+        Value elements = loop.getResult(firstCollected + 2 * i);
+        if (i + source.joined < turn->collected.size())
+          shape.insert(shape.begin(), maxOf(b.toSize(loop.getResult(1)), 0));
+        else
+          shape[0] = floorDiv(b.size(elements, 0),
+                              product(ArrayRef(shape).drop_front()));
+        results.push_back(b.reshape(elements, shape));
       }
       return results;
     }

@@ -29,6 +29,9 @@ struct LoopSource {
   SmallVector<Value> initial;
   /// This may be called several times, until the types are known.
   function_ref<FailureOr<Turn>(const SizeExpr &turn, ValueRange carried)> body;
+  /// How many of the last collected tensors are joined along their first axis,
+  /// and not stacked.
+  size_t joined = 0;
 };
 
 /// Returns the carried tensors, and then the collected ones, each stacked along

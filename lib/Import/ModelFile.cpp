@@ -233,6 +233,19 @@ Expected<ModelFile::Bytes> ModelFile::findBytes(const TensorProto &tensor,
   return Bytes{contents.substr(offset, size), *owner};
 }
 
+Error ModelFile::inlineData(TensorProto &tensor) {
+  if (tensor.external_data().empty())
+    return Error::success();
+  Expected<uint64_t> size = getByteSize(tensor);
+  Expected<Bytes> bytes = size ? findBytes(tensor, *size) : size.takeError();
+  if (!bytes)
+    return bytes.takeError();
+  tensor.set_raw_data(bytes->data.str());
+  tensor.clear_external_data();
+  tensor.clear_data_location();
+  return Error::success();
+}
+
 Expected<ElementsAttr> ModelFile::readTensor(const TensorProto &tensor,
                                              StringRef name,
                                              MLIRContext *context) {

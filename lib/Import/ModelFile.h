@@ -29,6 +29,9 @@ public:
   Expected<ElementsAttr> readTensor(const onnx::TensorProto &tensor,
                                     StringRef name, MLIRContext *context);
 
+  /// Moves the elements of `tensor` into it, if they lie in a file.
+  Error inlineData(onnx::TensorProto &tensor);
+
 private:
   struct Bytes {
     StringRef data;

@@ -75,6 +75,14 @@ const AttributeProto *Node::findAttribute(StringRef name,
   return attribute;
 }
 
+onnx::NodeProto Node::resolveAttributes() const {
+  onnx::NodeProto resolved = proto;
+  resolved.clear_attribute();
+  for (auto [name, attribute] : attributes)
+    (*resolved.add_attribute() = *attribute).set_name(name.str());
+  return resolved;
+}
+
 void Node::ignore(ArrayRef<StringRef> names) {
   llvm::append_range(readAttributes, names);
 }
@@ -214,5 +222,6 @@ Value Node::toIndices(Value tensor) {
 }
 
 Value Node::map(ScalarKind kind, ArrayRef<Value> operands) {
+  importer.settleLeadingOnes(operands);
   return b.map(kind, importer.getBroadcaster().align(operands));
 }

@@ -34,12 +34,17 @@ public:
   /// Whether nothing but casts to f32 read its first output, which may then be
   /// given in that type.
   bool isOnlyCastToFloat = false;
+  /// Whether that holds too, after something has been added to it.
+  bool endsAsFloat = false;
+  /// Whether only arithmetic that broadcasts reads that output.
+  bool isOnlyBroadcast = false;
 
   /// Returns null for an absent input.
   Value input(unsigned index) const {
     return index < inputs.size() ? inputs[index] : nullptr;
   }
   ArrayRef<Value> getInputs() const { return inputs; }
+  void setInputs(ArrayRef<Value> values) { inputs = llvm::to_vector(values); }
   bool wantsOutput(int index) const {
     return index < proto.output_size() && !proto.output(index).empty();
   }
@@ -60,6 +65,9 @@ public:
 
   const onnx::AttributeProto *findAttribute(StringRef name);
   auto getAttributes() const { return ArrayRef(attributes); }
+  /// Returns the node with the values of the attributes that refer to a
+  /// caller's.
+  onnx::NodeProto resolveAttributes() const;
   /// Marks attributes that do not change the result.
   void ignore(ArrayRef<StringRef> names);
   void checkAllAttributesRead();
@@ -115,6 +123,8 @@ struct ImportRule {
   std::function<LogicalResult(Node &)> build;
   /// If this is set and says no, the node is passed through instead.
   bool (*applies)(const Node &) = nullptr;
+  /// Its inputs may be sequences, which have no type.
+  bool takesSequences = false;
 };
 
 /// Outside ONNX's own domain a key is "DOMAIN.OPERATOR".
@@ -130,6 +140,7 @@ void addAttentionContribRules(ImportRules &rules);
 void addConvolutionRules(ImportRules &rules);
 void addElementwiseRules(ImportRules &rules);
 void addExpertContribRules(ImportRules &rules);
+void addFusedContribRules(ImportRules &rules);
 void addGeneratorRules(ImportRules &rules);
 void addGridSampleRules(ImportRules &rules);
 void addIndexingRules(ImportRules &rules);
@@ -140,9 +151,11 @@ void addNormRules(ImportRules &rules);
 void addProductRules(ImportRules &rules);
 void addQuantizationRules(ImportRules &rules);
 void addQuantizedContribRules(ImportRules &rules);
+void addRandomRules(ImportRules &rules);
 void addRecurrentRules(ImportRules &rules);
 void addReductionRules(ImportRules &rules);
 void addResizeRules(ImportRules &rules);
+void addSequenceRules(ImportRules &rules);
 void addSignalRules(ImportRules &rules);
 void addTranscendentalRules(ImportRules &rules);
 
@@ -151,6 +164,14 @@ Value multiply(Node &node, Value lhs, Value rhs);
 /// ONNX's Conv, with the node's attributes. The bias may be null.
 Value convolve(Node &node, Value x, Value filter, Value bias);
 
+/// Applies the activation that ONNX names so, in any case of letters. `next`
+/// gives its alpha (0) or its beta (1), or else the default.
+Value applyNamedActivation(
+    Node &node, StringRef name, Value x,
+    function_ref<double(unsigned index, double fallback)> next);
+/// Imports `node` by the rule of the operator `name`, on other inputs.
+FailureOr<SmallVector<Value>> importAs(Node &node, StringRef name,
+                                       ArrayRef<Value> inputs);
 /// Returns log(1 + x) for a finite x above -1, with all its digits near 0.
 Value buildLog1p(TensorBuilder &b, Value x);
 

@@ -10,6 +10,7 @@
 #include "onnx/defs/parser.h"
 #include "onnx/defs/schema.h"
 #include "onnx/shape_inference/implementation.h"
+#include "onnx/version_converter/convert.h"
 #include "weft/Import/Import.h"
 
 using namespace mlir;
@@ -40,6 +41,13 @@ weft::getStandardFunction(const onnx::NodeProto &node, int opset,
                           const std::vector<onnx::TypeProto> &inputs) {
   try {
     const onnx::OpSchema *schema = findSchema(node, opset);
+    // Many an operator got its body in a revision that changed nothing else.
+    for (int later = opset + 1;
+         schema && !schema->HasFunction() &&
+         !schema->HasContextDependentFunction() && later <= newestOnnxOpset &&
+         keepsMeaning(node, opset, later);
+         ++later)
+      schema = findSchema(node, later);
     onnx::FunctionProto function;
     if (schema && schema->HasFunction()) {
       function = *schema->GetFunction();
@@ -83,6 +91,59 @@ weft::inferOutputTypes(const onnx::NodeProto &node, int opset,
     outputs.clear();
   }
   return outputs;
+}
+
+/// Returns true if ONNX's converter leaves `node` as it is.
+static bool convertsUnchanged(const onnx::NodeProto &node, int64_t from,
+                              int64_t to) {
+  onnx::ModelProto model;
+  model.set_ir_version(onnx::IR_VERSION);
+  model.add_opset_import()->set_version(from);
+  onnx::GraphProto &graph = *model.mutable_graph();
+  onnx::NodeProto &bare = *graph.add_node();
+  bare.set_op_type(node.op_type());
+  for (const onnx::AttributeProto &attribute : node.attribute())
+    if (!attribute.has_g())
+      *bare.add_attribute() = attribute;
+  for (auto [index, name] : llvm::enumerate(node.input())) {
+    bare.add_input(name.empty() ? "" : "x" + std::to_string(index));
+    if (!name.empty())
+      graph.add_input()->set_name(bare.input(index));
+  }
+  for (size_t index : llvm::seq(node.output_size())) {
+    bare.add_output("y" + std::to_string(index));
+    graph.add_output()->set_name(bare.output(index));
+  }
+
+  try {
+    using namespace onnx::version_conversion;
+    static const DefaultVersionConverter converter;
+    onnx::GraphProto result =
+        converter.convert_version(model, onnx::OpSetID(from), onnx::OpSetID(to))
+            .graph();
+    auto isSame = [](const auto &lhs, const auto &rhs) {
+      return lhs.name() == rhs.name() && lhs.s() == rhs.s() &&
+             lhs.i() == rhs.i();
+    };
+    return result.node_size() == 1 &&
+           result.node(0).op_type() == node.op_type() &&
+           result.node(0).input_size() == node.input_size() &&
+           llvm::equal(result.node(0).attribute(), bare.attribute(), isSame);
+  } catch (const std::exception &) {
+    return false;
+  }
+}
+
+bool weft::keepsMeaning(const onnx::NodeProto &node, int64_t from, int64_t to) {
+  for (const onnx::AttributeProto &attribute : node.attribute())
+    for (const onnx::NodeProto &inner : attribute.g().node())
+      if (!keepsMeaning(inner, from, to))
+        return false;
+  if ((!node.domain().empty() && node.domain() != "ai.onnx") ||
+      getDefiningOpset(node.op_type(), from) ==
+          getDefiningOpset(node.op_type(), to))
+    return true;
+  return convertsUnchanged(node, from, to);
 }
 
 int64_t weft::getDefiningOpset(StringRef name, int64_t opset) {

@@ -123,6 +123,10 @@ void Report::printSummary(raw_ostream &stream) const {
     for (const Entry &entry : remarks)
       if (entry.kind == kind)
         ++counts[entry.what];
+    // A head was a linear first.
+    if (int heads = kind == "fused" ? counts.lookup("lm_head") : 0;
+        heads && counts.contains("linear") && (counts["linear"] -= heads) <= 0)
+      counts.erase("linear");
     auto parts = llvm::map_to_vector(counts, [](auto count) {
       return (Twine(count.second) + " " + count.first).str();
     });

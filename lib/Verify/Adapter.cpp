@@ -48,11 +48,20 @@ static std::optional<int64_t> findPast(const CompiledModel &model,
   std::optional<int64_t> past;
   for (bool slides : {false, true}) {
     for (const WeftState &state : model.getStates()) {
-      if (state.input >= llvm::size(given) || state.positionAxis < 0 ||
-          state.positionAxis >= llvm::size(given[state.input].shape) ||
+      if (state.input >= llvm::size(given) ||
           losesPositions(model, state) != slides)
         continue;
-      int64_t size = given[state.input].shape[state.positionAxis];
+      // A model that was read back from ONNX does not name the axis.
+      const WeftTensor &declared = model.getInputs()[state.input];
+      ArrayRef<int64_t> shape =
+          ArrayRef(given[state.input].shape).take_front(declared.rank);
+      auto axes = llvm::seq(llvm::size(shape));
+      auto axis = llvm::find_if(axes, [&](int64_t each) {
+        return each != state.shardAxis && shape[each] < declared.shape[each];
+      });
+      if (axis == axes.end())
+        continue;
+      int64_t size = shape[*axis];
       past = past.value_or(size);
       if (*past > 0 && size != *past)
         return std::nullopt;

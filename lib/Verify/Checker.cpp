@@ -24,9 +24,13 @@ double weft::getDefaultTolerance(ModuleOp module,
   // These catch a broken kernel, and say nothing about a model's quality.
   if (options.quantize)
     return options.quantize->scheme == Scheme::Int8 ? 0.2 : 0.5;
+  CacheType cache = options.cache ? options.cache->type : CacheType::Source;
+  if (cache == CacheType::FP8)
+    return 0.5;
   const std::optional<WeftAutocastOptions> &autocast = options.autocast;
   bool hasBF16 = autocast && autocast->type == NarrowType::BF16,
-       hasF16 = autocast.has_value();
+       hasF16 = autocast || cache == CacheType::F16;
+  hasBF16 |= cache == CacheType::BF16;
   for (auto function : module.getOps<func::FuncOp>()) {
     hasBF16 |= getCoarsestFloat(function).isBF16();
     hasF16 |= getCoarsestFloat(function).isF16();

@@ -113,14 +113,26 @@ Sampler::findAxes(const Atom &symbol) {
 
 /// A cache is an input of floats that new positions are appended to.
 bool Sampler::isCacheLength(const Atom &symbol) {
-  for (auto [input, axis] : findAxes(symbol))
-    for (Value copy : getCopies(input))
-      for (Operation *user : copy.getUsers())
-        if (auto concat = dyn_cast<ConcatOp>(user))
-          if (isa<FloatType>(elementOf(input)) &&
-              concat.getInputs().front() == copy &&
-              getShape(copy)[concat.getAxis()] == getShape(input)[axis])
-            return true;
+  for (auto [input, axis] : findAxes(symbol)) {
+    if (!isa<FloatType>(elementOf(input)))
+      continue;
+    SetVector<Value> copies = getCopies(input);
+    // Keys and values may be picked out of one tensor.
+    for (Operation *user : input.getUsers())
+      if (isa<GatherOp>(user))
+        copies.insert_range(getCopies(user->getResult(0)));
+    for (Value copy : copies) {
+      for (Operation *user : copy.getUsers()) {
+        auto concat = dyn_cast<ConcatOp>(user);
+        auto append = dyn_cast<AppendOp>(user);
+        if ((concat || (append && !append.getWindow())) &&
+            user->getOperand(0) == copy &&
+            getShape(copy)[concat ? concat.getAxis() : 2] ==
+                getShape(input)[axis])
+          return true;
+      }
+    }
+  }
   return false;
 }
 

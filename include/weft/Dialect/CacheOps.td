@@ -36,6 +36,8 @@ def Weft_AppendOp : Weft_DecomposedOp<"append", [
   let extraClassDeclaration = [{
     /// Builds the number of positions that each row keeps of its past.
     Value buildStarts(TensorBuilder &b);
+    /// Builds the result by a gather, without the decomposition's branch.
+    Value gatherRows(TensorBuilder &b);
   }];
 }
 

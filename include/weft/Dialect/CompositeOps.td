@@ -199,6 +199,19 @@ def Weft_EmbeddingOp : Weft_DecomposedOp<"embedding", [
   }];
 }
 
+def Weft_NoiseOp : Weft_DecomposedOp<"noise", [
+    AllTypesMatch<["like", "result"]>,
+    Weft_OptsOutOf<[Weft_FactoredOp, Weft_WeightedOp, Weft_PrecisionOp,
+                    Weft_CostedOp, Weft_StatefulOp, Weft_DifferentiableOp]>]> {
+  let summary = "Uniform numbers from 0 to 1, in the shape of a tensor";
+  let description = [{
+    Each is a hash of `seed` and its own place, and so the same in every run.
+    ONNX output leaves it to the runtime to draw them.
+  }];
+  let arguments = (ins RankedTensorOf<[F32]>:$like, SI64Attr:$seed);
+  let assemblyFormat = "$like `seed` $seed attr-dict `:` type($result)";
+}
+
 def Weft_SoftmaxOp : Weft_DecomposedOp<"softmax", [
     AllTypesMatch<["input", "result"]>, Weft_Answers<Weft_FactoredOp>,
     Weft_Answers<Weft_PrecisionOp, ["estimateReach", "normalizes",

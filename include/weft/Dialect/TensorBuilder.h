@@ -29,6 +29,7 @@ public:
   Location getLoc() const { return loc; }
   void setLoc(Location location) { loc = location; }
   bool hasFailed() const { return failed; }
+  void forgetFailure() { failed = false; }
 
   //===--------------------------------------------------------------------===//
   // Sizes
@@ -237,6 +238,11 @@ Value decomposeAttention(TensorBuilder &b, AttentionOp op, ValueRange operands,
 /// Builds the condition that a key, counted along `axis` of four, is within the
 /// length of `op`. Returns null if it has none.
 Value buildValidity(TensorBuilder &b, AttentionOp op, int64_t axis);
+
+/// Builds f32 numbers from 0 to 1, which are hashes of their places and of the
+/// low 32 bits of the scalars `keys`.
+Value drawUniform(TensorBuilder &b, ArrayRef<SizeExpr> shape,
+                  ArrayRef<Value> keys);
 
 /// Returns `value`, rounded to the type `element`.
 TypedAttr getNumberAttr(Type element, double value);

@@ -40,6 +40,10 @@ LogicalResult writeProgram(const Program &program, const Target &target,
 void registerPasses(
     const std::function<std::shared_ptr<const Target>()> &getTarget);
 
+/// Reports each operator that native code cannot run, and fails if there is
+/// one.
+LogicalResult refuseOpaqueOps(ModuleOp module);
+
 } // namespace mlir::weft::exec
 
 #endif // WEFT_EXEC_PROGRAM_H

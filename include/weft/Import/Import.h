@@ -13,8 +13,10 @@
 #include "weft/Support/Files.h"
 #include "weft/Support/Mappings.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace onnx {
+class NodeProto;
 class TensorProto;
 } // namespace onnx
 
@@ -28,7 +30,17 @@ inline constexpr llvm::StringLiteral sourceAttrName = "weft.source";
 inline constexpr llvm::StringLiteral emptinessGuardNote =
     "The else branch holds for all sizes, but runtimes refuse empty ones.";
 
+/// Marks the assumptions that hold by construction, and so need no check.
+inline constexpr llvm::StringLiteral provedMessage = "proved";
+/// In the payload of a `weft.opaque`, each entry of metadata with this key
+/// names a tensor that its graphs read. Those are the op's last operands.
+inline constexpr llvm::StringLiteral capturedNameKey = "weft.captured";
+
 inline constexpr int64_t oldestOnnxOpset = 7, newestOnnxOpset = 29;
+/// No op of Weft's raises the opset of ONNX output beyond this.
+inline constexpr int64_t newestWrittenOpset = 26;
+
+class ModelFile;
 
 /// What becomes of an initializer that is also an input.
 enum class Defaults {
@@ -56,6 +68,13 @@ struct ImportOptions {
   std::function<LogicalResult(func::FuncOp)> onGraph;
   /// Called with the path of each external data file.
   std::function<void(StringRef)> onDataFile;
+
+  /// Called with the name of each node that would not come out of its expansion
+  /// as one operator, and that could be written at `opset` as it is.
+  std::function<void(StringRef)> onKeepableNode;
+  std::optional<int64_t> opset;
+  /// Those of them that become a `weft.opaque` of the sizes that are known.
+  llvm::StringSet<> keptNodes;
 };
 
 /// Imports a binary model, or a textual one if `path` ends in `.onnxtxt`, as a
@@ -64,9 +83,26 @@ struct ImportOptions {
 OwningOpRef<ModuleOp> importOnnx(StringRef path, MLIRContext &context,
                                  const ImportOptions &options = {});
 
+/// Imports one file several times. A context has one weight of each name, so
+/// the modules share theirs.
+class OnnxImporter {
+public:
+  OnnxImporter(StringRef path, MLIRContext &context);
+  ~OnnxImporter();
+  OwningOpRef<ModuleOp> run(const ImportOptions &options);
+
+private:
+  std::string path;
+  MLIRContext &context;
+  std::unique_ptr<ModelFile> file;
+};
+
 /// Returns the opset that last changed a standard operator, up to `opset`, or 0
 /// if it has no such operator.
 int64_t getDefiningOpset(StringRef name, int64_t opset);
+
+/// Returns true if `node` means at the opset `to` what it does at `from`.
+bool keepsMeaning(const onnx::NodeProto &node, int64_t from, int64_t to);
 
 /// Returns the row-major bytes of a tensor that holds its own data.
 Expected<std::string> readOnnxTensor(const onnx::TensorProto &tensor);

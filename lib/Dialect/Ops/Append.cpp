@@ -40,7 +40,9 @@ static Value countDropped(TensorBuilder &b, AppendOp op, Value counts) {
   return b.mul(b.div(b.add(excess, b.fromSize(slack)), step), step);
 }
 
-static Value gatherRows(TensorBuilder &b, AppendOp op, Value starts) {
+Value AppendOp::gatherRows(TensorBuilder &b) {
+  AppendOp op = *this;
+  Value starts = buildStarts(b);
   Shape shape = b.shape(op.getPart());
   SizeExpr cached = b.size(op.getPast(), 2);
   Value zero = b.fromSize(0), added = b.fromSize(shape[2]);
@@ -73,7 +75,7 @@ SmallVector<Value> AppendOp::decompose(TensorBuilder &b) {
   SizeExpr cached = b.size(getPast(), 2),
            joined = cached + b.size(getPart(), 2);
   if (getWindow() || (shape[2] - joined).getConstant().value_or(0) != 0)
-    return {gatherRows(b, *this, starts)};
+    return {gatherRows(b)};
 
   Value gaps = b.map(ScalarKind::Abs, b.sub(starts, b.fromSize(cached)));
   gaps = b.add(b.sumAll(gaps),
@@ -91,7 +93,7 @@ SmallVector<Value> AppendOp::decompose(TensorBuilder &b) {
   builder.setInsertionPointToEnd(branch.thenBlock());
   yield(b.concat({getPast(), getPart()}, 2));
   builder.setInsertionPointToEnd(branch.elseBlock());
-  yield(gatherRows(b, *this, starts));
+  yield(gatherRows(b));
   builder.setInsertionPointAfter(branch);
   for (auto [size, known] :
        llvm::zip_equal(b.shape(branch.getResult(0)), shape))

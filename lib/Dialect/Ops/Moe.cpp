@@ -79,6 +79,18 @@ Value MoeOp::activate(TensorBuilder &b, Value g, Value u) {
   return b.mul(g, getShift() ? b.shift(u, getShift()->convertToDouble()) : u);
 }
 
+static Value getMatrix(TensorBuilder &b, Value stack, int64_t expert) {
+  auto parts = stack.getDefiningOp<ConcatOp>();
+  if (parts && parts.getAxis() == 0 &&
+      llvm::all_equal(parts->getOperandTypes()) &&
+      parts->getNumOperands() == typeOf(stack).getDimSize(0))
+    if (auto part = parts->getOperand(expert).getDefiningOp<ReshapeOp>();
+        part && typeOf(part.getInput()).getShape() ==
+                    typeOf(stack).getShape().drop_front())
+      return part.getInput();
+  return b.squeeze(b.slice(stack, 0, expert, 1), 0);
+}
+
 /// Sorts the slots by expert, so that each multiplies a run of rows.
 SmallVector<Value> MoeOp::decompose(TensorBuilder &b) {
   int64_t experts = getGate().getType().getDimSize(0);
@@ -105,7 +117,7 @@ SmallVector<Value> MoeOp::decompose(TensorBuilder &b) {
                                       getRoundingAttr(), FloatAttr());
     SmallVector<Value> parts;
     for (int64_t expert : llvm::seq(experts)) {
-      Value matrix = b.squeeze(b.slice(stack, 0, expert, 1), 0);
+      Value matrix = getMatrix(b, stack, expert);
       Value own =
           b.slice(rows, 0, bounds[expert], bounds[expert + 1] - bounds[expert]);
       parts.push_back(b.create<LinearOp>(elementOf(rows), own, b.widen(matrix),

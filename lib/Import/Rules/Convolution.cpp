@@ -96,8 +96,17 @@ Value weft::convolve(Node &node, Value x, Value filter, Value bias) {
                  bias);
 }
 
-/// Convolves the input, with zeros between its positions, by the flipped
-/// filter.
+/// Returns `x` with `gap` zeros after each position along `axis`.
+static Value spreadOut(TensorBuilder &b, Value x, int64_t axis, int64_t gap) {
+  Shape shape = b.shape(x);
+  shape[axis] = shape[axis] * (gap + 1);
+  return b.reshape(padWith(b, b.unsqueeze(x, axis + 1), axis + 1, 0, gap,
+                           b.scalarLike(x, 0)),
+                   shape);
+}
+
+/// The positions of the result that are a stride apart are a convolution of the
+/// input with some of the taps. Each such phase is a channel at first.
 static LogicalResult importConvTranspose(Node &node) {
   TensorBuilder &b = node.b;
   Value x = node.input(0), filter = node.input(1), zero = b.scalarLike(x, 0);
@@ -114,39 +123,72 @@ static LogicalResult importConvTranspose(Node &node) {
               (wanted.empty() || wanted.size() >= spatial),
           "it needs groups, and a padding or a size for each spatial axis"))
     return failure();
+  Shape given = b.shape(x), matrix = b.shape(filter),
+        phased = {groups, floorDiv(matrix[0], groups), matrix[1]}, rounds;
+  SmallVector<int64_t> dilations = sliding->dilations;
   for (size_t i = 0; i < spatial; ++i) {
     int64_t axis = i + 2, stride = sliding->strides[i], taps = sliding->taps[i];
-    int64_t reach = (taps - 1) * sliding->dilations[i];
-    Shape shape = b.shape(x);
+    if (stride > 1) {
+      filter = spreadOut(b, filter, axis, dilations[i] - 1);
+      taps = (taps - 1) * std::exchange(dilations[i], 1) + 1;
+    }
+    int64_t count = llvm::divideCeilSigned(taps, stride),
+            reach = (count - 1) * dilations[i];
+    filter = padWith(b, filter, axis, 0, count * stride - b.size(filter, axis),
+                     zero);
+    x = padWith(b, x, axis, reach, reach, zero);
+    phased.append({count, stride});
+    rounds.push_back(count);
+  }
+  if (node.hasFailed())
+    return failure();
+
+  // [groups, inputs, outputs, (taps, phases)...] becomes a filter.
+  filter = b.reshape(filter, phased);
+  SmallVector<int64_t> order = {0, 2}, interleaved = {0, 1};
+  for (size_t i = 0; i < spatial; ++i) {
+    filter = b.slice(filter, 3 + 2 * i, rounds[i] - 1, rounds[i], -1);
+    order.push_back(4 + 2 * i);
+    interleaved.append(
+        {static_cast<int64_t>(2 + spatial + i), static_cast<int64_t>(2 + i)});
+  }
+  order.push_back(1);
+  for (size_t i = 0; i < spatial; ++i)
+    order.push_back(3 + 2 * i);
+  Shape phases = llvm::to_vector_of<SizeExpr, 4>(sliding->strides);
+  SizeExpr outputs = matrix[1] * groups;
+  filter =
+      b.reshape(b.transpose(filter, order),
+                joinShapes({outputs * product(phases), phased[1]}, rounds));
+  x = b.create<ConvOp>(elementOf(x), x, filter,
+                       SmallVector<int64_t>(spatial, 1), dilations, groups);
+  if (node.hasFailed())
+    return failure();
+
+  Shape shape = b.shape(x);
+  x = b.transpose(b.reshape(x, joinShapes({shape[0], outputs}, phases,
+                                          ArrayRef(shape).drop_front(2))),
+                  interleaved);
+  shape[1] = outputs;
+  for (size_t i = 0; i < spatial; ++i)
+    shape[i + 2] = shape[i + 2] * phases[i];
+  x = b.reshape(x, shape);
+  for (size_t i = 0; i < spatial; ++i) {
+    int64_t axis = i + 2, stride = sliding->strides[i];
     SizeExpr before = sliding->before[i], after = sliding->after[i];
-    SizeExpr full = (shape[axis] - 1) * stride + reach + 1 + extra[i];
-    shape[axis] = shape[axis] * stride;
+    SizeExpr full = (given[axis] - 1) * stride +
+                    (sliding->taps[i] - 1) * sliding->dilations[i] + 1 +
+                    extra[i];
     if (!wanted.empty() || automatic.starts_with("SAME")) {
       SizeExpr total =
-          full -
-          (wanted.empty() ? shape[axis] : wanted[wanted.size() - spatial + i]);
+          full - (wanted.empty() ? given[axis] * stride
+                                 : wanted[wanted.size() - spatial + i]);
       before = floorDiv(maxOf(total, 0) + (automatic != "SAME_UPPER"), 2);
       after = total - before;
     }
-    x = b.reshape(
-        padWith(b, b.unsqueeze(x, axis + 1), axis + 1, 0, stride - 1, zero),
-        shape);
-    x = padWith(b, x, axis, 0, reach + extra[i], zero);
-    x = padWith(b, x, axis, reach, 0, zero);
-    x = padWith(b, x, axis, -before, 1 - stride - after, zero);
-    filter = b.slice(filter, axis, taps - 1, taps, -1);
+    x = padWith(b, x, axis, -before, full - after - shape[axis], zero);
   }
-  Shape shape = b.shape(filter);
-  SizeExpr inputs = floorDiv(shape[0], groups);
-  ArrayRef<SizeExpr> taps = ArrayRef(shape).drop_front(2);
-  filter = b.swapAxes(
-      b.reshape(filter, joinShapes({groups, inputs, shape[1]}, taps)), 1, 2);
-  filter = b.reshape(filter, joinShapes({shape[1] * groups, inputs}, taps));
-  return node.give(addBias(node,
-                           b.create<ConvOp>(elementOf(x), x, filter,
-                                            SmallVector<int64_t>(spatial, 1),
-                                            sliding->dilations, groups),
-                           node.input(2)));
+  return node.give(addBias(node, x, node.input(2)));
 }
 
 /// Returns the Lp norm of what `sum` adds up.

@@ -102,7 +102,7 @@ static LogicalResult importReshape(Node &node) {
   SizeExpr total = b.simplify(product(source));
   SizeExpr given = b.simplify(product(target));
   if (!inferred.empty()) {
-    if (!divideExactly(total, given) &&
+    if (node.importer.hasProducts() && !divideExactly(total, given) &&
         divideExactly(b.withoutClamps(total), b.withoutClamps(given))) {
       b.assumeWithinClamps(total * given);
       total = b.simplify(total);
@@ -144,12 +144,20 @@ static LogicalResult importSqueeze(Node &node) {
       b.assumeEqual(size, 1);
       continue;
     }
-    if (axes.empty())
-      b.assumeEqual(isEqual(size, 1), 0,
+    if (axes.empty()) {
+      // A broadcast puts leading ones back.
+      SizeExpr leads = node.isOnlyBroadcast ? 1 : 0;
+      for (const SizeExpr &earlier : kept)
+        leads = leads * isEqual(earlier, 1);
+      b.assumeEqual(isEqual(size, 1) * (1 - leads), 0,
                     size.str() + " must not be 1, which would change the rank");
+    }
     kept.push_back(size);
   }
-  return node.give(b.reshape(node.input(0), kept));
+  Value result = b.reshape(node.input(0), kept);
+  if (axes.empty() && node.isOnlyBroadcast)
+    node.importer.noteLeadingOnes(result);
+  return node.give(result);
 }
 
 static LogicalResult importUnsqueeze(Node &node) {
@@ -278,6 +286,9 @@ static LogicalResult importSlice(Node &node) {
 
   for (auto [start, end, axis, given] :
        llvm::zip(*starts, *ends, axes, steps)) {
+    if (node.importer.hasProducts() && axis >= 2 &&
+        axis == rankOf(result) - 1 && start == 0 && end.getTerms().size() > 1)
+      node.importer.getBroadcaster().matchCuts(node.input(0), end);
     SizeExpr length = b.size(result, axis);
     int64_t step = std::clamp<int64_t>(given, INT32_MIN, INT32_MAX);
     int64_t lowest = step > 0 ? 0 : -1;
@@ -291,6 +302,8 @@ static LogicalResult importSlice(Node &node) {
             to = end.getConstant().value_or(0);
     if (step > 0 && llvm::isUInt<30>(from) && isDeeplyClamped(length))
       distance = (to < 0 && llvm::isInt<31>(to) ? length + to : last) - from;
+    if (step > 0 && start == -1 && last == length)
+      distance = minOf(length, 1);
     SizeExpr taken = floorDiv(distance + (std::abs(step) - 1), std::abs(step));
     result = b.slice(result, axis, first, maxOf(taken, 0), step);
   }

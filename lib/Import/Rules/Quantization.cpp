@@ -24,8 +24,13 @@ static Value fit(Node &node, Value numbers, Value x, const Quantization &how) {
   int64_t axis = node.wrapAxis(how.axis, rankOf(x));
   if (node.hasFailed() || (how.block == 0 && rankOf(numbers) > 1))
     return numbers;
-  if (how.block == 0)
-    return b.layAlong(numbers, axis, rankOf(x));
+  // A vector of a dynamic length may turn out to be one number for all.
+  if (how.block == 0) {
+    Value spread = b.layAlong(numbers, axis, rankOf(x));
+    return typeOf(numbers).hasStaticShape()
+               ? spread
+               : node.importer.getBroadcaster().follow(spread, b.shape(x), 0);
+  }
   if (!node.require(
           rankOf(numbers) == rankOf(x) && how.block > 0,
           "blocks need a positive size, and scales of the input's rank"))
@@ -121,7 +126,9 @@ Value weft::quantize(Node &node, Value x, Quantization how, Type element) {
 Quantization weft::measureRange(TensorBuilder &b, Value x) {
   Value zero = b.scalarLike(x, 0);
   auto findExtreme = [&](Combiner combiner) {
-    Value flat = b.reshape(b.reduce(combiner, b.flatten(x), 0), {});
+    // Row by row first, which threads can share.
+    Value rows = rankOf(x) > 1 ? b.reduce(combiner, x, rankOf(x) - 1) : x;
+    Value flat = b.reshape(b.reduce(combiner, b.flatten(rows), 0), {});
     return b.map(getScalarKind(combiner), {flat, zero});
   };
   Value lowest = findExtreme(Combiner::Min);
@@ -155,6 +162,18 @@ Value weft::multiplyIntegers(Node &node, Value lhs, Value lhsZero, Value rhs,
   return multiply(node, lhs, center(node, rhs, rhsZero, -1, wide));
 }
 
+LogicalResult weft::importChannelsFirst(Node &node, StringRef name,
+                                        ArrayRef<Value> given) {
+  SmallVector<Value> inputs(given);
+  int64_t channels =
+      node.getInt("channels_last", 0) ? rankOf(inputs[0]) - 1 : 1;
+  inputs[0] = node.b.moveAxis(inputs[0], channels, 1);
+  FailureOr<SmallVector<Value>> results = importAs(node, name, inputs);
+  return failed(results)
+             ? failure()
+             : node.give(node.b.moveAxis(results->front(), 1, channels));
+}
+
 static Quantization readQuantization(Node &node) {
   return {node.input(1), node.input(2), node.getInt("axis", 1),
           node.getInt("block_size", 0)};
@@ -178,9 +197,8 @@ static LogicalResult importQuantize(Node &node) {
 
 static LogicalResult importMatMulInteger(Node &node) {
   // Sums that only become floats lose nothing by being floats.
-  Value sums =
-      multiplyIntegers(node, node.input(0), node.input(2), node.input(1),
-                       node.input(3), node.isOnlyCastToFloat);
+  Value sums = multiplyIntegers(node, node.input(0), node.input(2),
+                                node.input(1), node.input(3), node.endsAsFloat);
   return node.give(node.isOnlyCastToFloat
                        ? sums
                        : node.b.cast(sums, node.b.getBuilder().getI32Type()));
@@ -220,7 +238,7 @@ void weft::addQuantizationRules(ImportRules &rules) {
       2, 3, [](Node &node) {
         Value sums =
             convolveIntegers(node, node.input(0), node.input(2), node.input(1),
-                             node.input(3), nullptr, node.isOnlyCastToFloat);
+                             node.input(3), nullptr, node.endsAsFloat);
         return node.give(
             node.isOnlyCastToFloat
                 ? sums
@@ -257,6 +275,10 @@ void weft::addQuantizationRules(ImportRules &rules) {
                             -2, -1);
       }};
   rules["QuantizeLinear"] = {2, 0, importQuantize};
+  rules[getContribName("QLinearConv")] = {
+      8, 3, [](Node &node) {
+        return importChannelsFirst(node, "QLinearConv", node.getInputs());
+      }};
   for (StringRef name : {"DequantizeLinear", "QuantizeLinear"})
     rules[getContribName(name)] = ImportRule(rules[name]);
 }

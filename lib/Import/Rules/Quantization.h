@@ -35,6 +35,13 @@ Quantization measureRange(TensorBuilder &b, Value x);
 /// f32 if `mayRound`, and else i32.
 Value multiplyIntegers(Node &node, Value lhs, Value lhsZero, Value rhs,
                        Value rhsZero, bool mayRound);
+/// Multiplies them, and scales the sums.
+Value multiplyScaled(Node &node, Value lhs, Quantization left, Value rhs,
+                     Quantization right);
+/// Imports `node` as the operator `name`, wherever `channels_last` has the
+/// channels of the first of its `inputs`.
+LogicalResult importChannelsFirst(Node &node, StringRef name,
+                                  ArrayRef<Value> inputs);
 
 } // namespace mlir::weft
 

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../GraphImporter.h"
+#include "Quantization.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -31,6 +32,7 @@ private:
     return b.slice(all, rankOf(all) - 1, width * index, width);
   }
   Value activate(unsigned role, Value x, bool clips = true);
+  Value round(Value x);
   SmallVector<Value> step(Value projected, ValueRange state);
 
   Node &node;
@@ -53,20 +55,39 @@ Value Recurrence::pick(unsigned input) {
 Value Recurrence::activate(unsigned role, Value x, bool clips) {
   if (double limit = node.getFloat("clip", 0); clips && limit > 0)
     x = b.clamp(x, b.scalarLike(x, -limit), b.scalarLike(x, limit));
-  std::string name = role == 0 && cell != Cell::RNN ? "sigmoid" : "tanh";
   int index = direction * (llvm::to_underlying(cell) + 1) + role;
-  if (const auto *list = node.findAttribute("activations");
-      list && index < list->strings_size())
-    name = StringRef(list->strings(index)).lower();
-  if (name == "relu")
-    return b.max(x, b.scalarLike(x, 0));
-  node.require(name == "sigmoid" || name == "tanh",
-               "the activation '" + name + "' is not supported");
-  return b.map(name == "tanh" ? Kind::Tanh : Kind::Sigmoid, x);
+  const onnx::AttributeProto *names = node.findAttribute("activations");
+  if (!names || index >= names->strings_size())
+    return b.map(role == 0 && cell != Cell::RNN ? Kind::Sigmoid : Kind::Tanh,
+                 x);
+
+  // Each activation takes the next of the alphas and betas, if it needs one.
+  const onnx::AttributeProto *lists[] = {node.findAttribute("activation_alpha"),
+                                         node.findAttribute("activation_beta")};
+  int taken[2] = {};
+  auto next = [&](unsigned which, double fallback) -> double {
+    int place = which < 2 && lists[which] ? taken[which]++ : INT32_MAX;
+    return place != INT32_MAX && place < lists[which]->floats_size()
+               ? lists[which]->floats(place)
+               : fallback;
+  };
+  Value result;
+  for (int each = 0; each <= index; ++each)
+    result = applyNamedActivation(node, names->strings(each), x, next);
+  return result;
+}
+
+/// DynamicQuantizeLSTM multiplies in bytes.
+Value Recurrence::round(Value x) {
+  if (node.proto.domain() != "com.microsoft")
+    return x;
+  Quantization how = measureRange(b, x);
+  return dequantize(node, quantize(node, x, how), how);
 }
 
 SmallVector<Value> Recurrence::step(Value projected, ValueRange state) {
-  Value hidden = state[0], recalled = b.add(b.matmul(hidden, weights), bias);
+  Value hidden = state[0],
+        recalled = b.add(b.matmul(round(hidden), weights), bias);
   Value sum = b.add(projected, recalled);
   if (cell == Cell::RNN)
     return {activate(0, sum)};
@@ -103,7 +124,7 @@ SmallVector<Value> Recurrence::run(Value x, bool isReversed) {
   biases = biases ? biases : b.broadcast(zero, gates * 2);
   weights = b.swapAxes(pick(2), 0, 1);
   bias = b.slice(biases, 0, gates, gates);
-  x = b.matmul(x, b.swapAxes(pick(1), 0, 1));
+  x = b.matmul(round(x), b.swapAxes(pick(1), 0, 1));
   x = b.add(x, b.slice(biases, 0, 0, gates));
 
   SmallVector<Value> state = {b.broadcast(zero, {length, batch, width})};
@@ -171,7 +192,29 @@ static LogicalResult importRecurrent(Node &node, Cell cell) {
   return node.give(results);
 }
 
+static LogicalResult importQuantizedLSTM(Node &node) {
+  TensorBuilder &b = node.b;
+  SmallVector<Value> inputs(node.getInputs().take_front(8));
+  for (unsigned index : {1, 2}) {
+    Value matrix = node.input(index), scale = node.input(6 + 2 * index),
+          zero = node.input(7 + 2 * index);
+    if (!scale || !zero || rankOf(matrix) != 3 || rankOf(scale) < 1 ||
+        rankOf(scale) > 2 || rankOf(zero) != rankOf(scale))
+      return node.fail("each matrix needs scales and zero points");
+    auto spread = [&](Value numbers) {
+      return b.unsqueeze(
+          rankOf(numbers) == 1 ? b.unsqueeze(numbers, 1) : numbers, 1);
+    };
+    Type type = elementOf(scale);
+    matrix = b.sub(b.cast(matrix, type), spread(b.cast(zero, type)));
+    inputs[index] = b.swapAxes(b.mul(matrix, spread(scale)), 1, 2);
+  }
+  node.setInputs(inputs);
+  return importRecurrent(node, Cell::LSTM);
+}
+
 void weft::addRecurrentRules(ImportRules &rules) {
+  rules[getContribName("DynamicQuantizeLSTM")] = {3, 3, importQuantizedLSTM};
   for (auto [name, cell] :
        {std::pair("GRU", Cell::GRU), std::pair("LSTM", Cell::LSTM),
         std::pair("RNN", Cell::RNN)})

@@ -29,6 +29,7 @@ private:
   Value plus(Value x, double amount) { return b.add(x, b.scalar(f32, amount)); }
   Value locate(const SizeExpr &from, const SizeExpr &to, Value scale);
   Value findNearest(Value place, Value scale);
+  Value filter(Value x, int64_t axis, Value place, Value scale);
 
   Node &node;
   TensorBuilder &b;
@@ -47,6 +48,11 @@ Value Resizer::locate(const SizeExpr &from, const SizeExpr &to, Value scale) {
   if (mode == "align_corners") {
     place = b.mul(place, real(from - 1));
     return b.div(place, real(maxOf(to - 1, 1)));
+  }
+  if (mode == "half_pixel_symmetric") {
+    Value cut = b.div(real(to), b.mul(scale, real(from)));
+    Value offset = b.mul(b.scale(real(from), 0.5), plus(b.neg(cut), 1));
+    return b.add(offset, plus(b.div(plus(place, 0.5), scale), -0.5));
   }
   node.require(mode == "half_pixel" || mode == "pytorch_half_pixel",
                "the coordinate transformation '" + mode + "' is not supported");
@@ -80,6 +86,40 @@ Value weft::weighCubic(TensorBuilder &b, Value distance, double a,
   return weight;
 }
 
+/// Interpolates with weights that are normalised: those of a kernel that widens
+/// as the axis shrinks, or that leaves out what lies outside it.
+Value Resizer::filter(Value x, int64_t axis, Value place, Value scale) {
+  bool isCubic = node.getString("mode", "") == "cubic";
+  SizeExpr from = b.size(x, axis), to = b.size(place, 0), reach = 1 + isCubic;
+  Value one = b.scalar(f32, 1), zero = b.scalar(f32, 0);
+  if (node.getInt("antialias", 0))
+    reach = reach * (floorDiv(from, maxOf(to, 1)) + 1);
+  else
+    scale = one;
+
+  place = b.unsqueeze(place, 1);
+  Value taps = b.add(b.map(Kind::Floor, place),
+                     b.sub(b.cast(b.iota(2 * reach), f32), real(reach - 1)));
+  Value distance =
+      b.mul(b.map(Kind::Abs, b.sub(taps, place)), b.min(scale, one));
+  Value weights = b.max(b.sub(one, distance), zero);
+  if (double a = node.getFloat("cubic_coeff_a", -0.75); isCubic)
+    weights = b.select(
+        b.le(distance, one), weighCubic(b, distance, a, /*isNear=*/true),
+        b.select(b.lt(distance, b.scalar(f32, 2)),
+                 weighCubic(b, distance, a, /*isNear=*/false), zero));
+  Value inside = b.clamp(taps, zero, real(from - 1));
+  if (node.getInt("exclude_outside", 0))
+    weights = b.select(b.eq(inside, taps), weights, zero);
+  weights = b.div(weights, b.reduce(Combiner::Add, weights, 1));
+
+  Shape shape = b.shape(weights);
+  shape.append(rankOf(x) - axis - 1, 1);
+  Value terms = b.mul(b.gather(x, node.toIndices(inside), axis),
+                      b.reshape(b.cast(weights, elementOf(x)), shape));
+  return b.squeeze(b.reduce(Combiner::Add, terms, axis + 1), axis + 1);
+}
+
 Value Resizer::resize(Value x, int64_t axis, const SizeExpr &length,
                       Value scale) {
   SizeExpr from = b.size(x, axis);
@@ -92,6 +132,8 @@ Value Resizer::resize(Value x, int64_t axis, const SizeExpr &length,
   if (mode == "nearest")
     return sample(findNearest(place, scale));
 
+  if (node.getInt("antialias", 0) || node.getInt("exclude_outside", 0))
+    return filter(x, axis, place, scale);
   bool isCubic = mode == "cubic";
   Shape column(rankOf(x) - axis, 1);
   column[0] = length;
@@ -115,12 +157,9 @@ static LogicalResult importResize(Node &node) {
   Value x = node.input(0);
   Type type = elementOf(x);
   node.ignore({"coordinate_transformation_mode", "cubic_coeff_a",
-               "extrapolation_value", "nearest_mode"});
-  node.require(
-      !node.getInt("antialias", 0) && !node.getInt("exclude_outside", 0) &&
-          node.getString("keep_aspect_ratio_policy", "stretch") == "stretch",
-      "antialias, exclude_outside and keeping the aspect ratio are not "
-      "supported");
+               "extrapolation_value", "nearest_mode", "antialias",
+               "exclude_outside"});
+  StringRef policy = node.getString("keep_aspect_ratio_policy", "stretch");
   bool interpolates = node.getString("mode", "nearest") != "nearest";
   node.require(!interpolates || isa<FloatType>(type),
                "only floats can be interpolated");
@@ -138,10 +177,23 @@ static LogicalResult importResize(Node &node) {
 
   Resizer resizer(node);
   x = interpolates ? b.widen(x) : x;
+  Value sharedScale;
+  for (auto [axis, length] : llvm::zip(axes, lengths)) {
+    if (policy == "stretch")
+      break;
+    Value own = b.div(resizer.real(length), resizer.real(b.size(x, axis)));
+    sharedScale = !sharedScale             ? own
+                  : policy == "not_larger" ? b.min(sharedScale, own)
+                                           : b.max(sharedScale, own);
+  }
   for (auto [i, axis] : llvm::enumerate(axes)) {
     SizeExpr from = b.size(x, axis), to;
     Value scale, source = resizer.real(from);
-    if (lengths.empty()) {
+    if (sharedScale) {
+      scale = sharedScale;
+      to = node.toSizes(node.toIndices(b.shift(b.mul(source, scale), 0.5)))
+               .front();
+    } else if (lengths.empty()) {
       scale = node.toScalar(b.slice(scales, 0, i, 1));
       const KnownTensor *known = node.evaluate(scale);
       double factor = known ? known->getNumber(0) : 0.5;

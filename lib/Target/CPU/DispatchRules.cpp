@@ -141,6 +141,9 @@ bool cpu::hasKernel(CompositeOp op) {
     return (conv.getFilter().getType().getDimSize(1) - 1) *
                conv.getDilation() <=
            runtime::longestConvHistory;
+  if (auto conv = dyn_cast<ConvOp>(*op))
+    return isa<FloatType>(elementOf(conv)) &&
+           llvm::is_contained({1U, 2U}, conv.getStrides().size());
   if (isa<RopeOp>(op))
     return rankOf(op->getResult(0)) <= 4;
   if (auto linear = dyn_cast<LinearOp>(*op))
@@ -155,7 +158,7 @@ static bool suitsTopK(TopKOp op) {
 
 static bool suitsReduceRows(ReduceOp op) {
   return elementOf(op).isF32() && op.getAxes() == ArrayRef(rankOf(op) - 1) &&
-         llvm::is_contained({Combiner::Add, Combiner::Max}, op.getCombiner());
+         op.getCombiner() != Combiner::Mul;
 }
 
 StringRef Rules::chooseKernel(Operation *op) {

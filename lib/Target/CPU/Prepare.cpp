@@ -14,6 +14,7 @@
 #include "weft/Dialect/Quantization.h"
 #include "weft/Linalg/Lowering.h"
 
+#include "weft/Analysis/Matchers.h"
 #include "weft/Transforms/GraphRewriter.h"
 
 using namespace mlir;
@@ -55,7 +56,46 @@ static void expandUnreadRoundings(func::FuncOp function) {
     });
 }
 
-void cpu::prepare(func::FuncOp function, const TiedTables &tied, bool tuned) {
+/// Multiplies bytes, less a zero point that all share, as integers. The kernels
+/// take signed ones, so what that leaves out is a product of its own.
+static void multiplyBytes(GraphRewriter &rewriter, LinearOp op,
+                          DenseMap<Value, Value> &rounded) {
+  TensorBuilder &b = rewriter.b;
+  auto centered = op.getInput().getDefiningOp<SubOp>();
+  auto widened =
+      (centered ? centered.getLhs() : op.getInput()).getDefiningOp<CastOp>();
+  Value zero = centered ? skipBroadcast(centered.getRhs()) : Value();
+  std::optional<QuantizedMatrix> matrix =
+      widened ? QuantizedMatrix::match(findProductSource(op)) : std::nullopt;
+  if (!matrix || !elementOf(widened.getInput()).isInteger(8) ||
+      (zero && product(b.shape(zero)) != 1) ||
+      !takesIntegers(*matrix,
+                     getRoundingBlock(INT64_MAX, matrix->getDepth())) ||
+      op.getInput().getType().getShape().back() != matrix->getDepth())
+    return;
+
+  double middle = elementOf(widened.getInput()).isUnsignedInteger() ? 128 : 0;
+  Value &bytes = rounded[widened];
+  if (!bytes) {
+    OpBuilder::InsertionGuard guard(b.getBuilder());
+    b.getBuilder().setInsertionPointAfter(widened);
+    bytes = b.create<FakeQuantizeOp>(elementOf(op), b.shift(widened, -middle),
+                                     b.getBuilder().getI8Type(), IntegerAttr(),
+                                     FloatAttr());
+    bytes.getDefiningOp()->setAttr(wholeAttrName, b.getBuilder().getUnitAttr());
+  }
+  auto multiply = [&](Value rows) {
+    return b.create<LinearOp>(elementOf(op), rows, op.getWeight(), Value(),
+                              op.getTransposed());
+  };
+  Value rest = b.scalarLike(op, middle);
+  rest = zero ? b.sub(rest, b.reshape(zero, {})) : rest;
+  rest = b.flatten(multiply(b.broadcast(rest, {1, matrix->getDepth()})));
+  rewriter.replace(op, b.add(multiply(bytes), rest));
+}
+
+void cpu::prepare(func::FuncOp function, const TiedTables &tied,
+                  VectorUnit unit, bool tuned) {
   decomposeOps(function, [&](CompositeOp op) {
     auto embedding = dyn_cast<EmbeddingOp>(*op);
     return !tuned || !hasKernel(op) ||
@@ -83,5 +123,12 @@ void cpu::prepare(func::FuncOp function, const TiedTables &tied, bool tuned) {
   else
     tidyUp(function);
   unpackUnreadWeights(function);
+  // Without the instruction, the kernels cannot negate -128.
+  if (tuned && unit.hasByteDot) {
+    GraphRewriter rewriter(function);
+    DenseMap<Value, Value> rounded;
+    rewriter.forEach<LinearOp>(
+        [&](LinearOp op) { multiplyBytes(rewriter, op, rounded); });
+  }
   expandUnreadRoundings(function);
 }

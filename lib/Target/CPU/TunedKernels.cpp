@@ -88,14 +88,15 @@ static View lookUp(Lowering &l, EmbeddingOp op, StringRef layout,
 //===----------------------------------------------------------------------===//
 
 View cpu::roundRows(Lowering &l, const View &input, int64_t block,
-                    double threshold) {
+                    double threshold, bool isWhole) {
   int64_t depth = *input.sizes[1].getConstant();
   int64_t rowBytes =
       runtime::RoundedRow(depth, block, threshold < HUGE_VAL).bytes;
   int64_t headerBytes = runtime::Rounding::getBytes(depth);
   View all = l.allocate(Builder(l.getContext()).getI8Type(),
                         input.sizes[0] * rowBytes + headerBytes);
-  l.launch("weftRoundRows", {input, all.getAddress(), block, toReal(threshold)},
+  l.launch("weftRoundRows",
+           {input, all.getAddress(), block, toReal(threshold), isWhole},
            product(input.sizes), all.buffer);
   return {all.buffer, all.element, headerBytes, input.sizes, {rowBytes, 1}};
 }
@@ -105,7 +106,8 @@ static View round(Lowering &l, FakeQuantizeOp op) {
   return roundRows(l, l.withDenseRows(l.asMatrix(l.getView(op.getInput()))),
                    getRoundingBlock(op),
                    op.getThreshold() ? op.getThreshold()->convertToDouble()
-                                     : HUGE_VAL);
+                                     : HUGE_VAL,
+                   op->hasAttr(wholeAttrName));
 }
 
 /// Copies a matrix of f32 whose columns are dense into one whose rows are.
@@ -216,7 +218,9 @@ static View reduceRows(Lowering &l, ReduceOp op) {
   View input = l.asMatrix(l.getView(op.getInput()));
   View result = l.allocateLike(op);
   l.launch("weftReduceRows",
-           {input, result.getAddress(), op.getCombiner() == Combiner::Add},
+           {input, result.getAddress(),
+            (op.getCombiner() == Combiner::Max) -
+                (op.getCombiner() == Combiner::Min)},
            product(input.sizes), result.buffer);
   return result;
 }
@@ -238,6 +242,30 @@ static View multiply(Lowering &l, MatmulOp op) {
   addOperand(result);
   l.launch("weftMatmul", words, product(result.sizes) * left.sizes.back(),
            result.buffer);
+  return result;
+}
+
+static View convolve(Lowering &l, ConvOp op) {
+  View input = l.withDenseRows(l.getView(op.getInput())),
+       filter = l.asDense(l.getView(op.getFilter()));
+  View result = l.allocateLike(op);
+  ArrayRef<SizeExpr> shape = result.sizes;
+  ArrayRef<int64_t> sizes = op.getFilter().getType().getShape();
+  int64_t groups = op.getGroups(),
+          depth = ShapedType::getNumElements(sizes.drop_front());
+  // A line is an image of one row.
+  if (input.getRank() == 3) {
+    input.sizes.insert(input.sizes.begin() + 2, 1);
+    input.strides.insert(input.strides.begin() + 2, 0);
+  }
+  Arguments words = {
+      input, l.reshape(filter, {groups, sizes[0] / groups, depth}),
+      l.reshape(result, {shape[0], shape[1], product(shape.drop_front(2))})};
+  for (ArrayRef<int64_t> pair :
+       {sizes.drop_front(2), op.getStrides(), op.getDilations()})
+    words.append({pair.size() == 2 ? pair.front() : 1, pair.back()});
+  words.push_back(shape.back());
+  l.launch("weftConvolution", words, product(shape) * depth, result.buffer);
   return result;
 }
 
@@ -344,6 +372,7 @@ static View launch(Lowering &l, const Dispatch &dispatch, VectorUnit unit) {
       .Case([&](AttentionOp op) { return attend(l, op, dispatch); })
       // The attention that reads it fills it.
       .Case([&](ConcatOp op) { return l.allocateLike(op); })
+      .Case([&](ConvOp op) { return convolve(l, op); })
       .Case([&](EmbeddingOp op) {
         return lookUp(l, op, dispatch.layouts.front(), unit);
       })

@@ -22,6 +22,10 @@ inline constexpr llvm::StringLiteral panelsLayout = "panels",
 /// An attention joins its past and its new keys and values as it reads them.
 inline constexpr llvm::StringLiteral joinedLayout = "joined";
 
+/// Marks a `weft.fake_quantize` of whole numbers from -128 to 127, which it
+/// leaves as they are.
+inline constexpr llvm::StringLiteral wholeAttrName = "cpu.whole";
+
 /// Any other composite op is decomposed.
 bool hasKernel(CompositeOp op);
 
@@ -31,7 +35,7 @@ getDispatchRules(ArrayRef<func::FuncOp> functions, VectorUnit unit, bool tuned);
 /// Rounds the rows of a matrix to 8 bits. The view's stride counts bytes, and
 /// what is common to the rows starts its buffer.
 exec::View roundRows(exec::Lowering &lowering, const exec::View &input,
-                     int64_t block, double threshold);
+                     int64_t block, double threshold, bool isWhole = false);
 
 /// These launch a dispatch's kernels, and bind its results.
 void lowerExperts(exec::Lowering &lowering, MoeOp op, VectorUnit unit);

@@ -53,6 +53,17 @@ static int64_t getNeededOpset(func::FuncOp function) {
   return opset;
 }
 
+/// Returns the last opset at which ONNX Runtime has a kernel for `op`.
+static int64_t getLastRunnableOpset(Operation *op) {
+  auto opaque = dyn_cast<OpaqueOp>(op);
+  StringRef name = opaque ? opaque.getOperatorName() : "";
+  if (isa<NoiseOp>(op) || name.starts_with("Random") ||
+      llvm::is_contained(
+          {"GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}, name))
+    return 21;
+  return name == "Attention" ? 24 : newestOnnxOpset;
+}
+
 /// An operator that is passed through must keep the meaning that it had.
 static FailureOr<int64_t> chooseOpset(func::FuncOp function,
                                       std::optional<int64_t> source,
@@ -60,15 +71,17 @@ static FailureOr<int64_t> chooseOpset(func::FuncOp function,
   auto findChanged = [&](int64_t opset) {
     OpaqueOp changed;
     function.walk([&](OpaqueOp op) {
-      if (source && !op.getOperatorName().contains('.') &&
-          getDefiningOpset(op.getOperatorName(), *source) !=
-              getDefiningOpset(op.getOperatorName(), opset))
+      if (std::optional<onnx::NodeProto> node = decodePayload(op);
+          node && source && !keepsMeaning(*node, *source, opset))
         changed = op;
     });
     return changed;
   };
-  int64_t opset =
-      asked.value_or(std::max(source.value_or(0), getWantedOpset(function)));
+  int64_t wanted = getWantedOpset(function);
+  function.walk([&](Operation *op) {
+    wanted = std::min(wanted, getLastRunnableOpset(op));
+  });
+  int64_t opset = asked.value_or(std::max(source.value_or(0), wanted));
   if (opset < oldestOpset || opset > newestOnnxOpset)
     return emitError(function.getLoc(), "ONNX output needs an opset from ")
            << oldestOpset << " to " << newestOnnxOpset << ", not " << opset;

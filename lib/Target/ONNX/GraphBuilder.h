@@ -21,6 +21,7 @@ using Name = std::string;
 class Namespace {
 public:
   Name claim(StringRef wanted);
+  void reserve(StringRef name) { suffixes.try_emplace(name, 0); }
 
 private:
   llvm::StringMap<unsigned> suffixes;

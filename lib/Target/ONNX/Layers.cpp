@@ -12,6 +12,7 @@
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Evaluator.h"
 #include "weft/Transforms/GraphRewriter.h"
+#include "weft/Weights/Weights.h"
 #include "llvm/Support/Base64.h"
 
 using namespace mlir;
@@ -153,6 +154,51 @@ static Value interleaveBiases(TensorBuilder &b, MoeOp op) {
   Shape shape = b.shape(gate);
   return b.reshape(b.concat({b.unsqueeze(gate, 2), b.unsqueeze(up, 2)}, 2),
                    {shape[0], 2 * shape[1]});
+}
+
+/// Stores one of `count` equal bands of a matrix's columns by itself.
+static Value storeColumns(TensorBuilder &b, WeightOp matrix, int64_t band,
+                          int64_t count) {
+  StringRef bytes = getBytes(matrix.getValue());
+  ArrayRef<int64_t> shape = matrix.getType().getShape();
+  size_t width = bytes.size() / shape[0] / count;
+  std::string own;
+  for (int64_t row : llvm::seq(shape[0]))
+    own += bytes.substr((row * count + band) * width, width);
+  MappedFile file = llvm::MemoryBuffer::getMemBufferCopy(own);
+  RankedTensorType type = matrix.getType().clone({shape[0], shape[1] / count});
+  return WeightOp::create(
+      b.getBuilder(), matrix.getLoc(), type,
+      makeWeightAttr(type, (matrix.getWeightName() + "." + Twine(band)).str(),
+                     file->getBuffer(), file));
+}
+
+/// Gives each expert of a quantised stack a matrix of its own. A runtime then
+/// multiplies with its integers, and does not widen them all in each run.
+static void splitQuantized(TensorBuilder &b, OpOperand &stack) {
+  ArrayRef<int64_t> shape = typeOf(stack.get()).getShape();
+  int64_t experts = shape[0], strides[] = {shape[2], experts * shape[2], 1};
+  std::optional<StridedView> view = matchStridedView(stack.get());
+  auto all = view ? view->source.getDefiningOp<DequantizeOp>() : nullptr;
+  if (!all || view->strides != ArrayRef(strides) || all.getZeroPoints() ||
+      all.getBlock()[1] != 1 ||
+      all.getType().getShape() != ArrayRef<int64_t>{shape[1], strides[1]} ||
+      shape[2] * all.getBits() % 8 != 0 ||
+      !llvm::all_of(all->getOperands(),
+                    [](Value data) { return data.getDefiningOp<WeightOp>(); }))
+    return;
+
+  SmallVector<Value> parts;
+  for (int64_t expert : llvm::seq(experts)) {
+    auto operands = llvm::map_to_vector(all->getOperands(), [&](Value data) {
+      return storeColumns(b, data.getDefiningOp<WeightOp>(), expert, experts);
+    });
+    Operation *own = b.getBuilder().clone(*all);
+    own->setOperands(operands);
+    own->getResult(0).setType(all.getType().clone(shape.drop_front()));
+    parts.push_back(b.unsqueeze(own->getResult(0), 0));
+  }
+  stack.set(b.cast(b.concat(parts, 0), elementOf(stack.get())));
 }
 
 static SmallVector<Value> legalizeExperts(TensorBuilder &b, MoeOp op) {
@@ -297,5 +343,8 @@ void onnx_export::legalizeLayers(func::FuncOp function, int64_t opset,
       results = legalizeCausalConv(b, conv, usesContribOps);
     if (!results.empty())
       rewriter.replaceOp(op, results);
+    else if (auto experts = dyn_cast<MoeOp>(*op))
+      for (const WeightUse &use : experts.getWeights())
+        splitQuantized(b, op->getOpOperand(use.operand));
   });
 }

@@ -113,6 +113,30 @@ static Value legalizeInsert(TensorBuilder &b, InsertOp op) {
   return b.concat({before, op.getPart(), after}, axis);
 }
 
+/// Returns true if only operators that are passed through read the input that
+/// `size` is a size of, or any size that follows from that one.
+static bool isOnlyPassedOn(Value size) {
+  Operation *op = size.getDefiningOp();
+  auto dim = dyn_cast_if_present<tensor::DimOp>(op);
+  if (!dim)
+    return op && isa<arith::ArithDialect>(op->getDialect()) &&
+           llvm::any_of(op->getOperands(), isOnlyPassedOn);
+  if (!isa<BlockArgument>(dim.getSource()) ||
+      llvm::none_of(dim.getSource().getUsers(), llvm::IsaPred<OpaqueOp>))
+    return false;
+  SetVector<Operation *> users(llvm::from_range, dim.getSource().getUsers());
+  users.remove_if([&](Operation *user) {
+    return isa<OpaqueOp>(user) || (isa<tensor::DimOp>(user) && user != op);
+  });
+  for (size_t next = 0; next < users.size(); ++next) {
+    if (!isa<tensor::DimOp, AssumeOp>(users[next]) &&
+        !isa<arith::ArithDialect>(users[next]->getDialect()))
+      return false;
+    users.insert_range(users[next]->getUsers());
+  }
+  return true;
+}
+
 LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
                                     bool targetsOnnxRuntime,
                                     bool keepsPackedProducts) {
@@ -137,7 +161,7 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
                               .drop_front(update.getAxis() > 0),
                           [](int64_t size) { return size != 1; });
     return !isa<AttentionOp, ConvOp, DequantizeOp, ElementwiseOp, EmbeddingOp,
-                FakeQuantizeOp, KVUpdateOp, LinearOp, NormOp, RopeOp,
+                FakeQuantizeOp, KVUpdateOp, LinearOp, NoiseOp, NormOp, RopeOp,
                 SoftmaxOp>(*op);
   });
   legalizeQuantized(function, keepsPackedProducts);
@@ -170,8 +194,10 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
   }
   legalizePrimitives(function, opset);
   foldShapeArithmetic(function);
+  // An operator that comes out as it went in checks its own inputs.
   function.walk([](AssumeOp op) {
-    if (op.getMessage() == provedMessage)
+    if (op.getMessage() == provedMessage ||
+        llvm::any_of(op.getOperands(), isOnlyPassedOn))
       op.erase();
   });
   tidyUp(function);

@@ -10,6 +10,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "weft/Dialect/TensorBuilder.h"
+#include "weft/Import/Import.h"
 
 namespace mlir::weft::onnx_export {
 
@@ -28,9 +29,6 @@ int64_t getNeededOpset(Operation *op);
 /// Respells the primitives that ONNX Runtime lacks, or lacks in their types, or
 /// computes wrongly. A slice with a negative step then reverses a whole axis.
 void legalizePrimitives(func::FuncOp function, int64_t opset);
-
-/// Marks the assumptions that hold by construction, and so need no check.
-inline constexpr llvm::StringLiteral provedMessage = "proved";
 
 /// Returns the one element type of the op's floats, or f32 if they have
 /// several.

@@ -221,8 +221,8 @@ void Translator::translate(scf::WhileOp op) {
   });
 }
 
-/// Returns the node that an opaque op stands for, or nothing if it is damaged.
-static std::optional<onnx::NodeProto> decodePayload(StringRef payload) {
+std::optional<onnx::NodeProto> onnx_export::decodePayload(OpaqueOp op) {
+  StringRef payload = op.getPayload();
   std::vector<char> bytes;
   onnx::NodeProto node;
   if (llvm::errorToBool(llvm::decodeBase64(payload, bytes)) ||
@@ -231,11 +231,53 @@ static std::optional<onnx::NodeProto> decodePayload(StringRef payload) {
   return node;
 }
 
+/// Calls `visit` for each use and each definition of a name in a node's graphs.
+static void forEachInnerName(onnx::NodeProto &node,
+                             function_ref<void(Name &)> visit) {
+  for (onnx::AttributeProto &attribute : *node.mutable_attribute()) {
+    if (!attribute.has_g())
+      continue;
+    onnx::GraphProto &graph = *attribute.mutable_g();
+    for (auto *infos : {graph.mutable_input(), graph.mutable_output()})
+      for (onnx::ValueInfoProto &info : *infos)
+        visit(*info.mutable_name());
+    for (onnx::TensorProto &tensor : *graph.mutable_initializer())
+      visit(*tensor.mutable_name());
+    for (onnx::NodeProto &inner : *graph.mutable_node()) {
+      llvm::for_each(*inner.mutable_input(), visit);
+      llvm::for_each(*inner.mutable_output(), visit);
+      forEachInnerName(inner, visit);
+    }
+  }
+}
+
+/// Removes from `node` the list of the outer names that its graphs read.
+static SmallVector<Name> takeCapturedNames(onnx::NodeProto &node) {
+  SmallVector<Name> names;
+  for (const onnx::StringStringEntryProto &entry : node.metadata_props())
+    if (entry.key() == capturedNameKey)
+      names.push_back(entry.value());
+  node.clear_metadata_props();
+  return names;
+}
+
 void Translator::translate(OpaqueOp op) {
-  std::optional<onnx::NodeProto> source = decodePayload(op.getPayload());
-  if (!source || llvm::count(source->input(), "_") != op.getNumOperands() ||
+  std::optional<onnx::NodeProto> source = decodePayload(op);
+  SmallVector<Name> captured =
+      source ? takeCapturedNames(*source) : SmallVector<Name>();
+  if (!source ||
+      llvm::count(source->input(), "_") + captured.size() !=
+          op.getNumOperands() ||
       llvm::count(source->output(), "_") != op.getNumResults())
     return refuse(op, "its payload is damaged");
+  llvm::StringMap<Name> outer;
+  for (auto [name, value] :
+       llvm::zip_equal(captured, op.getInputs().take_back(captured.size())))
+    outer[name] = get(value);
+  forEachInnerName(*source, [&](Name &name) {
+    if (auto found = outer.find(name); found != outer.end())
+      name = found->second;
+  });
   onnx::NodeProto &node = g.add(source->op_type(), {}, 0).proto;
   source->set_name(node.name());
   node = *source;
@@ -264,9 +306,9 @@ void Translator::translate(Operation &op) {
           [&](auto each) { translate(each); })
       .Case<ElementwiseOp, ConstantOp, WeightOp, FromSizeOp, ToSizeOp, IotaOp,
             ReshapeOp, BroadcastOp, TransposeOp, SliceOp, ConcatOp, GatherOp,
-            ScatterOp, TopKOp, ReduceOp, ScanOp, MatmulOp, LinearOp, SoftmaxOp,
-            ConvOp, NormOp, RopeOp, AttentionOp, KVUpdateOp, AllReduceOp,
-            DequantizeOp>([&](auto each) {
+            ScatterOp, TopKOp, ReduceOp, ScanOp, MatmulOp, LinearOp, NoiseOp,
+            SoftmaxOp, ConvOp, NormOp, RopeOp, AttentionOp, KVUpdateOp,
+            AllReduceOp, DequantizeOp>([&](auto each) {
         Name name = translate(each);
         names[op.getResult(0)] = name;
       })
@@ -354,6 +396,17 @@ FailureOr<std::vector<Initializer>> Translator::run() {
   }
   for (unsigned i = 0; i < function.getNumResults(); ++i)
     g.tensors.claim(getOutputName(function, i));
+  // An operator that is passed through may know its graphs' tensors by name.
+  function.walk([&](OpaqueOp op) {
+    std::optional<onnx::NodeProto> source = decodePayload(op);
+    if (!source)
+      return;
+    SmallVector<Name> captured = takeCapturedNames(*source);
+    forEachInnerName(*source, [&](Name &name) {
+      if (!llvm::is_contained(captured, name))
+        g.tensors.reserve(name);
+    });
+  });
   SmallVector<Name> results = translate(function.front());
 
   g.origin = "";

@@ -17,6 +17,9 @@
 
 namespace mlir::weft::onnx_export {
 
+/// Returns the node that an opaque op stands for, or nothing if it is damaged.
+std::optional<onnx::NodeProto> decodePayload(OpaqueOp op);
+
 /// Translator.cpp has the graph's structure and its sizes, each an int64 tensor
 /// of shape [1]. Operators.cpp has the ops that compute.
 class Translator {
@@ -75,6 +78,9 @@ private:
   Name getReshaped(Value tensor, ArrayRef<int64_t> shape, Type element);
   Name translate(SoftmaxOp op) {
     return g.add("Softmax", get(op.getInput())).set("axis", op.getAxis());
+  }
+  Name translate(NoiseOp op) {
+    return g.add("RandomUniformLike", get(op.getLike()));
   }
   Name translate(ConvOp op);
   Name translate(NormOp op);

@@ -87,6 +87,39 @@ bool AttentionMatcher::findProduct(Value scores, int depth) {
   return false;
 }
 
+/// Returns the op that hides the product from a softmax that lies between two
+/// products of activations, or null if it does not.
+static Operation *findObstacle(SoftmaxOp softmax) {
+  static constexpr size_t mostOps = 48;
+  auto search = [](Operation *start, bool goesUp) -> Operation * {
+    // Each op comes with the first on its way that is not elementwise.
+    llvm::MapVector<Operation *, Operation *> reached;
+    reached.insert({start, nullptr});
+    for (size_t next = 0; next < std::min(reached.size(), mostOps); ++next) {
+      auto [op, obstacle] = reached.begin()[next];
+      if (auto product = dyn_cast<MatmulOp>(op)) {
+        if (!isConstantData(skipBroadcast(product.getRhs())))
+          return obstacle ? obstacle : op;
+        continue;
+      }
+      if (op != start && !obstacle && !isa<ElementwiseOp, ReshapeOp>(op))
+        obstacle = op;
+      SmallVector<Operation *> neighbours(op->getUsers());
+      if (goesUp)
+        neighbours = llvm::map_to_vector(op->getOperands(), [](Value operand) {
+          return operand.getDefiningOp();
+        });
+      for (Operation *neighbour : neighbours)
+        if (isa_and_present<SizedOp>(neighbour) &&
+            isa<FloatType>(elementOf(neighbour->getResult(0))))
+          reached.insert({neighbour, obstacle});
+    }
+    return nullptr;
+  };
+  return search(softmax, /*goesUp=*/false) ? search(softmax, /*goesUp=*/true)
+                                           : nullptr;
+}
+
 /// Matches `select(p == p, p, 0)`.
 static SelectOp matchNanGuard(Value probabilities) {
   for (Operation *user : probabilities.getUsers()) {
@@ -219,8 +252,9 @@ bool AttentionMatcher::isTheMask(Value condition, bool visibleIf,
 SelectOp AttentionMatcher::matchClearing(Value probabilities) {
   auto select = dyn_cast_if_present<SelectOp>(getSoleUser(probabilities));
   if (!select || !absorbsScores(attention.fill) || attention.sinks ||
-      llvm::any_of(attention.biases,
-                   [](const Bias &bias) { return bias.masks.empty(); }))
+      (attention.fill != -HUGE_VAL &&
+       llvm::any_of(attention.biases,
+                    [](const Bias &bias) { return bias.masks.empty(); })))
     return nullptr;
   bool visibleIf = select.getIfTrue() == probabilities;
   bool clears = getSplat(select->getOperand(visibleIf ? 2 : 1)) == 0.0 &&
@@ -357,8 +391,12 @@ std::optional<Attention> AttentionMatcher::match(SoftmaxOp softmax) {
     scores = concat.getInputs()[0];
     attention.sinks = concat.getInputs()[1];
   }
-  if (!findProduct(scores, longestChain))
+  if (!findProduct(scores, longestChain)) {
+    if (Operation *obstacle = findObstacle(softmax))
+      fail("its scores pass through " + describeNode(obstacle) +
+           ", which is no scale, cap, bias or mask");
     return std::nullopt;
+  }
 
   bool fits = softmax.getAxis() == last ||
               fail("its softmax is not taken over the keys");

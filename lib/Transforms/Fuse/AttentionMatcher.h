@@ -9,6 +9,7 @@
 #define WEFT_LIB_TRANSFORMS_FUSE_ATTENTIONMATCHER_H
 
 #include "weft/Analysis/Matchers.h"
+#include "weft/Transforms/GraphRewriter.h"
 
 namespace mlir::weft {
 
@@ -58,6 +59,10 @@ struct Attention {
   /// Some mask replaces scores, and so hides them even if they are not finite.
   bool selects = false;
 };
+
+/// Respells the products around `softmax` that take several heads as one
+/// matrix.
+void unstackGroups(GraphRewriter &rewriter, SoftmaxOp softmax);
 
 /// On failure `reason` says why, unless the softmax is nothing like attention.
 std::optional<Attention> matchAttention(TensorBuilder &b, SoftmaxOp softmax,

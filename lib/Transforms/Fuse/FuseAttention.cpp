@@ -236,6 +236,13 @@ static void refine(TensorBuilder &b, AttentionOp op) {
   }
 }
 
+/// A term that differs from head to head is a bias, and no mask.
+static bool isDenseMask(Value term) {
+  ArrayRef<int64_t> shape =
+      term ? typeOf(term).getShape() : ArrayRef<int64_t>();
+  return term && shape[1] == 1 && shape[2] != 1 && shape[3] != 1;
+}
+
 static std::string describe(TensorBuilder &b, AttentionOp op) {
   std::string text = b.size(op.getQuery(), 1).str() + " heads";
   if (b.size(op.getKey(), 1) != b.size(op.getQuery(), 1))
@@ -266,6 +273,8 @@ struct FuseAttentionPass
     {
       GraphRewriter rewriter(function);
       rewriter.forEach<SoftmaxOp>([&](SoftmaxOp op) {
+        unstackGroups(rewriter, op);
+        rewriter.moveBefore(op);
         std::string reason;
         std::optional<Attention> attention =
             matchAttention(rewriter.b, op, reason);
@@ -287,8 +296,13 @@ struct FuseAttentionPass
       GraphRewriter rewriter(function);
       rewriter.forEach<AttentionOp>([&](AttentionOp op) {
         refine(rewriter.b, op);
-        if (!given.contains(op))
-          remarkFused(op.getLoc(), "attention", describe(rewriter.b, op));
+        if (given.contains(op))
+          return;
+        remarkFused(op.getLoc(), "attention", describe(rewriter.b, op));
+        if (isDenseMask(op.getMask()) || isDenseMask(op.getBias()))
+          remarkMissed(op.getLoc(), "mask",
+                       "it has an entry for each query and key, which is read "
+                       "for every score");
       });
     }
     normalize(function);

@@ -152,10 +152,20 @@ static bool vanishes(const Term &term) {
          (!expert.gate.bias && !expert.down.bias && expert.gating.limit >= 0);
 }
 
+/// Returns the one axis that `op` sums, apart from any of size 1.
+static std::optional<int64_t> findSummedAxis(ReduceOp op) {
+  auto axes = llvm::filter_to_vector(op.getAxes(), [&](int64_t axis) {
+    return typeOf(op.getInput()).getDimSize(axis) != 1;
+  });
+  if (axes.size() > 1 || op.getAxes().empty())
+    return std::nullopt;
+  return axes.empty() ? op.getAxes().front() : axes.front();
+}
+
 std::optional<Layer> LayerMatcher::matchReduction() {
   Operation *op = result.tensor.getDefiningOp();
   auto reduce = dyn_cast<ReduceOp>(op);
-  int64_t axis = reduce ? reduce.getAxes()[0] : rankOf(result.tensor) - 1;
+  int64_t axis = reduce ? *findSummedAxis(reduce) : rankOf(result.tensor) - 1;
   SizeExpr count = b.size(op->getOperand(0), axis),
            slot = tracer.getVariable("summed", count);
   Element term{op->getOperand(0), result.position};
@@ -416,8 +426,7 @@ static SmallVector<Value> listTerms(Value sum, DenseSet<Operation *> &inner) {
 
 static bool maySumExperts(Operation *op) {
   auto reduce = dyn_cast<ReduceOp>(op);
-  if (reduce ? reduce.getCombiner() != Combiner::Add ||
-                   reduce.getAxes().size() != 1
+  if (reduce ? reduce.getCombiner() != Combiner::Add || !findSummedAxis(reduce)
              : !isa<AddOp, MatmulOp, ScatterOp>(op))
     return false;
   RankedTensorType type = typeOf(op->getResult(0));

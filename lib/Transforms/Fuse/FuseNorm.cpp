@@ -52,6 +52,8 @@ public:
 
 private:
   std::optional<Sum> matchRowSum(Value statistic);
+  /// Returns how many times the mean of each row `statistic` is, and the sum.
+  std::optional<Sum> matchRowMean(Value statistic);
   bool isMeanOf(Value statistic, Value input);
   Value matchCentered(Value value);
   std::optional<Norm> matchProduct(Value product, Value centered);
@@ -125,11 +127,34 @@ std::optional<Sum> NormMatcher::matchRowSum(Value statistic) {
   return sum;
 }
 
+/// Returns the size that `value` holds as a float, if any.
+static Value findSize(Value value) {
+  while (isa_and_present<BroadcastOp, CastOp, ReshapeOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  auto size = value.getDefiningOp<FromSizeOp>();
+  return size ? size.getSize() : Value();
+}
+
+std::optional<Sum> NormMatcher::matchRowMean(Value statistic) {
+  if (std::optional<int64_t> count = shape.back().getConstant()) {
+    std::optional<Sum> sum = matchRowSum(statistic);
+    return sum ? std::optional(Sum{sum->op, sum->coefficient * *count}) : sum;
+  }
+  Power power = matchPower(statistic);
+  auto quotient = power.base.getDefiningOp<DivOp>();
+  Value count = quotient ? findSize(quotient.getRhs()) : Value();
+  std::optional<Sum> sum =
+      count && power.exponent == 1 && b.areEqual(b.size(count), shape.back())
+          ? matchRowSum(quotient.getLhs())
+          : std::nullopt;
+  return sum ? std::optional(Sum{sum->op, sum->coefficient * power.coefficient})
+             : sum;
+}
+
 bool NormMatcher::isMeanOf(Value statistic, Value input) {
-  std::optional<Sum> sum = matchRowSum(statistic);
-  return sum && skipWidening(sum->op.getInput()) == input &&
-         isClose(sum->coefficient * *shape.back().getConstant(), 1,
-                 elementOf(statistic));
+  std::optional<Sum> mean = matchRowMean(statistic);
+  return mean && skipWidening(mean->op.getInput()) == input &&
+         isClose(mean->coefficient, 1, elementOf(statistic));
 }
 
 /// Returns true if `value` repeats one number along each row.
@@ -195,7 +220,8 @@ std::optional<Norm> NormMatcher::matchDivisor(Value divisor, double exponent,
     variance = sub.getLhs();
 
   // A mean over a dynamic axis divides by no constant.
-  auto quotient = variance.getDefiningOp<DivOp>();
+  Value divided = variance;
+  auto quotient = matchPower(variance).base.getDefiningOp<DivOp>();
   bool hasDynamicCount = quotient && !getSplat(quotient.getRhs());
   if (hasDynamicCount)
     variance = quotient.getLhs();
@@ -208,12 +234,12 @@ std::optional<Norm> NormMatcher::matchDivisor(Value divisor, double exponent,
     reason = "its mean is not taken over the last axis alone";
     return std::nullopt;
   }
-  if (!shape.back().getConstant() || hasDynamicCount) {
-    reason =
-        "the size of its last axis, which its mean divides by, is not fixed";
+  if (sum = matchRowMean(divided); !sum) {
+    reason = "its sum is not divided by the size of the last axis, which is "
+             "not fixed";
     return std::nullopt;
   }
-  double factor = sum->coefficient * *shape.back().getConstant();
+  double factor = sum->coefficient;
   if (!(factor > 0) || (mean && (!isMeanOf(mean, squared) ||
                                  !isClose(factor, 1, elementOf(variance)))))
     return std::nullopt;
@@ -313,7 +339,7 @@ std::optional<Norm> NormMatcher::matchDistributed(Operation *root) {
     subtracted = shift.getRhs();
   }
   auto scaledMean = subtracted.getDefiningOp<MulOp>();
-  if (!scaled || !scaledMean || !shape.back().getConstant())
+  if (!scaled || !scaledMean)
     return std::nullopt;
   for (Value gain : scaled->getOperands()) {
     Value x = skipWidening(getOtherOperand(scaled, gain));

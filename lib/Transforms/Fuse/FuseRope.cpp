@@ -417,6 +417,45 @@ static Value splice(TensorBuilder &b, const Candidate &candidate, Value rope) {
   return b.concat(parts, shape.size() - 1);
 }
 
+/// Spells a product of pairs with computed 2 by 2 matrices lane by lane.
+static void expandSmallProduct(GraphRewriter &rewriter, MatmulOp op) {
+  TensorBuilder &b = rewriter.b;
+  auto isSquare = [](Value matrices) {
+    return typeOf(matrices).getShape().take_back(2) == ArrayRef<int64_t>{2, 2};
+  };
+  ArrayRef<int64_t> result = op.getType().getShape().take_back(2);
+  bool isLeft = isSquare(op.getLhs()) && result[1] == 1;
+  Value matrices = op->getOperand(!isLeft);
+  if ((!isLeft && (!isSquare(matrices) || result[0] != 1)) || rankOf(op) < 3 ||
+      !isa<FloatType>(elementOf(op)) || isConstantData(skipBroadcast(matrices)))
+    return;
+
+  int64_t last = rankOf(op) - 2;
+  Shape shape = b.shape(op);
+  shape.pop_back();
+  shape.back() = 2;
+  Value pairs = b.widen(b.reshape(op->getOperand(isLeft), shape));
+  Shape entries = getCompactShape(b, matrices);
+  entries.pop_back();
+  entries.back() = 4;
+  if (product(entries) != product(b.shape(skipBroadcast(matrices))))
+    return;
+  matrices = b.widen(b.reshape(skipBroadcast(matrices), entries));
+  auto getTerm = [&](int64_t lane, int64_t source) {
+    return b.mul(b.slice(pairs, last, source, 1),
+                 b.slice(matrices, last,
+                         isLeft ? 2 * lane + source : 2 * source + lane, 1));
+  };
+  auto getLane = [&](int64_t lane) {
+    Value first = getTerm(lane, 0);
+    return b.add(first, getTerm(lane, 1));
+  };
+  rewriter.replace(
+      op,
+      b.reshape(b.cast(b.concat({getLane(0), getLane(1)}, last), elementOf(op)),
+                b.shape(op)));
+}
+
 /// Returns why `op` is left, if it came close to a rotation.
 static std::string fuseRotation(GraphRewriter &rewriter, Operation *op) {
   RopeMatcher matcher(rewriter.b);
@@ -481,6 +520,8 @@ struct FuseRopePass : weft::impl::WeftFuseRopeBase<FuseRopePass> {
       return signalPassFailure();
     {
       GraphRewriter rewriter(getOperation());
+      rewriter.forEach<MatmulOp>(
+          [&](MatmulOp op) { expandSmallProduct(rewriter, op); });
       llvm::MapVector<Operation *, std::string> reasons;
       bool hasRope = false;
       rewriter.forEach<SizedOp>([&](SizedOp op) {

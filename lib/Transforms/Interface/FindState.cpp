@@ -164,7 +164,8 @@ bool StateFinder::keepsPast(ElementTracer &tracer, const Cache &cache,
 
 /// Collects the growths that `value` is arranged from, and returns false if it
 /// holds anything else.
-static bool collectGrowths(Value value, ArrayRef<Growth> growths,
+static bool collectGrowths(TensorBuilder &b, Value value, int64_t axis,
+                           ArrayRef<Growth> growths,
                            SetVector<Operation *> &found) {
   Operation *op = value.getDefiningOp();
   if (llvm::any_of(growths,
@@ -174,15 +175,20 @@ static bool collectGrowths(Value value, ArrayRef<Growth> growths,
   }
   if (!isView(op) && !isa_and_present<ConcatOp>(op))
     return false;
-  return llvm::all_of(op->getOperands(), [&](Value operand) {
-    return operand.getType().isIndex() ||
-           collectGrowths(operand, growths, found);
-  });
+  std::optional<OperandAxes> axes = traceAxis(b, op, axis);
+  return axes &&
+         llvm::all_of(
+             llvm::zip_equal(op->getOperands(), *axes), [&](auto entry) {
+               auto [operand, along] = entry;
+               return operand.getType().isIndex() ||
+                      (along != noAxis &&
+                       collectGrowths(b, operand, along, growths, found));
+             });
 }
 
 bool StateFinder::onlyAppends(const Cache &cache) {
   SetVector<Operation *> found;
-  if (!collectGrowths(cache.present, cache.growths, found) ||
+  if (!collectGrowths(b, cache.present, cache.axis, cache.growths, found) ||
       found.size() != cache.growths.size())
     return false;
   // All parts are written at once, before any is attended to.
@@ -243,7 +249,7 @@ LogicalResult StateFinder::classify(BlockArgument input) {
   }
 
   Cache cache{input, axis, present, output, growths};
-  auto trim = present.getDefiningOp<SliceOp>();
+  auto trim = skipFloatCasts(present).getDefiningOp<SliceOp>();
   auto evicting = skipFloatCasts(present).getDefiningOp<AppendOp>();
   if (trim && cache.isAppended() && trim.getAxis() == axis &&
       (cache.kept = matchTrim(trim)))

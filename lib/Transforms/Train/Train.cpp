@@ -37,38 +37,18 @@ static Value findOwnLoss(func::FuncOp function) {
   return scalars.size() == 1 && !findLogits(function) ? scalars[0] : Value();
 }
 
-/// The finaliser of MurmurHash3, by Austin Appleby.
-static Value scramble(TensorBuilder &b, Value bits) {
-  auto fold = [&](int shift) {
-    bits = b.map(ScalarKind::Xor,
-                 {bits, b.div(bits, b.scalarLike(bits, 1 << shift))});
-  };
-  fold(16);
-  bits = b.scale(bits, 0x85ebca6b);
-  fold(13);
-  bits = b.scale(bits, 0xc2b2ae35);
-  fold(16);
-  return bits;
-}
-
 /// Each number is a hash of the seed, the step, the stream and its own place.
 static void drawRandomNumbers(GraphRewriter &rewriter, StepState &state) {
   TensorBuilder &b = rewriter.b;
-  Type word = b.getBuilder().getIntegerType(32, /*isSigned=*/false);
+
   Value seed;
   rewriter.forEach<RandomOp>([&](RandomOp op) {
     seed = seed ? seed : state.add(seedStateName, typeOf(state.getStep()));
-    Value key = b.scalar(word, op.getStream());
-    for (Value part :
-         {b.div(seed, b.fromSize(int64_t(1) << 32)), seed, state.getStep()})
-      key = b.add(scramble(b, key), b.cast(part, word));
-    Shape shape = b.shape(op);
-    Value places = scramble(b, b.cast(b.iota(product(shape)), word));
-    Value bits = scramble(b, b.add(places, scramble(b, key)));
-    bits = b.div(bits, b.scalar(word, 1 << 8));
-    op.replaceAllUsesWith(b.conform(
-        b.reshape(b.scale(b.cast(bits, elementOf(op)), 0x1p-24), shape),
-        op.getType()));
+    Value keys[] = {b.fromSize(op.getStream()),
+                    b.div(seed, b.fromSize(int64_t(1) << 32)), seed,
+                    state.getStep()};
+    op.replaceAllUsesWith(
+        b.conform(drawUniform(b, b.shape(op), keys), op.getType()));
   });
 }
 
@@ -91,6 +71,8 @@ findLayerOps(func::FuncOp function) {
 static void maskRowLengths(func::FuncOp function) {
   GraphRewriter rewriter(function);
   TensorBuilder &b = rewriter.b;
+  rewriter.forEach<AppendOp>(
+      [&](AppendOp op) { rewriter.replace(op, op.gatherRows(b)); });
   rewriter.forEach<AttentionOp>([&](AttentionOp op) {
     if (!op.getRowLengths() || op.getFill())
       return;
@@ -117,7 +99,7 @@ struct TrainPass : weft::impl::WeftTrainBase<TrainPass> {
     // The backward pass follows one gradient for each op, and no size that an
     // op finds in its data.
     decomposeOps(function, [](CompositeOp op) {
-      return op->getNumResults() > 1 || isa<AppendOp, MoeOp>(op);
+      return op->getNumResults() > 1 || isa<MoeOp, NoiseOp>(op);
     });
     if (failed(train(function)))
       return signalPassFailure();

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../Heads.h"
+#include "../Quantization.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -93,7 +94,7 @@ static Value readKeptKeys(Node &node, Value mask, ArrayRef<SizeExpr> scores) {
 static Value attendWithPadding(Node &node, Operands given, Value padding) {
   TensorBuilder &b = node.b;
   double fill = node.getFloat("mask_filter_value", -10000);
-  given.isCausal = node.getInt("unidirectional", 0);
+  given.isCausal = node.getInt("unidirectional", 0) && !given.mask;
   if (!padding)
     return attend(node, given);
   if (!node.require(rankOf(padding) <= 3, "its mask must have rank 3 or less"))
@@ -133,20 +134,34 @@ static LogicalResult importMultiHeadAttention(Node &node) {
   }
   if (node.hasFailed())
     return failure();
+  // With other keys than queries, the last query sees them all.
+  Value visible;
+  SizeExpr queries = b.size(parts[0], 2), added = b.size(parts[1], 2);
   if (node.getInt("unidirectional", 0))
-    b.assumeEqual((b.size(parts[0], 2) - b.size(parts[1], 2)) *
-                      (b.size(parts[0], 2) - 1),
-                  0, "a unidirectional attention needs a key for each query");
+    node.importer.getBroadcaster().matchLabels(queries, added);
+  if (node.getInt("unidirectional", 0) && !b.areEqual(queries, added) &&
+      queries != 1) {
+    SizeExpr past = node.input(6) ? b.size(node.input(6), 2) : 0;
+    Value query = b.iotaAlong(queries, 2, 4);
+    visible = b.map(ScalarKind::Or, {b.le(b.iotaAlong(past + added, 3, 4),
+                                          b.add(query, b.fromSize(past))),
+                                     b.eq(query, b.fromSize(queries - 1))});
+  }
   for (unsigned i = 1; node.input(6) && i < 3; ++i)
     parts[i] = b.concat({node.input(5 + i), parts[i]}, 2);
   Value result = attendWithPadding(
-      node, {parts[0], parts[1], parts[2], nullptr, node.input(5)},
+      node, {parts[0], parts[1], parts[2], visible, node.input(5)},
       node.input(4));
   return node.give({result, parts[1], parts[2]});
 }
 
-static LogicalResult importPackedAttention(Node &node) {
+static LogicalResult importPackedAttention(Node &node, bool isQuantized) {
   TensorBuilder &b = node.b;
+  Quantization ofInput{node.input(3), node.input(6)},
+      ofWeights{node.input(4), node.input(7)};
+  if (isQuantized)
+    node.setInputs({node.input(0), node.input(1), node.input(2), node.input(5),
+                    node.input(8)});
   node.ignore({"rotary_embedding_dim"});
   node.require(!node.getInt("do_rotary", 0) && !node.input(6) &&
                    !node.getInt("past_present_share_buffer", 0),
@@ -160,7 +175,9 @@ static LogicalResult importPackedAttention(Node &node) {
       SmallVector<int64_t>(3, typeOf(node.input(1)).getDimSize(1) / 3));
   if (!node.require(widths.size() == 3, "it needs three hidden sizes"))
     return failure();
-  Value all = multiply(node, node.input(0), node.input(1));
+  Value all = isQuantized ? multiplyScaled(node, node.input(0), ofInput,
+                                           node.input(1), ofWeights)
+                          : multiply(node, node.input(0), node.input(1));
   all = node.input(2) ? b.add(all, node.input(2)) : all;
   SmallVector<Value> parts;
   int64_t start = 0;
@@ -273,8 +290,11 @@ static LogicalResult importGroupQueryAttention(Node &node) {
                    !node.input(3) == !node.input(4),
                "it needs lengths, and past keys and values together");
   node.require(!node.input(12) && !node.input(13) && !node.input(16) &&
-                   !node.getInt("qk_output", 0),
+                   !node.getInt("qk_output", 0) &&
+                   node.getString("k_quant_type", "NONE") == "NONE" &&
+                   node.getString("v_quant_type", "NONE") == "NONE",
                "quantised caches, query_seqlens and scores are not supported");
+  node.ignore({"kv_cache_bit_width", "qk_norm_epsilon"});
   int64_t window =
       std::min(node.getInt("local_window_size", -1), farthestOffset);
   bool slides = node.getInt("sliding_window_cache", 0);
@@ -398,7 +418,14 @@ static LogicalResult importMultiAxisRotation(Node &node) {
 
 void weft::addAttentionContribRules(ImportRules &rules) {
   rules[getContribName("MRotaryEmbedding")] = {4, 3, importMultiAxisRotation};
-  rules[getContribName("Attention")] = {2, 3, importPackedAttention};
+  rules[getContribName("Attention")] = {2, 3, [](Node &node) {
+                                          return importPackedAttention(
+                                              node, /*isQuantized=*/false);
+                                        }};
+  rules[getContribName("QAttention")] = {5, 3, [](Node &node) {
+                                           return importPackedAttention(
+                                               node, /*isQuantized=*/true);
+                                         }};
   rules[getContribName("GroupQueryAttention")] = {1, 3,
                                                   importGroupQueryAttention};
   rules[getContribName("MultiHeadAttention")] = {1, 3,

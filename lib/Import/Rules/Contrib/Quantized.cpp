@@ -40,17 +40,39 @@ static Value dequantizeRows(Node &node, Value values, Value scales, Value zeros,
   return succeeded(b.assumeDemandsOf(op)) ? op : Value();
 }
 
+/// Gives each column of `op` the scale and the zero point of the block that
+/// `groups` names.
+static Value regroup(Node &node, DequantizeOp op, Value groups) {
+  TensorBuilder &b = node.b;
+  int64_t columns = op.getType().getDimSize(1);
+  Type type = getAccumulatorType(elementOf(op));
+  groups = b.slice(b.flatten(node.toIndices(groups)), 0, 0, columns);
+  Value values =
+      b.cast(unpackBits(b, op.getValues(), op.getBits(), columns), type);
+  Value zeros = op.getZeroPoints();
+  if (zeros && elementOf(zeros).isInteger())
+    zeros = unpackBits(b, zeros, op.getBits(),
+                       op.getScales().getType().getDimSize(1));
+  values = zeros ? b.sub(values, b.gather(b.cast(zeros, type), groups, 1))
+                 : b.shift(values, -op.getZero());
+  return b.cast(
+      b.mul(values, b.gather(b.cast(op.getScales(), type), groups, 1)),
+      elementOf(op));
+}
+
 static LogicalResult importMatMulNBits(Node &node) {
   int64_t accuracy = node.getInt("accuracy_level", 0);
-  node.require(!node.input(4) && !node.getInt("weight_prepacked", 0),
-               "g_idx and prepacked weights are not supported");
+  node.require(!node.getInt("weight_prepacked", 0),
+               "prepacked weights are not supported");
   Value weight =
       dequantizeRows(node, node.input(1), node.input(2), node.input(3),
                      node.getInt("N", 0), node.getInt("K", 0));
   if (node.hasFailed())
     return failure();
+  if (Value groups = node.input(4))
+    weight = regroup(node, weight.getDefiningOp<DequantizeOp>(), groups);
   // This only allows a runtime to round the input.
-  if (accuracy != 0)
+  if (accuracy != 0 && !node.input(4))
     weight.getDefiningOp()->setAttr(
         accuracyAttrName, node.b.getBuilder().getI64IntegerAttr(accuracy));
   return node.give(addBias(
@@ -117,8 +139,8 @@ static LogicalResult importMatMulBnb4(Node &node) {
                node.getInt("transB", 1) ? b.swapAxes(weight, 0, 1) : weight));
 }
 
-static Value multiplyScaled(Node &node, Value lhs, Quantization left, Value rhs,
-                            Quantization right) {
+Value weft::multiplyScaled(Node &node, Value lhs, Quantization left, Value rhs,
+                           Quantization right) {
   Value sums = multiplyIntegers(node, lhs, left.zero, rhs, right.zero,
                                 /*mayRound=*/true);
   Value scale = node.map(ScalarKind::Mul,
@@ -182,6 +204,62 @@ static LogicalResult importQLinearSoftmax(Node &node) {
                             {one, node.input(4)}, elementOf(node.input(0))));
 }
 
+/// Imports a QLinear operator of one tensor as the operator `name` on floats.
+static LogicalResult importRequantized(Node &node, StringRef name) {
+  Value x = readQuantized(node, 0);
+  if (node.hasFailed())
+    return failure();
+  if (name == "LeakyRelu")
+    return giveQuantized(node,
+                         applyNamedActivation(node, name, x,
+                                              [&](unsigned, double fallback) {
+                                                return node.getFloat("alpha",
+                                                                     fallback);
+                                              }),
+                         3);
+  FailureOr<SmallVector<Value>> results = failure();
+  if (name == "ReduceMean")
+    results = importAs(node, name, x);
+  else if (succeeded(importChannelsFirst(node, name, x)))
+    results = llvm::to_vector(node.getOutputs());
+  return failed(results) ? failure() : giveQuantized(node, results->front(), 3);
+}
+
+static LogicalResult importQLinearConcat(Node &node) {
+  SmallVector<Value> parts;
+  for (unsigned index = 2; index < node.getInputs().size(); index += 3)
+    parts.push_back(readQuantized(node, index));
+  if (node.hasFailed())
+    return failure();
+  FailureOr<SmallVector<Value>> results = importAs(node, "Concat", parts);
+  return failed(results) ? failure()
+                         : node.give(quantize(node, results->front(),
+                                              {node.input(0), node.input(1)}));
+}
+
+static LogicalResult importQLinearWhere(Node &node) {
+  Value chosen = readQuantized(node, 1), other = readQuantized(node, 4);
+  if (node.hasFailed())
+    return failure();
+  return giveQuantized(
+      node, node.map(ScalarKind::Select, {node.input(0), chosen, other}), 7);
+}
+
+static LogicalResult importQuantizedEmbedNorm(Node &node) {
+  SmallVector<Value> inputs(node.getInputs().take_front(8));
+  for (unsigned index = 2; index < std::min<size_t>(inputs.size(), 7);
+       ++index) {
+    if (inputs[index] && !node.input(index + 6))
+      return node.fail("each table needs a scale");
+    if (inputs[index])
+      inputs[index] = dequantize(
+          node, inputs[index], {node.input(index + 6), node.input(index + 11)});
+  }
+  FailureOr<SmallVector<Value>> results =
+      importAs(node, getContribName("EmbedLayerNormalization"), inputs);
+  return failed(results) ? failure() : node.give(*results);
+}
+
 void weft::addQuantizedContribRules(ImportRules &rules) {
   auto add = [&](StringRef name, ImportRule rule) {
     rules[getContribName(name)] = std::move(rule);
@@ -204,7 +282,16 @@ void weft::addQuantizedContribRules(ImportRules &rules) {
          return node.give(addBias(node, result, 6));
        }});
   add("MatMulNBits", {3, 1, importMatMulNBits});
+  add("QEmbedLayerNormalization", {1, 2, importQuantizedEmbedNorm});
   add("QGemm", {2, 2, importQGemm});
+  add("QLinearConcat", {4, 0, importQLinearConcat});
+  add("QLinearWhere", {3, 0, importQLinearWhere});
+  for (auto [name, rank] :
+       {std::pair("AveragePool", 3), std::pair("GlobalAveragePool", 3),
+        std::pair("LeakyRelu", 0), std::pair("ReduceMean", 0)})
+    add(std::string("QLinear") + name, {2, rank, [name = name](Node &node) {
+                                          return importRequantized(node, name);
+                                        }});
   for (auto [name, kind] : {std::pair("QLinearAdd", ScalarKind::Add),
                             std::pair("QLinearMul", ScalarKind::Mul)})
     add(name, {2, 0, [kind = kind](Node &node) {

@@ -44,29 +44,6 @@ struct MatmulArguments {
   View<float, 4> result;
 };
 
-/// Numbers the tiles so that a worker's share is a band of rows if there are
-/// many, and so keeps to the rows that it had in the kernel before.
-struct Tiling {
-  Tiling(int64_t rows, int64_t columns, int64_t workers)
-      : rows(rows), columns(columns), across(divideUp(columns, tileColumns)),
-        down(divideUp(rows, tileRows)) {
-    if (int64_t even = divideUp(down, workers) * workers;
-        down > 1 && rows >= even * tileRows / 2)
-      down = even;
-    // A narrow product must still give each worker something.
-    while (down > 0 && across * down < workers && rows / down > 2 * blockRows)
-      ++down;
-  }
-  int64_t getCount() const { return across * down; }
-  Tile getTile(int64_t index) const {
-    int64_t band = index / across, row = rows * band / down,
-            column = index % across * tileColumns;
-    return {row, rows * (band + 1) / down - row, column,
-            std::min(tileColumns, columns - column)};
-  }
-
-  int64_t rows, columns, across, down;
-};
 } // namespace
 
 /// The rows of a tile are too short for the hardware to fetch them ahead.

@@ -16,7 +16,8 @@ namespace {
 struct ReduceArguments {
   View<const float, 2> input;
   float *result;
-  int64_t sums;
+  /// 0 for sums, 1 for maxima and -1 for minima.
+  int64_t sign;
 };
 
 template <typename Number>
@@ -28,27 +29,30 @@ struct TopKArguments {
 } // namespace
 
 /// Returns NaN if the row holds one.
-static float findMaximum(const float *row, int64_t size) {
+template <int Sign>
+static float findExtreme(const float *row, int64_t size) {
   Floats peaks = -HUGE_VALF;
   Ints nans = 0;
   int64_t i = 0;
   for (; i + lanes <= size; i += lanes) {
-    Floats next = load(row + i);
+    Floats next = load(row + i) * Sign;
     peaks = next > peaks ? next : peaks;
     nans |= next != next;
   }
   float peak = __builtin_reduce_or(nans) ? NAN : __builtin_reduce_max(peaks);
   for (; i < size; ++i)
-    peak = row[i] > peak || std::isnan(row[i]) ? row[i] : peak;
-  return peak;
+    peak = row[i] * Sign > peak || std::isnan(row[i]) ? row[i] * Sign : peak;
+  return peak * Sign;
 }
 
 extern "C" void weftReduceRows(const ReduceArguments *arguments,
                                Worker *worker) {
-  const auto &[input, result, sums] = *arguments;
+  const auto &[input, result, sign] = *arguments;
   Share rows(input.sizes[0], *worker);
   for (int64_t row = rows.begin; row < rows.end; ++row)
-    result[row] = (sums ? sum : findMaximum)(input.at(row), input.sizes[1]);
+    result[row] = (sign == 0  ? sum
+                   : sign > 0 ? findExtreme<1>
+                              : findExtreme<-1>)(input.at(row), input.sizes[1]);
 }
 
 /// Keeps the best `count` places in a heap, whose top is the worst of them.

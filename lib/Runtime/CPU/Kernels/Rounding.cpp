@@ -17,10 +17,13 @@ struct Arguments {
   int64_t block;
   /// Infinite if there are no outliers.
   double threshold;
+  /// The numbers are bytes already, and need no scale.
+  int64_t isWhole;
 };
 } // namespace
 
 static_assert(depthUnit % lanes == 0);
+using Bytes = int8_t __attribute__((ext_vector_type(lanes)));
 
 /// Reads zeros beyond the end of a row.
 static Floats loadWithin(const float *row, int64_t first, int64_t depth) {
@@ -73,15 +76,28 @@ static RoundedBlock roundBlock(const float *row, int64_t begin, int64_t end,
     steps = __builtin_elementwise_min(
         __builtin_elementwise_max(steps, Ints(-127)), Ints(127));
     sums += steps;
-    using Bytes = int8_t __attribute__((ext_vector_type(lanes)));
+
     Bytes bytes = __builtin_convertvector(steps, Bytes);
     std::memcpy(integers + first, &bytes, lanes);
   }
   return {std::isfinite(scale) ? scale : NAN, __builtin_reduce_add(sums)};
 }
 
+static RoundedBlock narrowBlock(const float *row, int64_t begin, int64_t end,
+                                int64_t depth, const int32_t *,
+                                char *integers) {
+  Ints sums = 0;
+  for (int64_t first = begin; first < end; first += lanes) {
+    Ints steps = __builtin_convertvector(loadWithin(row, first, depth), Ints);
+    sums += steps;
+    Bytes bytes = __builtin_convertvector(steps, Bytes);
+    std::memcpy(integers + first, &bytes, lanes);
+  }
+  return {1, __builtin_reduce_add(sums)};
+}
+
 extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
-  const auto &[input, result, block, threshold] = *arguments;
+  const auto &[input, result, block, threshold, isWhole] = *arguments;
   int64_t depth = input.sizes[1], padded = padDepth(depth);
   int32_t *flags = result->getFlags();
   Share rows(input.sizes[0], *worker);
@@ -111,8 +127,8 @@ extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
                   row * layout.bytes;
     auto *blocks = reinterpret_cast<RoundedBlock *>(bytes + layout.blocks);
     for (int64_t first = 0; first < padded; first += block)
-      *blocks++ = roundBlock(x, first, std::min(first + block, padded), depth,
-                             flags, bytes);
+      *blocks++ = (isWhole ? narrowBlock : roundBlock)(
+          x, first, std::min(first + block, padded), depth, flags, bytes);
     auto *outliers = reinterpret_cast<float *>(bytes + layout.outliers);
     for (int64_t i = 0; i < result->outlierCount; ++i)
       outliers[i] = x[result->outliers[i]];

@@ -34,9 +34,10 @@ const char *TileProduct::findWeights(int64_t panel, int64_t first) const {
          (firstPanel + panel) * panelBytes + first * getRowBytes(weight);
 }
 
-void TileProduct::start(const Product &given, const Tile &piece,
-                        float *memory) {
+void TileProduct::start(const Product &given, const Tile &piece, float *memory,
+                        const Patches *windows) {
   product = &given;
+  patches = windows;
   tile = piece;
   sums = memory;
   buffer = memory + tileRows * tileStride;
@@ -125,6 +126,9 @@ void TileProduct::loadPanel(int64_t panel, float *target) {
                 ? widenSlice<F16Panel>
                 : widenSlice<BF16Panel>)(findWeights(panel, begin), count,
                                          target);
+  if (patches)
+    return patches->pack(begin, count, (firstPanel + panel) * panelWidth,
+                         target);
   View<const float, 2> source = weight.matrix;
   int64_t column = (firstPanel + panel) * panelWidth;
   source.data = source.at(begin, column);

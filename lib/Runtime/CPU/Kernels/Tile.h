@@ -33,13 +33,53 @@ struct Tile {
   int64_t row, rows, column, columns;
 };
 
+/// A right matrix that has one window of an image in each column.
+struct Patches {
+  /// Copies `count` depths from `begin` on, for the panel that starts at
+  /// `column`.
+  void pack(int64_t begin, int64_t count, int64_t column, float *target) const;
+
+  /// [channels, height, width].
+  View<const float, 3> image;
+  const int64_t *taps, *strides, *dilations;
+  /// How many windows there are in a row of the image, and in all.
+  int64_t across, windows;
+};
+
+/// Numbers the tiles so that a worker's share is a band of rows if there are
+/// many, and so keeps to the rows that it had in the kernel before.
+struct Tiling {
+  Tiling(int64_t rows, int64_t columns, int64_t workers)
+      : rows(rows), columns(columns), across(divideUp(columns, tileColumns)),
+        down(divideUp(rows, tileRows)) {
+    if (int64_t even = divideUp(down, workers) * workers;
+        down > 1 && rows >= even * tileRows / 2)
+      down = even;
+    // A narrow product must still give each worker something.
+    while (down > 0 && across * down < workers && rows / down > 2 * blockRows)
+      ++down;
+  }
+
+  int64_t getCount() const { return across * down; }
+  Tile getTile(int64_t index) const {
+    int64_t band = index / across, row = rows * band / down,
+            column = index % across * tileColumns;
+    return {row, rows * (band + 1) / down - row, column,
+            std::min(tileColumns, columns - column)};
+  }
+
+  int64_t rows, columns, across, down;
+};
+
 /// Computes one product for one tile, in slices of its depth.
 class TileProduct {
 public:
   static constexpr int64_t memoryFloats = (tileRows + sliceDepth) * tileStride;
 
   /// Computes all slices but the last.
-  void start(const Product &product, const Tile &tile, float *memory);
+  /// `patches` take the place of a strided matrix.
+  void start(const Product &product, const Tile &tile, float *memory,
+             const Patches *patches = nullptr);
   /// Returns the sums of the block that starts at `row` of the tile. Its rows
   /// are `tileStride` apart.
   float *finish(int64_t row) { return multiply(row) + lead; }
@@ -55,6 +95,7 @@ private:
   const char *findWeights(int64_t panel, int64_t depth) const;
 
   const Product *product;
+  const Patches *patches;
   Tile tile;
   float *sums, *buffer;
   /// The tile's panels, and the columns of the first that precede it.

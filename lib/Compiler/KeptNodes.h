@@ -1,0 +1,25 @@
+//===- KeptNodes.h - The nodes that ONNX output leaves as they are -*- C++
+//-*-===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_COMPILER_KEPTNODES_H
+#define WEFT_LIB_COMPILER_KEPTNODES_H
+
+#include "weft/Transforms/Pipeline.h"
+#include "llvm/ADT/StringSet.h"
+
+namespace mlir::weft {
+
+/// Returns those of the `candidates` whose expansions in `source` stay whole
+/// under fusion, and which no flag needs to look into.
+llvm::StringSet<> findUnimprovedNodes(ModuleOp source,
+                                      const llvm::StringSet<> &candidates,
+                                      const PipelineOptions &options);
+
+} // namespace mlir::weft
+
+#endif // WEFT_LIB_COMPILER_KEPTNODES_H
