@@ -9,6 +9,9 @@ Encoders of text get a padded batch of 8, and decoders one step with a filled ca
 A speed-up is over the source in ONNX Runtime. An error is the largest, among the
 outputs, of the norm of the difference from that run over the norm of the output.
 For Kokoro the outputs are coarse spectrograms, since its samples are not stable.
+An error may be 1e-3, or twice the noise if that is more. Noise is measured for the
+files that amplify rounding, which are the quantised ones and Kokoro: it is the larger
+error of two runs of the source with its f32 weights moved by their last bit.
 A file that fails has the message in its row, and makes the exit status 1.
 
 utils/python.sh benchmark/published.py --optimum-python A --builder-python B
@@ -29,10 +32,11 @@ import onnx
 
 from benchmark.engines.ort_engine import OnnxRuntime
 from benchmark.measure import contest
+from benchmark.measure.agreement import nudge_weights
 from benchmark.models.published_models import MODELS, Exporters, Published
 from benchmark.report.tables import Row, print_table, speed_up, spread
 from examples.script import make_parser, run_main
-from support.tensors import read_npy
+from support.tensors import Tensors, read_npy
 from support.tools import ToolError, compile_model
 
 SOURCE, ONNX, NATIVE = "source", "ONNX", "native"
@@ -40,6 +44,7 @@ SUFFIXES = {ONNX: ".onnx", NATIVE: ".so"}
 # A turn has as many runs as the source makes in this time.
 TURN_MS = 300
 LONGEST_MESSAGE = 200
+NUDGED_RUNS = 2
 
 
 def count_nodes(graph: onnx.GraphProto) -> int:
@@ -94,7 +99,7 @@ class Benchmark:
     exporters: Exporters
 
     def headings(self) -> list[str]:
-        headings = ["source, ms", "source nodes"]
+        headings = ["source, ms", "source noise", "source nodes"]
         if ONNX in self.outputs:
             headings.append("ONNX nodes")
         figures = "compile, s", "speed-up", "error"
@@ -107,6 +112,14 @@ class Benchmark:
             self._fill(result, model, Path(folder))
         return result
 
+    def _run_nudged(
+        self, source: Path, inputs: Tensors, folder: Path
+    ) -> Iterator[Tensors]:
+        file = folder / "nudged.onnx"
+        for seed in range(NUDGED_RUNS):
+            nudge_weights(source, file, seed)
+            yield OnnxRuntime(file, inputs, self.threads).outputs()
+
     def _fill(self, result: Result, model: Published, folder: Path) -> None:
         cells = result.cells
         source = model.fetch(self.exporters)
@@ -114,6 +127,11 @@ class Benchmark:
         inputs = read_npy(source.with_name("inputs"))
         reference = OnnxRuntime(source, inputs, self.threads)
         expected = reference.warm_up()
+        noise = 0.0
+        if model.agreement.is_noisy:
+            runs = self._run_nudged(source, inputs, folder)
+            noise = model.agreement.measure_noise(runs, expected)
+            cells["source noise"] = f"{noise:.1e}"
 
         engines: dict[str, contest.Engine] = {SOURCE: reference}
         for name in self.outputs:
@@ -131,8 +149,8 @@ class Benchmark:
                     )
                     actual, engines[name] = native.outputs(), native
                 cells[f"{name} error"] = "wrong"
-                error = model.agreement.check(actual, expected)
-                cells[f"{name} error"] = f"{error:.0e}" if error else "0"
+                error = model.agreement.check(actual, expected, noise)
+                cells[f"{name} error"] = f"{error:.1e}" if error else "0"
 
         repeat = max(1, round(TURN_MS / reference.time(1)))
         times = contest.take_turns(engines, self.rounds, repeat)

@@ -1,12 +1,19 @@
 """How near a whole model's outputs must be to the reference's."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import numpy_helper
 
 from support.tensors import Array, Tensors
 
+TOLERANCE, NOISE_MARGIN = 1e-3, 2
+# Smaller tensors may have to be exact, like Pow's exponent or Resize's scales.
+FEWEST_WEIGHTS = 9
 WINDOW, HOP = 512, 128
 PERIODS, BANDS = 32, 32
 
@@ -32,42 +39,69 @@ def _describe(array: Array) -> str:
     return f"{array.dtype}{list(array.shape)}"
 
 
+def nudge_weights(source: Path, target: Path, seed: int) -> None:
+    """Copies a model, with each f32 weight moved to a float next to it."""
+    model = onnx.load(source)
+    random = np.random.default_rng(seed)
+    for tensor in model.graph.initializer:
+        if tensor.data_type != tensor.FLOAT or math.prod(tensor.dims) < FEWEST_WEIGHTS:
+            continue
+        values = numpy_helper.to_array(tensor)
+        # Zeros stay, since their neighbours are subnormal.
+        goals = np.where(random.integers(2, size=values.shape, dtype=bool), values, 0)
+        nudged = np.nextafter(values, 2 * goals)
+        tensor.CopyFrom(numpy_helper.from_array(nudged, tensor.name))
+    onnx.save(model, target)
+
+
 @dataclass(frozen=True)
 class Agreement:
     """Limits the norm of each output's error, as a share of the output's norm."""
 
-    tolerance: float
+    # The model amplifies rounding, so its limit follows from its measured noise.
+    is_noisy: bool = False
     view: Callable[[Array], Array] = _values
     # The share by which a dimension may differ, if the view evens that out.
     stretch: float = 0
 
-    def check(self, actual: Tensors, expected: Tensors) -> float:
+    def measure_noise(self, runs: Iterable[Tensors], expected: Tensors) -> float:
+        """The largest distance of any output in runs with nudged weights."""
+        distances = [self._distance(x[y], expected[y]) for x in runs for y in expected]
+        if not np.isfinite(distances).all():
+            raise DisagreementError("the source's noise is not finite")
+        return max(distances)
+
+    def check(self, actual: Tensors, expected: Tensors, noise: float = 0) -> float:
         """The largest error among the outputs."""
         if names := sorted(actual.keys() ^ expected.keys()):
             raise DisagreementError(f"only one side has the output {names[0]}")
-        return max(self._error(x, actual[x], expected[x]) for x in expected)
+        limit = max(TOLERANCE, NOISE_MARGIN * noise)
+        return max(self._error(x, actual[x], expected[x], limit) for x in expected)
 
-    def _error(self, name: str, actual: Array, expected: Array) -> float:
+    def _distance(self, actual: Array, expected: Array) -> float:
+        reference = self.view(expected)
+        distance = np.linalg.norm(self.view(actual) - reference)
+        return float(distance / (np.linalg.norm(reference) or 1))
+
+    def _error(self, name: str, actual: Array, expected: Array, limit: float) -> float:
         alike = (actual.dtype, actual.ndim) == (expected.dtype, expected.ndim)
         if not (alike and np.allclose(actual.shape, expected.shape, self.stretch, 0)):
             found, wanted = _describe(actual), _describe(expected)
             raise DisagreementError(f"{name} is {found}, expected {wanted}")
-        reference = self.view(expected)
-        distance = np.linalg.norm(self.view(actual) - reference)
-        error = float(distance / (np.linalg.norm(reference) or 1))
+        error = self._distance(actual, expected)
         # Written so that NaN fails.
-        if not error <= self.tolerance:
+        if not error <= limit:
             raise DisagreementError(
-                f"{name} is off by {error:.1e}, more than {self.tolerance:g}"
+                f"{name} is off by {error:.1e}, more than {limit:.1e}"
             )
         return error
 
 
-CLOSE = Agreement(1e-3)
+CLOSE = Agreement()
 # Where activations are rounded to int8, a last bit can move one by a whole step.
-ROUNDED = Agreement(0.1)
+ROUNDED = Agreement(is_noisy=True)
 # A vocoder that sums its pitch into a phase makes other samples from a last bit's
 # difference, but much the same sound.
-SOUND = Agreement(0.1, _loudness)
+SOUND = Agreement(is_noisy=True, view=_loudness)
 # Rounding can also change how long a phoneme lasts.
-ROUNDED_SOUND = Agreement(0.2, _loudness, stretch=0.03)
+ROUNDED_SOUND = Agreement(is_noisy=True, view=_loudness, stretch=0.03)
