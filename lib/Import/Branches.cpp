@@ -130,7 +130,7 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
                           !llvm::is_contained(node.proto.output(), ""),
                       "it needs an output for each of its branches'"))
       return failure();
-    forks[*op] = {node.resolveAttributes(), sunk};
+    forks[*op] = {node.resolveAttributes(), sunk, scope.frame.prefix};
     return node.give(llvm::to_vector_of<Value>(op->getResults()));
   }
 
@@ -166,10 +166,12 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
   return node.give(llvm::to_vector_of<Value>(branch.getResults()));
 }
 
-const onnx::NodeProto *GraphImporter::findFork(const Node &node) {
+const onnx::NodeProto *GraphImporter::findFork(const Node &node,
+                                               const Scope &scope) {
   for (Value input : node.getInputs()) {
     auto found = forks.find(input ? input.getDefiningOp() : nullptr);
     if (found != forks.end() && found->second.sunk < mostSunkNodes &&
+        found->second.prefix == scope.frame.prefix &&
         !llvm::is_contained(node.proto.output(), "")) {
       sunkNodes = found->second.sunk + 1;
       return &found->second.node;

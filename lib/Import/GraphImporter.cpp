@@ -509,14 +509,13 @@ std::vector<onnx::TypeProto> weft::describeInputs(const Node &node) {
 }
 
 LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
+  if (const onnx::NodeProto *fork = findFork(node, scope))
+    return sinkIntoFork(node, scope, *fork);
   const onnx::NodeProto &proto = node.proto;
   for (const onnx::FunctionProto &local : file.getModel().functions())
     if (local.name() == proto.op_type() && local.domain() == proto.domain() &&
         local.overload() == proto.overload())
       return importCall(node, local, scope.frame, /*isLocal=*/true);
-
-  if (const onnx::NodeProto *fork = findFork(node))
-    return sinkIntoFork(node, scope, *fork);
 
   // No rule can work without types, so such a node is passed through too.
   auto lacksType = [&](Value input) {

@@ -146,7 +146,7 @@ private:
   LogicalResult importBranches(Node &node, Scope &scope,
                                const SizeExpr &condition, bool isSunk);
   /// Returns an If whose branches give `node` an input in different ranks.
-  const onnx::NodeProto *findFork(const Node &node);
+  const onnx::NodeProto *findFork(const Node &node, const Scope &scope);
   LogicalResult sinkIntoFork(Node &node, Scope &scope,
                              const onnx::NodeProto &fork);
   LogicalResult importLoop(Node &node, Scope &scope);
@@ -188,6 +188,8 @@ private:
     onnx::NodeProto node;
     /// How many nodes have been moved into its branches.
     int sunk;
+    /// That of the call whose names its branches use.
+    std::string prefix;
   };
   std::map<Operation *, Fork> forks;
   int sunkNodes = 0;

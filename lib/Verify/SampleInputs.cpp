@@ -70,8 +70,9 @@ public:
   Sampler(func::FuncOp function, SampleSizes sizes)
       : function(function), sizes(sizes), analysis(function),
         random(sizes.batch + 31 * sizes.length + 977 * sizes.cached),
+        countsMask(!function.getOps<AppendOp>().empty()),
         // A 16-bit source rounds the scores of a row that is all masked.
-        padsLeft(getCoarsestFloat(function).isF32()) {}
+        padsLeft(getCoarsestFloat(function).isF32() && !countsMask) {}
 
   void solveAssumptions();
   Tensor make(BlockArgument input);
@@ -92,6 +93,8 @@ private:
   SampleSizes sizes;
   SizeAnalysis analysis;
   std::mt19937 random;
+  /// The ones of a mask say where in its cache a row goes on.
+  bool countsMask;
   bool padsLeft;
   /// Each symbol's value, perhaps in terms of `length`.
   DenseMap<unsigned, SizeExpr> chosen;
@@ -226,7 +229,7 @@ void Sampler::solveAssumptions() {
 /// The first row is full, the second is padded at its end, the third at its
 /// start, and the fourth is all padding.
 double Sampler::chooseMask(const Tensor &tensor, int64_t index) {
-  if (tensor.shape.size() < 2)
+  if (tensor.shape.size() < 2 || (countsMask && sizes.cached > 0))
     return 1;
   int64_t width = tensor.shape.back(), column = index % width;
   int64_t row =

@@ -12,8 +12,11 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 from support import layers
 from support.check_model import save_model
+from support.compare import assert_same
 from support.contrib import check_contrib
 from support.graph import Graph
+from support.onnx_output import write_onnx
+from support.reference import both_ways
 from support.runner import run_tests
 
 VOCABULARY, WIDTH, HEAD_SIZE, CLASSES = 23, 16, 8, 5
@@ -73,7 +76,13 @@ PER_CHANNEL = {"per_channel": True, "reduce_range": True}
 
 
 def test_qdq_per_tensor(folder):
-    check(folder, static, QDQ_OPS, via_onnx=True)
+    check(folder, static, QDQ_OPS)
+    # ONNX Runtime's integer kernels round otherwise, in the source as in the output.
+    source = folder / "model.onnx"
+    outputs = both_ways(write_onnx(source).path)
+    for way, reference in both_ways(source).items():
+        for inputs in tokens(2, 3), tokens(1, 1):
+            assert_same(outputs[way].run(inputs), reference.run(inputs))
 
 
 def test_qdq_per_channel(folder):

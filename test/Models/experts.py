@@ -223,6 +223,14 @@ def test_onnx_output_keeps_qmoe(folder):
     assert output.op_counts()["QMoE"] == len(names), output.op_counts()
 
 
+def test_onnx_output_quantises_each_expert_apart(folder):
+    experts = Experts(width=38, hidden=70, draw=on_grid(-127, 127))
+    model = spell(experts, "moe")
+    output = write_onnx(save_model(model, folder), "--quantize=int8")
+    output.check_values(model, experts.data_sets())
+    assert output.op_counts()["DequantizeLinear"] == 3 * experts.count
+
+
 def test_onnx_output_of_qmoe(folder):
     model = qmoe_model(*QMOE)
     write_onnx(save_model(model, folder)).check_values(model, WHOLE_BLOCKS.data_sets())

@@ -67,6 +67,11 @@ static LogicalResult importReshape(Node &node) {
     b.assumeEqual(target[0], product(source));
     return node.give(b.flatten(input));
   }
+  if (target.size() == 1 && isDataDependent(target[0]) && source == Shape{1}) {
+    b.assumeEqual(maxOf(target[0], -target[0]) * target[0], target[0],
+                  "one element cannot fill several");
+    return node.give(input);
+  }
   for (SizeExpr &size : target) {
     if (!size.getConstant() && !isDataDependent(size)) {
       b.assumeNonNegative(size, size.str() + " must not be negative");

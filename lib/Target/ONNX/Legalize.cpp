@@ -113,16 +113,19 @@ static Value legalizeInsert(TensorBuilder &b, InsertOp op) {
   return b.concat({before, op.getPart(), after}, axis);
 }
 
-/// Returns true if only operators that are passed through read the input that
-/// `size` is a size of, or any size that follows from that one.
-static bool isOnlyPassedOn(Value size) {
+/// Returns true if `size` is that of an input which the operator at `loc`
+/// reads, and on which no op depends that is not passed through.
+static bool isOnlyPassedOn(Value size, Location loc) {
   Operation *op = size.getDefiningOp();
   auto dim = dyn_cast_if_present<tensor::DimOp>(op);
   if (!dim)
     return op && isa<arith::ArithDialect>(op->getDialect()) &&
-           llvm::any_of(op->getOperands(), isOnlyPassedOn);
+           llvm::any_of(op->getOperands(),
+                        [&](Value each) { return isOnlyPassedOn(each, loc); });
   if (!isa<BlockArgument>(dim.getSource()) ||
-      llvm::none_of(dim.getSource().getUsers(), llvm::IsaPred<OpaqueOp>))
+      llvm::none_of(dim.getSource().getUsers(), [&](Operation *user) {
+        return isa<OpaqueOp>(user) && user->getLoc() == loc;
+      }))
     return false;
   SetVector<Operation *> users(llvm::from_range, dim.getSource().getUsers());
   users.remove_if([&](Operation *user) {
@@ -197,7 +200,9 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
   // An operator that comes out as it went in checks its own inputs.
   function.walk([](AssumeOp op) {
     if (op.getMessage() == provedMessage ||
-        llvm::any_of(op.getOperands(), isOnlyPassedOn))
+        llvm::any_of(op.getOperands(), [&](Value size) {
+          return isOnlyPassedOn(size, op.getLoc());
+        }))
       op.erase();
   });
   tidyUp(function);

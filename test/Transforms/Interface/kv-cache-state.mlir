@@ -5,6 +5,7 @@
 // RUN: not opt-tool %t/unnamed.mlir --kv-cache=16 2>&1 | FileCheck %s --check-prefix=UNNAMED
 // RUN: not opt-tool %t/retyped.mlir --kv-cache=16 2>&1 | FileCheck %s --check-prefix=RETYPED
 // RUN: not opt-tool %t/sinks.mlir --kv-cache=16 2>&1 | FileCheck %s --check-prefix=SINKS
+// RUN: not opt-tool %t/oldest.mlir --kv-cache=16 2>&1 | FileCheck %s --check-prefix=OLDEST
 // RUN: not opt-tool %t/static.mlir --kv-cache=16 2>&1 | FileCheck %s --check-prefix=STATIC
 // RUN: not opt-tool %t/one-row.mlir --kv-cache=16 --row-lengths 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=ONE-ROW
@@ -156,4 +157,17 @@ func.func @main(%past: tensor<8xf32> {weft.name = "past.conv"},
     -> (tensor<8xf32> {weft.name = "present.conv"}) {
   %next = weft.add %past, %extra : tensor<8xf32>
   return %next : tensor<8xf32>
+}
+
+//--- oldest.mlir
+// OLDEST: error: {{.*}}the cache 'past.key' neither keeps its sizes, nor grows along one axis, nor slides
+func.func @main(%past: tensor<?x8xf32> {weft.name = "past.key"}, %new: tensor<1x8xf32>)
+    -> (tensor<?x8xf32> {weft.name = "present.key"}) {
+  %c0 = arith.constant 0 : index
+  %c3 = arith.constant 3 : index
+  %all = weft.concat %past, %new axis 0 : tensor<?x8xf32>, tensor<1x8xf32> to tensor<?x8xf32>
+  %total = tensor.dim %all, %c0 : tensor<?x8xf32>
+  %count = arith.minsi %total, %c3 : index
+  %first = weft.slice %all axis 0 from %c0 sizes(%count) : tensor<?x8xf32> to tensor<?x8xf32>
+  return %first : tensor<?x8xf32>
 }

@@ -5,9 +5,10 @@ import ml_dtypes
 import numpy as np
 
 from support import stateful
-from support.check_model import MODEL_TOLERANCE
+from support.check_model import MODEL_TOLERANCE, save_model
 from support.compare import assert_same
 from support.library import Library, RunError
+from support.onnx_output import write_onnx
 from support.precision import TOLERANCES
 from support.runner import run_tests
 from support.stateful import (
@@ -146,6 +147,33 @@ def test_verify(folder):
     model = language_model(PACKED[0], RECURRENT[1])
     compile_cached(model, folder, "--verify", "--kv-cache=2048", "--row-lengths")
     model = language_model(attention(window=5), group_query_attention(window=4))
+    compile_cached(model, folder, "--verify", "--kv-cache=64")
+
+
+def test_verify_allows_for_the_caches_type(folder):
+    for name in ("f16", "bf16", "fp8"):
+        flags = "--verify", "--kv-cache=64", f"--cache-type={name}"
+        compile_cached(language_model(attention()), folder, *flags)
+
+
+def test_verify_onnx_output_with_row_lengths(folder):
+    source = save_model(language_model(attention()), folder)
+    write_onnx(source, "--kv-cache=64", "--row-lengths", "--verify")
+
+
+def test_verify_onnx_output(folder):
+    source = save_model(language_model(attention()), folder)
+    write_onnx(source, "--kv-cache=16", "--verify")
+
+
+def test_trimmed_cache_behind_casts(folder):
+    model = language_model(attention(window=5, stored=np.float16))
+    with Library(compile_cached(model, folder, "--kv-cache=32")) as library:
+        check_steps(model, library, [7, 1, 1, 13], np.float16, 10 * 2.0**-10)
+
+
+def test_verify_with_whole_and_trimmed_caches(folder):
+    model = language_model(group_query_attention(), attention(window=5))
     compile_cached(model, folder, "--verify", "--kv-cache=64")
 
 
