@@ -1,0 +1,103 @@
+# RUN: %python %s %t
+"""The convolution kernel, and transposed convolutions, which run on it by phases."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from support.check_model import save_model
+from support.contrib import check_contrib, normal
+from support.graph import Graph
+from support.runner import run_tests
+from support.tools import run_tool
+
+#: By the name of its output, a filter's shape and its node's attributes.
+Cases = dict[str, tuple[list[int], dict[str, Any]]]
+
+
+def check(folder: Path, op_type: str, cases: Cases, *shapes: tuple[int, ...]) -> None:
+    g = Graph()
+    axes = ["height", "width"][4 - len(shapes[0]) :]
+    x = g.input("x", ["batch", shapes[0][1], *axes])
+    for name, (shape, attributes) in cases.items():
+        weight = g.weight("filter", shape, np.prod(shape[1:]) ** -0.5)
+        outputs = (
+            shape[0] if op_type == "Conv" else shape[1] * attributes.get("group", 1)
+        )
+        y = g.op(op_type, x, weight, g.weight("bias", [outputs]), **attributes)
+        g.output(y, name, ["batch", outputs, *(f"{name}_{axis}" for axis in axes)])
+    random = np.random.default_rng(0)
+    data_sets = {
+        "x".join(map(str, shape)): {"x": normal(random, *shape)} for shape in shapes
+    }
+    check_contrib(g.model(), folder, {}, data_sets, via_onnx=True)
+
+
+def test_the_kernel_is_chosen(folder: Path) -> None:
+    g = Graph()
+    x = g.input("x", [1, 4, "length"])
+    for op_type in ("Conv", "ConvTranspose"):
+        y = g.op(op_type, x, g.weight("filter", [4, 4, 4]), strides=[2])
+        g.output(y, op_type.lower(), [1, 4, op_type])
+    source = save_model(g.model(), folder)
+    program = run_tool("opt-tool", source, "--emit=exec").stdout
+    assert program.count("exec.launch @weftConvolution") == 2, program
+
+
+def test_lines(folder: Path) -> None:
+    cases: Cases = {
+        "pointwise": ([5, 6, 1], {}),
+        "halved": ([7, 6, 3], {"strides": [2], "pads": [1, 2]}),
+        "sparse": ([13, 6, 2], {"strides": [5], "dilations": [3]}),
+        "grouped": ([9, 2, 3], {"group": 3, "dilations": [2]}),
+        "depthwise": ([6, 1, 5], {"group": 6, "pads": [2, 2]}),
+    }
+    check(folder, "Conv", cases, (2, 6, 211), (1, 6, 5), (0, 6, 9))
+
+
+def test_images(folder: Path) -> None:
+    cases: Cases = {
+        "padded": ([5, 4, 3, 3], {"pads": [1, 1, 1, 1]}),
+        "patches": ([7, 4, 4, 4], {"strides": [4, 4]}),
+        "uneven": ([3, 4, 2, 3], {"strides": [3, 2], "dilations": [2, 1]}),
+        "grouped": ([6, 2, 3, 2], {"group": 2, "dilations": [1, 3]}),
+        "depthwise": ([8, 1, 3, 3], {"group": 4, "strides": [2, 1]}),
+    }
+    check(folder, "Conv", cases, (2, 4, 13, 37), (1, 4, 23, 4), (0, 4, 5, 5))
+
+
+def test_more_than_one_block_of_depth_and_outputs(folder: Path) -> None:
+    cases: Cases = {
+        "deep": ([7, 89, 3, 3], {}),
+        "wide": ([263, 89, 1, 2], {}),
+        "both": ([259, 89, 3, 3], {"strides": [1, 2]}),
+    }
+    check(folder, "Conv", cases, (2, 89, 7, 19))
+
+
+def test_transposed_lines(folder: Path) -> None:
+    cases: Cases = {
+        "even": ([4, 3, 8], {"strides": [4], "pads": [2, 2]}),
+        "ragged": ([4, 3, 5], {"strides": [3], "output_padding": [2]}),
+        "gaps": ([4, 2, 2], {"strides": [5], "pads": [1, 0]}),
+        "coprime": ([4, 2, 3], {"strides": [3], "dilations": [2]}),
+        "common_factor": ([4, 2, 3], {"strides": [4], "dilations": [2], "group": 2}),
+        "depthwise": ([4, 1, 3], {"strides": [2], "group": 4, "pads": [1, 1]}),
+    }
+    check(folder, "ConvTranspose", cases, (2, 4, 19), (1, 4, 1))
+
+
+def test_transposed_images(folder: Path) -> None:
+    mixed = {"dilations": [2, 1], "pads": [2, 0, 1, 3], "output_padding": [1, 0]}
+    cases: Cases = {
+        "patches": ([4, 3, 2, 2], {"strides": [2, 2]}),
+        "mixed": ([4, 3, 3, 4], {"strides": [2, 3], "group": 2, **mixed}),
+        "cut": ([4, 2, 4, 3], {"strides": [3, 2], "output_shape": [13, 10]}),
+        "extended": ([4, 2, 3, 3], {"strides": [3, 2], "output_shape": [16, 12]}),
+    }
+    check(folder, "ConvTranspose", cases, (2, 4, 5, 5))
+
+
+if __name__ == "__main__":
+    run_tests(globals())

@@ -1,0 +1,141 @@
+# RUN: %python %s %t
+"""A node that Weft does not improve comes out as it went in."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from support.check_model import save_model
+from support.contrib import contrib_op, normal
+from support.graph import Graph
+from support.onnx_output import OnnxOutput, write_onnx
+from support.runner import run_tests
+
+KEPT = ("ConvTranspose", "LeakyRelu", "MatMulInteger", "LSTM", "FusedGemm")
+
+
+def assert_kept(source: onnx.ModelProto, output: OnnxOutput, *op_types: str) -> None:
+    def describe(model: onnx.ModelProto, op_type: str) -> list[object]:
+        return [
+            (node.domain, list(node.attribute), [bool(name) for name in node.input])
+            for node in model.graph.node
+            if node.op_type == op_type
+        ]
+
+    for op_type in op_types:
+        wanted = describe(source, op_type)
+        assert wanted, op_type
+        assert describe(output.model, op_type) == wanted, (op_type, output.op_counts())
+
+
+def unimproved_graph() -> Graph:
+    g = Graph(opset=17)
+    x = g.input("x", ["batch", 4, "length"])
+    wide = g.op("ConvTranspose", x, g.weight("taps", [4, 3, 4]), strides=[2])
+    g.output(g.op("LeakyRelu", wide, alpha=0.25), "wide", ["batch", 3, "samples"])
+
+    matrix = np.random.default_rng(0).integers(-64, 64, (6, 5), np.int8)
+    rows = g.input("rows", ["batch", 6])
+    rounded, scale, zero = g.op_with_results(3, "DynamicQuantizeLinear", rows)
+    sums = g.cast(g.op("MatMulInteger", rounded, matrix, zero), np.float32)
+    g.output(g.op("Mul", sums, scale), "product", ["batch", 5])
+
+    steps = g.op("Transpose", x, perm=[2, 0, 1])
+    weights = g.weight("w", [1, 12, 4]), g.weight("r", [1, 12, 3])
+    states = g.op("LSTM", steps, *weights, hidden_size=3)
+    g.output(states, "states", ["length", 1, "batch", 3])
+
+    operands = rows, g.weight("dense", [6, 2])
+    dense = contrib_op(g, "FusedGemm", *operands, activation="Tanh")
+    g.output(dense, "activated", ["batch", 2])
+    return g
+
+
+def add_attention(g: Graph) -> None:
+    heads = g.input("heads", ["batch", 2, "length", 4])
+    scores = g.op("Einsum", heads, heads, equation="bhqd,bhkd->bhqk")
+    weights = g.op("Softmax", g.op("Mul", scores, 0.5), axis=-1)
+    attended = g.op("Einsum", weights, heads, equation="bhqk,bhkd->bhqd")
+    g.output(attended, "attended", ["batch", 2, "length", 4])
+
+
+def check_values(model: onnx.ModelProto, output: OnnxOutput) -> None:
+    random = np.random.default_rng(1)
+    data_sets = {}
+    for batch, length in ((2, 5), (1, 1)):
+        inputs = {
+            "x": normal(random, batch, 4, length),
+            "rows": normal(random, batch, 6),
+            "heads": normal(random, batch, 2, length, 4),
+        }
+        data_sets[f"{batch}x{length}"] = {
+            value.name: inputs[value.name] for value in model.graph.input
+        }
+    output.check_values(model, data_sets)
+
+
+def test_unimproved_nodes_are_kept(folder: Path) -> None:
+    model = unimproved_graph().model()
+    output = write_onnx(save_model(model, folder))
+    assert_kept(model, output, *KEPT)
+    assert len(output.model.graph.node) == len(model.graph.node), output.op_counts()
+    assert "operators are written as in the source" in output.summary, output.summary
+    check_values(model, output)
+
+
+def test_beside_an_attention_that_raises_the_opset(folder: Path) -> None:
+    g = unimproved_graph()
+    add_attention(g)
+    model = g.model()
+    output = write_onnx(save_model(model, folder), "--verify")
+    assert output.opsets()[""] >= 23
+    assert_kept(model, output, *KEPT)
+    counts = output.op_counts()
+    assert (counts["Attention"], counts["Einsum"]) == (1, 0), counts
+    assert "verif" in output.summary, output.summary
+    check_values(model, output)
+
+
+def test_gemm_is_not_kept_if_it_is_quantised(folder: Path) -> None:
+    g = Graph()
+    operands = g.weight("w", [32, 64]), g.weight("b", [32])
+    y = g.op("Gemm", g.input("x", ["rows", 64]), *operands, transB=1)
+    g.output(y, "y", ["rows", 32])
+    model = g.model()
+    source = save_model(model, folder)
+    assert_kept(model, write_onnx(source), "Gemm")
+
+    output = write_onnx(source, "--quantize=int8")
+    assert "kept:" not in output.summary, output.summary
+    large = [w for w in output.model.graph.initializer if np.prod(w.dims) >= 32 * 64]
+    assert [w.data_type in (w.INT8, w.UINT8) for w in large] == [True]
+
+
+def test_group_query_attention_is_not_kept_if_it_gets_a_cache(folder: Path) -> None:
+    g = Graph()
+    packed = g.input("packed", [1, "new", 64])
+    past = [g.input(f"past.0.{x}", [1, 1, "past", 16]) for x in ("key", "value")]
+    total = g.cast(g.op("Add", g.size(past[0], 2), g.size(packed, 1)), np.int32)
+    lengths = g.op("Sub", total, np.int32(1)), g.op("Squeeze", total, [0])
+    y, *present = g.op_with_results(
+        3,
+        "GroupQueryAttention",
+        *(packed, "", "", *past, *lengths),
+        domain="com.microsoft",
+        num_heads=2,
+        kv_num_heads=1,
+    )
+    g.output(y, "y", [1, "new", 32])
+    for value, name in zip(present, ("key", "value"), strict=True):
+        g.output(value, f"present.0.{name}", [1, 1, "total", 16])
+    model = g.model()
+    source = save_model(model, folder)
+    assert_kept(model, write_onnx(source), "GroupQueryAttention")
+
+    output = write_onnx(source, "--kv-cache=8", "--verify")
+    assert not output.nodes("GroupQueryAttention"), output.op_counts()
+
+
+if __name__ == "__main__":
+    run_tests(globals())
