@@ -33,16 +33,17 @@ LogicalResult exec::refuseOpaqueOps(ModuleOp module) {
   llvm::MapVector<StringRef, SmallVector<OpaqueOp>> byOperator;
   module.walk([&](OpaqueOp op) {
     // One that merely follows a tensor of an unknown type may well be known.
+    StringRef name = op.getOperatorName();
     if (llvm::none_of(op.getInputs().getTypes(), llvm::IsaPred<NoneType>) ||
-        op.getOperatorName().contains("Sequence") ||
-        op.getOperatorName() == "Loop")
-      byOperator[op.getOperatorName()].push_back(op);
+        name.contains("Sequence") || name == "Loop" ||
+        (name.contains('.') && !name.starts_with("com.microsoft.")))
+      byOperator[name].push_back(op);
   });
   for (auto &[name, ops] : byOperator) {
     InFlightDiagnostic error = emitError(ops.front().getLoc(), "the operator ")
                                << name << " is not supported in native code";
     if (name == "If")
-      error << ", where its branches give different ranks";
+      error << ", where its branches give sequences or different ranks";
     if (ops.size() > 1)
       error << " (" << ops.size() << " nodes)";
   }

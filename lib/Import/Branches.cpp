@@ -29,6 +29,12 @@ LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
   if (!node.input(0) || !elementOf(node.input(0)).isInteger(1) ||
       !node.findAttribute("then_branch") || !node.findAttribute("else_branch"))
     return node.fail("it needs a boolean condition and two branches");
+  if (llvm::any_of(getBranch(node, 0).output(),
+                   [](const onnx::ValueInfoProto &output) {
+                     return output.type().has_sequence_type() ||
+                            output.type().has_optional_type();
+                   }))
+    return importOpaque(node, scope);
   Shape condition = node.proto.doc_string() == emptinessGuardNote
                         ? Shape{0}
                         : node.toSizes(node.toScalar(node.input(0)));

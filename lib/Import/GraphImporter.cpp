@@ -404,8 +404,10 @@ static bool broadcasts(const onnx::NodeProto &node) {
 }
 
 static bool isActivation(Value value) {
-  return isa<BlockArgument>(value) ? isa<FloatType>(getElementTypeOrSelf(value))
-                                   : isa<WeightOp>(value.getDefiningOp());
+  if (!isa<BlockArgument>(value))
+    return isa<WeightOp>(value.getDefiningOp());
+  Type element = getElementTypeOrSelf(value);
+  return isa<FloatType>(element) || element.isInteger(8);
 }
 
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,

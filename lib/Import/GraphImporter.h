@@ -182,7 +182,8 @@ private:
   int64_t importedNodes = 0, randomStreams = 0, noiseSeeds = 0;
   std::map<const void *, Sequence> sequences;
   DenseSet<Value> withLeadingOnes;
-  /// The tensors that follow from a float input or from a weight.
+  /// The tensors that follow from a weight, or from an input of floats or
+  /// bytes.
   DenseSet<Value> activations;
   struct Fork {
     onnx::NodeProto node;

@@ -196,10 +196,13 @@ bool GraphImporter::isWorthKeeping(Node &node, Block::iterator first) {
     return function.name() == proto.op_type() &&
            function.domain() == proto.domain();
   };
-  // An element of under 8 bits is no longer stored as the operator wants it.
+  // An element of under 8 bits is no longer stored as the operator wants it,
+  // and
+  // runtimes have few kernels for f64.
   auto isUnfit = [&](Value value) {
     return isUntyped(value) || findPackedBytes(value) ||
-           withLeadingOnes.contains(value);
+           withLeadingOnes.contains(value) ||
+           (value && elementOf(value).isF64());
   };
   if (llvm::any_of(proto.attribute(),
                    std::mem_fn(&onnx::AttributeProto::has_g)) ||

@@ -11,11 +11,13 @@ from support.tools import compile_model
 
 
 def test_assumption_that_onnx_would_not_check(folder):
-    # Weft lets only the smaller operand's batch be 1.
+    # In a model with products, Weft lets only the smaller operand's batch be 1.
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 21]>
-        sum (float[b, s, 4] x, float[n, 1, 4] y) => (float[?, s, 4] z) {
-          z = Add (x, y)
+        sum (float[b, s, 4] x, float[n, 1, 4] y) => (float[?, s, 4] z)
+          <float[4, 4] same = {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1}> {
+          total = Add (x, y)
+          z = MatMul (total, same)
         }""")
     output = compile_model(save_model(model, folder), folder / "out.onnx")
     session = onnxruntime.InferenceSession(output)

@@ -87,20 +87,60 @@ DETERMINANT = """
     }"""
 
 
-def test_standard_operator_holds_the_opset_down(folder):
-    """Det was redefined in opset 22, and RMSNormalization needs 23."""
+def test_standard_operator_crosses_a_revision_that_only_adds_types(folder):
+    """Det gained bf16 in opset 22, and RMSNormalization needs 23."""
     model = onnx.parser.parse_model(DETERMINANT)
     output = write_onnx(save_model(model, folder))
     assert_passed_through(output, model, "Det")
-    assert 17 <= output.opsets()[""] < 22
+    assert output.opsets()[""] == 23
     x = random.standard_normal((2, 3, 3), np.float32)
     output.check_values(model, {"x": {"x": x}})
 
 
+REGIONS = """
+    <ir_version: 8, opset_import: ["" : 14]>
+    standard (float[1, 1, 4, 4] x) => (float[1, 1, 1, 1] y)
+      <float epsilon = {1e-5}, float[1, 4] box = {0, 0, 2, 3}, int64[1] image = {0}> {
+      squares = Mul (x, x)
+      mean = ReduceMean <axes = [-1]> (squares)
+      shifted = Add (mean, epsilon)
+      root = Sqrt (shifted)
+      normal = Div (x, root)
+      [region] y = RoiAlign (normal, box, image)
+    }"""
+
+
+def test_standard_operator_holds_the_opset_down(folder):
+    """RoiAlign's coordinates moved by half a pixel in opset 16."""
+    model = onnx.parser.parse_model(REGIONS)
+    output = write_onnx(save_model(model, folder))
+    assert_passed_through(output, model, "RoiAlign")
+    assert output.opsets()[""] < 16
+    x = random.standard_normal((1, 1, 4, 4), np.float32)
+    output.check_values(model, {"x": {"x": x}})
+
+
 def test_opset_that_redefines_the_operator_is_refused(folder):
-    source = save_model(onnx.parser.parse_model(DETERMINANT), folder)
+    source = save_model(onnx.parser.parse_model(REGIONS), folder)
     command = ["opt-tool", source, "--opset=23", "-o", folder / "out.onnx"]
-    assert_refused(command, folder, "'determinant'", "Det", "opsets 17 and 23")
+    assert_refused(command, folder, "'region'", "RoiAlign", "opsets 14 and 23")
+
+
+def test_branches_that_give_sequences(folder):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 18]>
+        lists (float[n, 2] x, bool flag) => (float[?, 2] joined) {
+          list = If (flag) <
+            then_branch = a () => (seq(float[n, 2]) two) {
+              two = SequenceConstruct (x, x)
+            },
+            else_branch = b () => (seq(float[n, 2]) one) { one = SequenceConstruct (x) }
+          >
+          joined = ConcatFromSequence <axis = 0> (list)
+        }""")
+    x = random.standard_normal((3, 2), np.float32)
+    data_sets = {str(flag): {"x": x, "flag": np.array(flag)} for flag in (False, True)}
+    write_onnx(save_model(model, folder)).check_values(model, data_sets)
 
 
 def test_random_operators_are_not_merged(folder):
