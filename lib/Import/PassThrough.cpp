@@ -216,11 +216,16 @@ bool GraphImporter::isWorthKeeping(Node &node, Block::iterator first) {
   if (isStandard && getDefiningOpset(proto.op_type(), node.opset) == 0)
     return false;
 
-  // One primitive, or an elementwise op, is written as one operator again.
+  // A single op is written as the same operator again.
   int64_t work = !isStandard;
   for (Operation &op : llvm::make_range(first, builder.getInsertionPoint())) {
     if (isa<OpaqueOp, RandomOp, AllReduceOp>(op))
       return false;
+    // Runtimes fuse a Relu, but not the Max that it expands to.
+    auto each = dyn_cast<ElementwiseOp>(op);
+    if (each && !isa<CastOp, SelectOp>(op) &&
+        isa<FloatType>(elementOf(op.getResult(0))))
+      work += !op.getName().stripDialect().equals_insensitive(proto.op_type());
     if (op.getNumRegions() > 0 || isa<MultiResultOp>(op) ||
         (isa<CompositeOp>(op) && !isa<ElementwiseOp, SoftmaxOp>(op)))
       work += 2;

@@ -14,7 +14,7 @@ using namespace mlir::weft;
 using exec::View;
 
 SmallVector<View, 4> native::viewStoredStack(exec::Lowering &lowering,
-                                          Value stack) {
+                                             Value stack) {
   SmallVector<View, 4> views;
   for (Value part : findStackParts(stack)) {
     if (!lowering.hasView(part))
@@ -46,6 +46,6 @@ std::string native::addActivation(exec::Lowering &lowering, MoeOp op,
   exec::Formula formula{llvm::to_vector_of<Value>(function->getArguments()),
                         llvm::to_vector(function->getOps<ElementwiseOp>())};
   SmallVector<View, 4> views(inputs.size() + 1,
-                          View::getDense(nullptr, f32, Shape(rank, 2)));
+                             View::getDense(nullptr, f32, Shape(rank, 2)));
   return lowering.getLibrary().addFormula(formula, views, /*isTiled=*/rank > 0);
 }

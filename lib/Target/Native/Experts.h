@@ -14,7 +14,8 @@ namespace mlir::weft::native {
 
 /// Returns a view of each part of a [experts, depth, columns] stack, if all are
 /// fixed parts of constants of one type. Otherwise it returns none.
-SmallVector<exec::View, 4> viewStoredStack(exec::Lowering &lowering, Value stack);
+SmallVector<exec::View, 4> viewStoredStack(exec::Lowering &lowering,
+                                           Value stack);
 
 /// Generates the kernel that makes an expert's hidden values of its f32
 /// products. It takes views of that `rank`.

@@ -7,6 +7,7 @@
 
 #include "Preparation.h"
 #include "QuantizedMatrix.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Quantization.h"
 
 using namespace mlir;
@@ -64,6 +65,19 @@ void native::gatherShards(func::FuncOp function) {
 }
 
 void native::unpackUnreadWeights(func::FuncOp function) {
+  // Packing reads scales where they are stored, even if they are all the same.
+  function.walk([](DequantizeOp op) {
+    RankedTensorType type = op.getScales().getType();
+    std::optional<double> scale = getSplat(op.getScales());
+    if (!scale || !op.getScales().getDefiningOp<BroadcastOp>())
+      return;
+    OpBuilder builder(op);
+    auto all = DenseElementsAttr::get(
+        type, getNumberAttr(type.getElementType(), *scale));
+    op.getScalesMutable().set(ConstantOp::create(
+        builder, op.getLoc(), type, cast<DenseIntOrFPElementsAttr>(all)));
+  });
+
   DenseSet<Operation *> unread = findUnpacked(function);
   function.walk([&](EmbeddingOp op) {
     if (unread.contains(findQuantizedWeight(op.getTable())))

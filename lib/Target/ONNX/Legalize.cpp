@@ -124,7 +124,11 @@ static bool isOnlyPassedOn(Value size, Location loc) {
                         [&](Value each) { return isOnlyPassedOn(each, loc); });
   if (!isa<BlockArgument>(dim.getSource()) ||
       llvm::none_of(dim.getSource().getUsers(), [&](Operation *user) {
-        return isa<OpaqueOp>(user) && user->getLoc() == loc;
+        // A standard operator may broadcast where Weft assumed that it does
+        // not.
+        auto opaque = dyn_cast<OpaqueOp>(user);
+        return opaque && opaque.getLoc() == loc &&
+               opaque.getOperatorName().contains('.');
       }))
     return false;
   SetVector<Operation *> users(llvm::from_range, dim.getSource().getUsers());

@@ -24,7 +24,8 @@ WEFT_KERNEL(weftLinear, LinearArguments<Word>) {
   repeat<mostProducts>([&](int i) {
     if (i >= a.productCount)
       return;
-    products[i] = toBits(multiply(a.products[i], column, rows, [&](int row) { return firstRow + row; }),
+    products[i] = toBits(multiply(a.products[i], column, rows,
+                                  [&](int row) { return firstRow + row; }),
                          a.products[i].type);
     addresses[i] = &products[i];
   });
