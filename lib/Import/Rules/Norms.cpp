@@ -117,20 +117,37 @@ static Value scaleChannels(Node &node, Value x) {
 static LogicalResult importBatchNorm(Node &node) {
   TensorBuilder &b = node.b;
   node.ignore({"momentum"});
-  node.require(!node.getInt("training_mode", 0) && node.getInt("spatial", 1),
-               "only spatial inference is supported");
+  node.require(node.getInt("spatial", 1), "it must be spatial");
   Value x = b.widen(node.input(0));
   for (Value parameter : node.getInputs().slice(1, 4))
     x = b.cast(x, getWiderType(x, parameter));
   auto getStatistic = [&](unsigned index) {
     return perChannel(b, node.importer.keepFixed(node.input(index)), x);
   };
-  Value variance = getStatistic(4);
+  Value mean = getStatistic(3), variance = getStatistic(4);
+  SmallVector<Value> results(1);
+  if (node.getInt("training_mode", 0)) {
+    auto axes = llvm::filter_to_vector(llvm::seq(rankOf(x)),
+                                       [](int64_t axis) { return axis != 1; });
+    double momentum = node.getFloat("momentum", 0.9);
+    // Returns the batch's own statistic, and gives the running one.
+    auto update = [&](Value running, Value terms) {
+      Value own = b.mean(terms, axes), past = b.scale(running, momentum);
+      results.push_back(
+          b.cast(b.flatten(b.add(past, b.scale(own, 1 - momentum))),
+                 elementOf(node.input(3))));
+      return own;
+    };
+    mean = update(mean, x);
+    Value centered = b.sub(x, mean);
+    variance = update(variance, b.mul(centered, centered));
+  }
   variance = b.add(variance,
                    b.scalarLike(x, node.getFloat("epsilon", defaultEpsilon)));
-  x = b.sub(x, getStatistic(3));
+  x = b.sub(x, mean);
   x = b.div(x, b.map(ScalarKind::Sqrt, variance));
-  return node.give(b.cast(scaleChannels(node, x), elementOf(node.input(0))));
+  results[0] = b.cast(scaleChannels(node, x), elementOf(node.input(0)));
+  return node.give(results);
 }
 
 static LogicalResult importGroupNorm(Node &node) {

@@ -25,6 +25,12 @@ public:
   Value resize(Value x, int64_t axis, const SizeExpr &length, Value scale);
   Value real(const SizeExpr &size) { return b.cast(b.fromSize(size), f32); }
 
+  /// Under `tf_crop_and_resize`, the f32 shares of the next axis at which the
+  /// region starts and ends.
+  Value regionStart, regionEnd;
+  /// Where the result lies within the input, or null if it all does.
+  Value isInside;
+
 private:
   Value plus(Value x, double amount) { return b.add(x, b.scalar(f32, amount)); }
   Value locate(const SizeExpr &from, const SizeExpr &to, Value scale);
@@ -45,6 +51,13 @@ Value Resizer::locate(const SizeExpr &from, const SizeExpr &to, Value scale) {
   Value place = b.cast(b.iota(to), f32);
   if (mode == "asymmetric")
     return b.div(place, scale);
+  if (regionStart) {
+    Value span = b.mul(b.sub(regionEnd, regionStart), real(from - 1));
+    place = b.select(b.lt(b.fromSize(1), b.fromSize(to)),
+                     b.div(b.mul(place, span), real(maxOf(to - 1, 1))),
+                     b.scale(span, 0.5));
+    return b.add(place, b.mul(regionStart, real(from - 1)));
+  }
   if (mode == "align_corners") {
     place = b.mul(place, real(from - 1));
     return b.div(place, real(maxOf(to - 1, 1)));
@@ -124,6 +137,10 @@ Value Resizer::resize(Value x, int64_t axis, const SizeExpr &length,
                       Value scale) {
   SizeExpr from = b.size(x, axis);
   Value place = locate(from, length, scale);
+  if (regionStart)
+    isInside = b.both(isInside, b.layAlong(b.both(b.le(real(0), place),
+                                                  b.le(place, real(from - 1))),
+                                           axis, rankOf(x)));
   auto sample = [&](Value whole) {
     Value index = b.max(node.toIndices(whole), b.fromSize(0));
     return b.gather(x, b.min(index, b.fromSize(from - 1)), axis);
@@ -177,6 +194,13 @@ static LogicalResult importResize(Node &node) {
 
   Resizer resizer(node);
   x = interpolates ? b.widen(x) : x;
+  bool crops = node.getString("coordinate_transformation_mode", "") ==
+                   "tf_crop_and_resize" &&
+               node.input(1) && !lengths.empty();
+  Value region =
+      crops ? b.reshape(b.cast(node.input(1), b.getBuilder().getF32Type()),
+                        {2, llvm::size(axes)})
+            : Value();
   Value sharedScale;
   for (auto [axis, length] : llvm::zip(axes, lengths)) {
     if (policy == "stretch")
@@ -189,6 +213,11 @@ static LogicalResult importResize(Node &node) {
   for (auto [i, axis] : llvm::enumerate(axes)) {
     SizeExpr from = b.size(x, axis), to;
     Value scale, source = resizer.real(from);
+    if (crops) {
+      Value bounds = b.slice(region, 1, i, 1);
+      resizer.regionStart = node.toScalar(b.slice(bounds, 0, 0, 1));
+      resizer.regionEnd = node.toScalar(b.slice(bounds, 0, 1, 1));
+    }
     if (sharedScale) {
       scale = sharedScale;
       to = node.toSizes(node.toIndices(b.shift(b.mul(source, scale), 0.5)))
@@ -206,13 +235,16 @@ static LogicalResult importResize(Node &node) {
                : node.toSizes(node.toIndices(b.mul(source, scale))).front();
     } else {
       to = lengths[i];
-      if (b.areEqual(from, to))
+      if (b.areEqual(from, to) && !crops)
         continue;
       scale = b.div(resizer.real(to), source);
     }
     b.assumeNonNegative(to, "a size must not be negative");
     x = resizer.resize(x, axis, to, scale);
   }
+  if (resizer.isInside)
+    x = b.select(resizer.isInside, x,
+                 b.scalarLike(x, node.getFloat("extrapolation_value", 0)));
   return node.give(b.cast(x, type));
 }
 
