@@ -417,6 +417,19 @@ static Value splice(TensorBuilder &b, const Candidate &candidate, Value rope) {
   return b.concat(parts, shape.size() - 1);
 }
 
+/// Returns true if `matrices` are put together from parts of which one is
+/// negated, as a rotation's sine is.
+static bool hasNegatedPart(Value matrices, int depth = 8) {
+  Operation *op = matrices.getDefiningOp();
+  if (depth == 0 ||
+      !isa_and_present<BroadcastOp, CastOp, ConcatOp, ReshapeOp, TransposeOp>(
+          op))
+    return isa_and_present<NegOp>(op);
+  return llvm::any_of(op->getOperands(), [&](Value part) {
+    return hasNegatedPart(part, depth - 1);
+  });
+}
+
 /// Spells a product of pairs with computed 2 by 2 matrices lane by lane.
 static void expandSmallProduct(GraphRewriter &rewriter, MatmulOp op) {
   TensorBuilder &b = rewriter.b;
@@ -427,7 +440,8 @@ static void expandSmallProduct(GraphRewriter &rewriter, MatmulOp op) {
   bool isLeft = isSquare(op.getLhs()) && result[1] == 1;
   Value matrices = op->getOperand(!isLeft);
   if ((!isLeft && (!isSquare(matrices) || result[0] != 1)) || rankOf(op) < 3 ||
-      !isa<FloatType>(elementOf(op)) || isConstantData(skipBroadcast(matrices)))
+      !isa<FloatType>(elementOf(op)) ||
+      isConstantData(skipBroadcast(matrices)) || !hasNegatedPart(matrices))
     return;
 
   int64_t last = rankOf(op) - 2;
