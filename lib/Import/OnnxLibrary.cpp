@@ -143,7 +143,8 @@ bool weft::keepsMeaning(const onnx::NodeProto &node, int64_t from, int64_t to) {
       getDefiningOpset(node.op_type(), from) ==
           getDefiningOpset(node.op_type(), to))
     return true;
-  return convertsUnchanged(node, from, to);
+  // Going back, the converter overlooks attributes and types that came later.
+  return to > from && convertsUnchanged(node, from, to);
 }
 
 int64_t weft::getDefiningOpset(StringRef name, int64_t opset) {
