@@ -38,6 +38,12 @@ if shutil.which("chromium"):
 if shutil.which("qemu-aarch64") and Path("/usr/aarch64-linux-gnu/include/c++").exists():
     config.available_features.add("aarch64-emulator")
 
+# utils/setup.sh puts it in $WEFT_CACHE, beside the Python environment.
+older_onnxruntime = Path(config.python).parent.parent.parent / "older-onnxruntime"
+if older_onnxruntime.exists():
+    config.available_features.add("older-onnxruntime")
+    config.environment["OLDER_ONNXRUNTIME"] = str(older_onnxruntime)
+
 # A test of kernels that this CPU cannot run is unsupported.
 cpu_flags = set(Path("/proc/cpuinfo").read_text().split())
 for feature, flags in {

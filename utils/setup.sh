@@ -98,6 +98,20 @@ install_python_packages() {
   done
 }
 
+# The tests also load ONNX output in this release, the first that takes NumPy 2.
+install_older_onnxruntime() {
+  local release=1.19.2 folder=$WEFT_CACHE/older-onnxruntime
+  [[ -d $folder/onnxruntime-$release.dist-info ]] && return
+  echo "Installing ONNX Runtime $release in $folder"
+  rm -rf "$folder" "$folder.partial"
+  if "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps \
+    --target "$folder.partial" "onnxruntime==$release"; then
+    mv "$folder.partial" "$folder"
+  else
+    echo "warning: its test will be skipped; it has wheels only up to Python 3.12" >&2
+  fi
+}
+
 install_onnx_library() {
   [[ -f $onnx_root/lib/libonnx.a && -d $onnx_root/include/onnx ]] && return
   echo "Building ONNX's C++ library; this takes a few minutes, once"
@@ -116,6 +130,13 @@ install_onnx_library() {
   rm -rf "$work"
 }
 
+fetch_onnxruntime_headers() {
+  [[ -d $onnxruntime_headers ]] ||
+    "$venv/bin/python" "$root/utils/fetch_onnxruntime_headers.py" \
+      "$onnxruntime_version" "$onnxruntime_headers" ||
+    echo "warning: without ONNX Runtime's headers, the provider is left out" >&2
+}
+
 # Checkouts share the cache, so they take turns to change it.
 mkdir -p "$WEFT_CACHE"
 if command -v flock >/dev/null; then
@@ -129,4 +150,6 @@ else
   check_system_without_apt
 fi
 install_python_packages "$root/requirements.txt" "$@"
+install_older_onnxruntime
 install_onnx_library
+fetch_onnxruntime_headers
