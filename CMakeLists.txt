@@ -10,6 +10,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# The build folder has the layout of an installation.
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 
 option(WEFT_WARNINGS_AS_ERRORS "Fail the build on a warning" ON)
 option(WEFT_ENABLE_ONNX "Build the ONNX importer and writer" ON)
@@ -20,6 +23,8 @@ option(WEFT_ENABLE_TESTS "Configure the tests, which need the tools" ON)
 option(WEFT_ENABLE_FUZZERS "Build with sanitizers, for utils/fuzz.sh" OFF)
 option(WEFT_LINK_DYLIB "Link MLIR's shared library, if it has one" ON)
 set(WEFT_ONNX_ROOT "" CACHE PATH "Where cmake/onnx installed ONNX")
+set(WEFT_ONNXRUNTIME_HEADERS "" CACHE PATH
+  "The headers of ONNX Runtime 1.24 or later, for the provider and --verify")
 
 if(WEFT_ENABLE_CPU AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   message(FATAL_ERROR "Weft's CPU kernels use Clang's vector extensions. "
@@ -31,6 +36,10 @@ if(WEFT_ENABLE_ONNX AND NOT EXISTS "${WEFT_ONNX_ROOT}/lib/libonnx.a")
 endif()
 if(WEFT_ENABLE_ONNX AND WEFT_ENABLE_CPU)
   set(WEFT_ENABLE_TOOLS ON)
+endif()
+
+if(EXISTS "${WEFT_ONNXRUNTIME_HEADERS}/onnxruntime_ep_c_api.h")
+  set(WEFT_HAS_ONNXRUNTIME ON)
 endif()
 
 find_package(MLIR REQUIRED CONFIG)

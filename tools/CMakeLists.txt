@@ -1,12 +1,31 @@
 if(WEFT_ENABLE_TOOLS)
-  weft_library(WeftTools common/Console.cpp opt-tool/OptTool.cpp
+  weft_library(WeftTools
+    common/Console.cpp
+    opt-tool/OptTool.cpp
+    weft-run/LoadModel.cpp
+    weft-run/Prompts.cpp
+    weft-run/Timing.cpp
+    weft-run/WeftRun.cpp
     LINK WeftCompiler INTERNAL)
-  set_property(SOURCE opt-tool/OptTool.cpp weft-run/weft-run.cpp PROPERTY
+  set_property(SOURCE opt-tool/OptTool.cpp weft-run/WeftRun.cpp PROPERTY
     COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
-  weft_tool(opt-tool opt-tool/opt-tool.cpp)
-  weft_tool(weft-run weft-run/CodeCache.cpp weft-run/LoadModel.cpp
-    weft-run/Prompts.cpp weft-run/Timing.cpp weft-run/weft-run.cpp)
-  install(TARGETS opt-tool weft-run RUNTIME DESTINATION bin COMPONENT tools)
+
+  # The tools, the provider's compiler and Python share one copy of the code.
+  add_library(Weft SHARED common/Library.cpp)
+  target_include_directories(Weft PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(Weft PRIVATE WeftTools)
+  target_link_options(Weft PRIVATE LINKER:-Bsymbolic-functions,-z,defs)
+  foreach(tool opt-tool weft-run)
+    add_executable(${tool} ${tool}/${tool}.cpp)
+    target_link_libraries(${tool} PRIVATE Weft)
+  endforeach()
+  install(TARGETS opt-tool weft-run Weft
+    RUNTIME DESTINATION bin COMPONENT tools
+    LIBRARY DESTINATION lib COMPONENT tools)
+
+  if(WEFT_HAS_ONNXRUNTIME)
+    add_subdirectory(provider)
+  endif()
 endif()
 
 # A second, static copy of MLIR would not share its host's registries.

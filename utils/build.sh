@@ -14,8 +14,10 @@ export CCACHE_BASEDIR=$root
 export CCACHE_NOHASHDIR=1
 export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-# A new ONNX pin or a moved cache changes the library's path.
-if [[ ! -f build/build.ninja ]] || ! grep -qF "=$onnx_root" build/CMakeCache.txt; then
+# A new pin or a moved cache changes these paths.
+[[ -d $onnxruntime_headers ]] || onnxruntime_headers=
+if [[ ! -f build/build.ninja ]] || ! grep -qF "=$onnx_root" build/CMakeCache.txt ||
+  ! grep -qF "=$onnxruntime_headers" build/CMakeCache.txt; then
   "$venv/bin/cmake" -S . -B build -G Ninja \
     -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_C_COMPILER=clang-22 \
@@ -24,6 +26,7 @@ if [[ ! -f build/build.ninja ]] || ! grep -qF "=$onnx_root" build/CMakeCache.txt
     -DLLVM_USE_LINKER=lld \
     -DMLIR_DIR="$mlir_dir" \
     -DWEFT_ONNX_ROOT="$onnx_root" \
+    -DWEFT_ONNXRUNTIME_HEADERS="$onnxruntime_headers" \
     -DPython3_EXECUTABLE="$venv/bin/python"
 fi
 "$venv/bin/cmake" --build build "$@"

@@ -13,7 +13,14 @@
 using namespace mlir;
 using namespace mlir::weft;
 
-static_assert(int(WeftOutputMessage) == int(Message::Output));
+static_assert(int(WeftFaultyNodeMessage) == int(Message::FaultyNode));
+
+static Error readOptions(CompileOptions &options, const char *const *settings) {
+  for (; settings && *settings; ++settings)
+    if (Error error = setOption(options, *settings))
+      return error;
+  return checkOptions(options, [](const Twine &) {});
+}
 
 int weftCompile(const char *input, const void *contents, size_t size,
                 const char *output, const char *const *settings,
@@ -31,9 +38,8 @@ int weftCompile(const char *input, const void *contents, size_t size,
   options.output = output;
   if (contents)
     options.contents = StringRef(static_cast<const char *>(contents), size);
-  for (; settings && *settings; ++settings)
-    if (failed(
-            reportError(hooks.onMessage, input, setOption(options, *settings))))
-      return 1;
+  if (failed(
+          reportError(hooks.onMessage, input, readOptions(options, settings))))
+    return 2;
   return failed(compile(options, hooks));
 }

@@ -9,6 +9,7 @@ weft_library(WeftRegistration
 if(WEFT_ENABLE_TOOLS)
   weft_library(WeftCompiler
     CAPI.cpp
+    CodeCache.cpp
     Compile.cpp
     Job.cpp
     JobChecks.cpp

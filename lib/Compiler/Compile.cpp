@@ -30,8 +30,10 @@ void weft::registerCompilerPasses() {
 static LogicalResult runJobs(const CompileOptions &options,
                              const CompileHooks &hooks, OutputFiles &outputs,
                              raw_ostream &text) {
-  if (!isMlirPath(options.input))
-    return Job(options, hooks, outputs, text).runOnOnnx();
+  if (!isMlirPath(options.input)) {
+    Job job(options, hooks, outputs, text);
+    return job.findCached() ? success() : job.runOnOnnx();
+  }
 
   Expected<std::unique_ptr<llvm::MemoryBuffer>> source =
       options.contents ? llvm::MemoryBuffer::getMemBufferCopy(*options.contents,
@@ -43,7 +45,8 @@ static LogicalResult runJobs(const CompileOptions &options,
   return splitAndProcessBuffer(
       std::move(*source),
       [&](std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream &stream) {
-        return Job(options, hooks, outputs, stream).runOnMlir(std::move(part));
+        Job job(options, hooks, outputs, stream);
+        return job.findCached() ? success() : job.runOnMlir(std::move(part));
       },
       text, marker, marker);
 }
@@ -71,7 +74,7 @@ LogicalResult weft::compile(const CompileOptions &options,
     file << text;
     return Error::success();
   };
-  bool hasFile = !text.empty() && options.output != "-";
+  bool hasFile = !text.empty() && options.output != "-" && !options.cached;
   Error error =
       hasFile ? outputs.write(options.output, print) : Error::success();
   if (failed(reportError(hooks.onMessage, options.input,

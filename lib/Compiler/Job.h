@@ -8,6 +8,7 @@
 #ifndef WEFT_LIB_COMPILER_JOB_H
 #define WEFT_LIB_COMPILER_JOB_H
 
+#include "weft/Compiler/CodeCache.h"
 #include "weft/Compiler/Compile.h"
 #include "weft/Compiler/Session.h"
 #include "weft/Exec/Program.h"
@@ -15,6 +16,7 @@
 #include "weft/Target/ONNX/Export.h"
 #include "weft/Verify/Checker.h"
 #include "weft/Verify/History.h"
+#include "weft/Verify/Witness.h"
 
 namespace mlir::weft {
 
@@ -27,6 +29,8 @@ public:
   Job(const CompileOptions &options, const CompileHooks &hooks,
       OutputFiles &outputs, raw_ostream &text);
 
+  /// Returns true if the cache has the output, which ends the job.
+  bool findCached();
   LogicalResult runOnOnnx();
   LogicalResult runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source);
 
@@ -48,7 +52,9 @@ private:
   LogicalResult writeOnnx(ModuleOp module);
 
   OwningOpRef<ModuleOp> withHead(ModuleOp module);
-  std::unique_ptr<CompiledModel> readBack(ModuleOp module);
+  std::unique_ptr<CompiledModel> readBack(ModuleOp module, Witness &witness);
+  bool askOnnxRuntime(CompiledModel &result, Witness &witness,
+                      raw_ostream &log);
   /// If nodes were kept, `expanded` is the source without that.
   LogicalResult verify(ModuleOp module, OwningOpRef<ModuleOp> expanded);
   void reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs);
@@ -62,6 +68,7 @@ private:
   std::shared_ptr<const exec::Target> target;
   Session session;
   Report report;
+  std::optional<CodeCache> cache;
   std::optional<Checker> checker;
   std::vector<PassRun> history;
   /// Lines for the summary, about the output.

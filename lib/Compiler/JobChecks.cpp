@@ -35,7 +35,8 @@ OwningOpRef<ModuleOp> Job::withHead(ModuleOp module) {
 }
 
 /// Loads the output as its next user would.
-std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module) {
+std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module,
+                                             Witness &witness) {
   std::unique_ptr<CompiledModel> model;
   std::string path = outputs.getTemporaryPath(options.output);
   if (options.writes(OutputKind::Native)) {
@@ -61,6 +62,14 @@ std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module) {
       return nullptr;
     path = copy.getTemporaryPath(target);
   }
+  // ONNX Runtime's CPU build has no bf16, of which the summary warns.
+  if (options.writes(OutputKind::ONNX) && !witness.release.empty() &&
+      options.autocast != NarrowType::BF16)
+    if (Error error =
+            OnnxRuntimeModel::load(path, std::nullopt, /*optimizes=*/true)
+                .moveInto(witness.output))
+      witness.refusal = llvm::toString(std::move(error));
+
   Session reader(path, hooks.onMessage, options.output);
   reader.getContext().appendDialectRegistry(
       session.getContext().getDialectRegistry());
@@ -89,12 +98,106 @@ void Job::reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs) {
     });
 }
 
+/// Returns the trials with the outputs that the source has in ONNX Runtime, but
+/// for those that it refuses.
+static Expected<std::vector<Trial>> runSource(const CompileOptions &options,
+                                              ArrayRef<Trial> trials) {
+  if (!StringRef(options.input).ends_with_insensitive(".onnx"))
+    return makeError("it is no .onnx file");
+  Expected<std::unique_ptr<OnnxRuntimeModel>> source = OnnxRuntimeModel::load(
+      options.input, options.contents, /*optimizes=*/false);
+  if (!source)
+    return source.takeError();
+  std::vector<Trial> runs;
+  std::string cause;
+  for (Trial trial : trials) {
+    auto names =
+        llvm::map_to_vector(trial.expected, std::mem_fn(&Tensor::name));
+    if (Error error =
+            (*source)->run(trial.inputs, names).moveInto(trial.expected))
+      cause = llvm::toString(std::move(error));
+    else
+      runs.push_back(std::move(trial));
+  }
+  if (runs.empty())
+    return makeError(cause);
+  return runs;
+}
+
+/// Returns false if ONNX Runtime disagrees with Weft.
+bool Job::askOnnxRuntime(CompiledModel &result, Witness &witness,
+                         raw_ostream &log) {
+  std::string who = "ONNX Runtime " + witness.release;
+  bool asksOtherValues = pipeline.head.logits != Logits::All ||
+                         pipeline.head.head != Head::Logits ||
+                         options.extract || !options.trainedWeights.empty();
+  Expected<std::vector<Trial>> runs =
+      asksOtherValues ? makeError("the flags ask for other values")
+                      : runSource(options, checker->getTrials());
+  bool runsSource = static_cast<bool>(runs);
+  Checker judge(session.getContext(), witness.tolerance);
+  bool agrees = true;
+  if (!runsSource) {
+    log << "verify: " << who << " does not run the source: "
+        << makePrintable(llvm::toString(runs.takeError())) << "\n";
+  } else if (!witness.isRandom) {
+    log << "verify: against the source in " << who
+        << llvm::format(", tolerance %g\n", witness.tolerance);
+    agrees = !judge.findFailure(result, *runs, log);
+  }
+
+  // What it lacks for the source, it may lack for the output.
+  bool owesOutput = runsSource || asksOtherValues;
+  if (!witness.refusal.empty()) {
+    log << "verify: " << who
+        << " does not load the output: " << makePrintable(witness.refusal)
+        << "\n";
+    return agrees && !owesOutput;
+  }
+  if (!witness.output)
+    return agrees;
+  if (options.kvCache || options.narrowsInterface() || witness.isRandom ||
+      !owesOutput) {
+    log << "verify: " << who << " loads the output\n";
+    return agrees;
+  }
+  log << "verify: the output in " << who << "\n";
+  SmallVector<std::string> names = result.getOutputNames();
+  auto run = [&](const Trial &trial) {
+    return witness.output->run(trial.inputs, names);
+  };
+  return !judge.findFailure(run, names,
+                            runsSource ? ArrayRef(*runs) : checker->getTrials(),
+                            log) &&
+         agrees;
+}
+
+/// Says what values may differ by in a runtime that runs `module` correctly.
+static void setExpectations(Witness &witness, ModuleOp module,
+                            double tolerance) {
+  // One bit can move a rounded activation by a whole step.
+  constexpr double toleranceOfIntegers = 0.2;
+  witness.tolerance = tolerance;
+  module.walk([&](Operation *op) {
+    witness.isRandom |= isa<NoiseOp>(op);
+    if (isa<DequantizeOp, RoundOp>(op))
+      witness.tolerance = std::max(tolerance, toleranceOfIntegers);
+  });
+}
+
 LogicalResult Job::verify(ModuleOp module, OwningOpRef<ModuleOp> expanded) {
-  std::unique_ptr<CompiledModel> result = readBack(module);
+  Witness witness;
+  std::string absence =
+      llvm::toString(OnnxRuntimeModel::getRelease().moveInto(witness.release));
+  setExpectations(witness, expanded ? *expanded : module,
+                  checker->getTolerance());
+  if (options.verifyTolerance)
+    witness.tolerance = *options.verifyTolerance;
+  std::unique_ptr<CompiledModel> result = readBack(module, witness);
   if (!result)
     return failure();
   const Trial *failing = nullptr;
-  bool matchesGiven = false;
+  bool matchesGiven = false, isConfirmed = true;
   session.inform([&](raw_ostream &log) {
     failing = checker->findFailure(*result, log);
     // The search for the cause needs modules that can be run.
@@ -108,7 +211,14 @@ LogicalResult Job::verify(ModuleOp module, OwningOpRef<ModuleOp> expanded) {
         !origin.empty())
       log << "  " << makePrintable(origin) << "\n";
     matchesGiven = checker->matchesGivenOutputs(*result, log);
+    if (!absence.empty())
+      log << "verify: ONNX Runtime was no witness; " << absence << "\n";
+    else if (!failing)
+      isConfirmed = askOnnxRuntime(*result, witness, log);
   });
+  if (!isConfirmed)
+    return session.report(makeError("the result agrees with the unoptimised "
+                                    "model, but ONNX Runtime does not"));
   if (!failing)
     return matchesGiven
                ? success()

@@ -174,6 +174,21 @@ LogicalResult Job::write(ModuleOp module) {
                                           : writeMlir(module);
 }
 
+bool Job::findCached() {
+  // What is asked to explain or check its work has to do it.
+  if (!options.cached || options.contents || hooks.registerDialects ||
+      options.remarks || !options.report.empty() || options.isVerifying() ||
+      !options.linkedFiles.empty())
+    return false;
+  std::string library =
+      cache.emplace(options.input, describeOptions(options)).find();
+  if (library.empty())
+    return false;
+  session.inform([](raw_ostream &log) { log << "cached: compiled before"; });
+  text << library;
+  return true;
+}
+
 LogicalResult Job::writeNative(ModuleOp module) {
   FailureOr<exec::Program> program = exec::lowerToExec(
       module, target, std::nullopt,
@@ -197,6 +212,18 @@ LogicalResult Job::writeNative(ModuleOp module) {
                                        : print(text));
   }
 #endif
+  FailureOr<std::string> kept = std::string();
+  if (cache)
+    kept = cache->store(outputs.getProtected(), [&](StringRef library) {
+      return exec::writeProgram(*program, *target, library);
+    });
+  if (failed(kept))
+    return failure();
+  if (options.cached)
+    text << (kept->empty() ? options.output : *kept);
+  if (!kept->empty())
+    return success();
+
   Expected<std::string> path = outputs.reserve(options.output);
   if (!path)
     return session.report(path.takeError());

@@ -9,6 +9,7 @@
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/JSON.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -111,6 +112,40 @@ static bool isGiven(const std::optional<Element> &value) {
 template <typename List>
 static bool isGiven(const List &values) {
   return !values.empty();
+}
+
+static llvm::json::Value describe(const option::Chunk &chunk) {
+  return chunk.size;
+}
+template <typename Member>
+static llvm::json::Value describe(const Member &member) {
+  if constexpr (std::is_same_v<Member, std::string>)
+    return llvm::toHex(member);
+  else if constexpr (std::is_enum_v<Member>)
+    return static_cast<int>(member);
+  else if constexpr (std::is_arithmetic_v<Member>)
+    return member;
+  else
+    return llvm::json::Array(
+        llvm::map_range(member, describe<typename Member::value_type>));
+}
+template <typename Element>
+static llvm::json::Value describe(const std::optional<Element> &value) {
+  return value ? describe(*value) : nullptr;
+}
+static llvm::json::Value describe(const option::Sizes &sizes) {
+  llvm::json::Object object;
+  for (const auto &[label, size] : sizes)
+    object[llvm::toHex(label)] = size;
+  return object;
+}
+
+std::string weft::describeOptions(const CompileOptions &options) {
+  llvm::json::Array values;
+#define WEFT_OPTION(Type, member, ...)                                         \
+  values.push_back(describe(options.member));
+#include "weft/Compiler/Options.def"
+  return llvm::formatv("{0}", llvm::json::Value(std::move(values)));
 }
 
 Error weft::checkOptions(const CompileOptions &o,

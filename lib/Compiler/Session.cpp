@@ -56,6 +56,11 @@ void Session::handle(Diagnostic &diagnostic) {
     StringRef node = getNodeName(diagnostic.getLocation());
     (void)report(makeError((node.empty() ? "" : "node '" + node.str() + "': ") +
                            diagnostic.str()));
+    diagnostic.getLocation()->walk([&](Location part) {
+      if (auto name = dyn_cast<NameLoc>(part))
+        handler({Message::FaultyNode, "", name.getName().getValue()});
+      return WalkResult::advance();
+    });
     return;
   }
   quoted.clear();

@@ -11,6 +11,7 @@ weft_library(WeftExec
   Program.cpp
   Record.cpp
   Signature.cpp
+  Source.cpp
   Storage.cpp
   View.cpp
   LINK WeftLinalg

@@ -18,6 +18,7 @@
 #include "weft/Dialect/Placement.h"
 #include "weft/Exec/Signature.h"
 #include "weft/Exec/Storage.h"
+#include "weft/Runtime/Model.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Weights/Weights.h"
 
@@ -40,8 +41,11 @@ LogicalResult exec::refuseOpaqueOps(ModuleOp module) {
       byOperator[name].push_back(op);
   });
   for (auto &[name, ops] : byOperator) {
-    InFlightDiagnostic error = emitError(ops.front().getLoc(), "the operator ")
-                               << name << " is not supported in native code";
+    auto places =
+        llvm::map_to_vector(ops, [](OpaqueOp op) { return op.getLoc(); });
+    InFlightDiagnostic error =
+        emitError(FusedLoc::get(module.getContext(), places), "the operator ")
+        << name << " is not supported in native code";
     if (name == "If")
       error << ", where its branches give sequences or different ranks";
     if (ops.size() > 1)
@@ -183,6 +187,7 @@ exec::lowerToExec(ModuleOp model, const std::shared_ptr<const Target> &target,
       onlyRank && ranks > 0)
     program.onlyRank = *onlyRank % ranks;
 
+  addProperties(*entry, WEFT_SOURCE, describeSource(*entry));
   program.module = ModuleOp::create(model.getLoc());
   if (Attribute version = model->getAttr(versionAttrName))
     program.module.get()->setAttr(versionAttrName, version);

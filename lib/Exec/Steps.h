@@ -23,6 +23,9 @@ LogicalResult lowerDispatches(ModuleOp module, const Target &target);
 /// together share a slot, and places the constants.
 void planMemory(ModuleOp module);
 
+/// Returns the value of the property `WEFT_SOURCE`.
+std::string describeSource(func::FuncOp entry);
+
 } // namespace mlir::weft::exec
 
 #endif // WEFT_LIB_EXEC_STEPS_H

@@ -1,4 +1,5 @@
 weft_library(WeftRun
+  CAPI.cpp
   CompiledModel.cpp
   Decoder.cpp
   Generator.cpp

@@ -19,6 +19,12 @@
 using namespace mlir;
 using namespace mlir::weft;
 
+bool weft::endsLikeModel(StringRef file) {
+  uint64_t magic = runtime::weightMagic;
+  return file.ends_with(
+      StringRef(reinterpret_cast<char *>(&magic), sizeof(magic)));
+}
+
 /// The loader would crash on a library that is cut short.
 static Error checkWhole(StringRef path) {
   Expected<MappedFile> file = mapFile(path);
@@ -27,9 +33,7 @@ static Error checkWhole(StringRef path) {
   StringRef contents = (*file)->getBuffer();
   if (Error error = rejectImpostor(contents))
     return error;
-  uint64_t magic = runtime::weightMagic;
-  if (!contents.ends_with(
-          StringRef(reinterpret_cast<char *>(&magic), sizeof(magic))))
+  if (!endsLikeModel(contents))
     return makeError("is cut short, was stripped, or was not compiled by Weft");
   return Error::success();
 }

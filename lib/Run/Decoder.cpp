@@ -260,7 +260,8 @@ readFloats(const char *bytes, const ElementTypeInfo &element, int64_t count) {
   return floats;
 }
 
-Expected<int64_t> Decoder::choose(size_t feed, TokenSampler &sampler) const {
+Expected<int64_t> Decoder::choose(size_t feed, ArrayRef<int64_t> seen,
+                                  TokenSampler &sampler) const {
   const WeftTensor &output = model.viewOutputs()[*scores];
   const ElementTypeInfo &element = *findElementType(output.type);
   bool isChosen = StringRef(output.name) == "argmax" && element.name == "int64";
@@ -268,7 +269,7 @@ Expected<int64_t> Decoder::choose(size_t feed, TokenSampler &sampler) const {
       (!isChosen && !element.name.contains("float")))
     return makeError(
         "to generate, a model must give 'logits' or 'argmax' for each row");
-  if (isChosen && !sampler.isGreedy())
+  if (isChosen && !sampler.takesLargest())
     return makeError(
         "a model that was compiled with --head=argmax cannot be sampled from");
 
@@ -280,7 +281,7 @@ Expected<int64_t> Decoder::choose(size_t feed, TokenSampler &sampler) const {
   if (isChosen)
     return *reinterpret_cast<const int64_t *>(last);
   if (std::optional<int64_t> token =
-          sampler.choose(readFloats(last, element, width)))
+          sampler.choose(readFloats(last, element, width), seen))
     return *token;
   return makeError("the logits of row " + Twine(pickedPrompts[feed]) +
                    " hold NaN");

@@ -27,15 +27,22 @@ Expected<Generator> Generator::create(CompiledModel &model, Team &team,
 /// Rows that share one past length stay in one step only if equally long.
 Error Generator::pad(size_t batch) {
   StringRef obstacle = decoder.findPaddingObstacle();
+  size_t longest = 0;
+  int64_t mostNew = 0;
+  for (const Task &task : tasks) {
+    longest = std::max(longest, task.request.tokens.size());
+    mostNew = std::max(mostNew, task.request.maxNewTokens);
+  }
+  // Padding takes up room in the cache, which no row should run out of early.
   bool paysOff = obstacle.empty() && decoder.canRewind() &&
                  !decoder.hasRowLengths() && decoder.canShareStep(0, 0) &&
-                 batch == prompts.size();
+                 batch == tasks.size() &&
+                 mostNew - 1 <= getCapacity() - static_cast<int64_t>(longest);
   size_t length = decoder.getFixedStep().value_or(0);
   if (paysOff || decoder.getFixedBatch() > 1)
-    for (const std::vector<int64_t> &prompt : prompts)
-      length = std::max(length, prompt.size());
-
-  for (std::vector<int64_t> &prompt : prompts) {
+    length = std::max(length, longest);
+  for (Task &task : tasks) {
+    std::vector<int64_t> &prompt = task.request.tokens;
     if (prompt.size() >= length)
       continue;
     if (!obstacle.empty())
@@ -47,7 +54,7 @@ Error Generator::pad(size_t batch) {
 }
 
 void Generator::admitNext(Row &row) {
-  std::vector<int64_t> &tokens = prompts[admitted];
+  std::vector<int64_t> &tokens = tasks[admitted].request.tokens;
   // The last position is fed in any case, for its logits.
   auto end = tokens.begin() + std::min(row.fed, llvm::size(tokens) - 1);
   int64_t shared =
@@ -59,19 +66,50 @@ void Generator::admitNext(Row &row) {
          /*isLive=*/true, row.isUsed};
 }
 
-Error Generator::start(TokenRows newPrompts, size_t batch) {
+static Error check(const Request &request) {
+  if (request.tokens.empty())
+    return makeError("each row of a prompt needs a token");
+  if (int64_t lowest = *llvm::min_element(request.tokens); lowest < 0)
+    return makeError("the prompt holds '" + Twine(lowest) +
+                     "', which is no token id");
+  return TokenSampler::check(request.sampling);
+}
+
+Error Generator::start(std::vector<Request> requests, size_t batch) {
+  for (Row &row : rows)
+    row.isLive = false;
+  for (const Request &request : requests)
+    if (Error error = check(request))
+      return error;
+  if (requests.empty())
+    return Error::success();
+
   std::optional<int64_t> fixed = decoder.getFixedBatch();
-  size_t count = newPrompts.size();
+  size_t count = requests.size();
   batch = fixed == 1 ? 1 : batch == 0 || fixed ? count : std::min(batch, count);
-  bool fits = batch == rows.size() && count == prompts.size();
-  prompts = std::move(newPrompts);
+  bool fits = batch == rows.size() && count == tasks.size();
+  tasks.clear();
+  for (Request &request : requests) {
+    TokenSampler sampler(request.sampling);
+    Task &task = tasks.emplace_back(Task{std::move(request), sampler});
+    task.refusal = llvm::size(task.request.tokens) > getCapacity()
+                       ? WeftPromptTooLong
+                   : task.request.maxNewTokens <= 0 ? WeftTokenLimit
+                                                    : WeftNotEnded;
+    // It keeps its row for one short step, as a batch may have a fixed size.
+    if (task.refusal != WeftNotEnded)
+      task.request.tokens.resize(std::min<size_t>(
+          task.request.tokens.size(), decoder.getFixedStep().value_or(1)));
+  }
   admitted = 0;
   if (Error error = pad(batch))
     return error;
   if (!fits) {
     rows.assign(batch, {});
-    if (Error error = decoder.resize(batch, count))
+    if (Error error = decoder.resize(batch, count)) {
+      rows.clear();
       return error;
+    }
   }
 
   int64_t least = INT64_MAX;
@@ -91,22 +129,6 @@ bool Generator::isDone() const {
 
 int64_t Generator::countUnfed() const {
   return llvm::sum_of(llvm::map_range(rows, std::mem_fn(&Row::countUnfed)));
-}
-
-Generator::Row &Generator::findRow(size_t prompt) {
-  return *llvm::find_if(
-      rows, [&](const Row &row) { return row.isLive && row.prompt == prompt; });
-}
-
-void Generator::append(size_t prompt, int64_t token) {
-  findRow(prompt).tokens.push_back(token);
-}
-
-void Generator::finish(size_t prompt) {
-  Row &row = findRow(prompt);
-  row.isLive = false;
-  if (admitted < prompts.size())
-    admitNext(row);
 }
 
 std::pair<int64_t, int64_t> Generator::planStep(const Row &row) const {
@@ -156,15 +178,8 @@ Error Generator::step(MutableArrayRef<Row> group) {
   return decoder.step(group.data() - rows.data(), feeds, count);
 }
 
-Expected<SmallVector<int64_t>>
-Generator::predict(MutableArrayRef<TokenSampler> samplers) {
-  for (const Row &row : rows)
-    if (row.isLive && llvm::size(row.tokens) > decoder.getCapacity())
-      return makeError("the cache is full: it holds " +
-                       Twine(decoder.getCapacity()) + " positions, and " +
-                       Twine(row.tokens.size()) + " are needed");
-
-  SmallVector<int64_t> tokens(prompts.size(), padding);
+Expected<SmallVector<int64_t>> Generator::predict() {
+  SmallVector<int64_t> tokens(rows.size(), padding);
   for (size_t first = 0; first < rows.size();) {
     if (rows[first].countUnfed() == 0) {
       ++first;
@@ -175,10 +190,49 @@ Generator::predict(MutableArrayRef<TokenSampler> samplers) {
       return error;
     for (auto [feed, row] : llvm::enumerate(group))
       if (team.getRank() == 0 && row.isLive && row.countUnfed() == 0)
-        if (Error error = decoder.choose(feed, samplers[row.prompt])
-                              .moveInto(tokens[row.prompt]))
+        if (Error error =
+                decoder.choose(feed, row.tokens, tasks[row.prompt].sampler)
+                    .moveInto(tokens[&row - rows.data()]))
           return error;
   }
   team.broadcast(tokens);
   return tokens;
+}
+
+WeftTokenEvent Generator::take(Row &row, int64_t token) {
+  Task &task = tasks[row.prompt];
+  WeftTokenEvent event = {static_cast<int64_t>(row.prompt), token,
+                          WeftNotEnded};
+  if (task.refusal != WeftNotEnded)
+    event = {event.request, padding, task.refusal};
+  else if (llvm::is_contained(task.request.stopTokens, token))
+    event.end = WeftStopToken;
+  else if (--task.request.maxNewTokens == 0)
+    event.end = WeftTokenLimit;
+  else if (llvm::size(row.tokens) >= getCapacity())
+    event.end = WeftCacheFull;
+
+  row.isLive = event.end == WeftNotEnded;
+  if (row.isLive)
+    row.tokens.push_back(token);
+  else if (admitted < tasks.size())
+    admitNext(row);
+  return event;
+}
+
+Expected<SmallVector<WeftTokenEvent>> Generator::advance() {
+  Expected<SmallVector<int64_t>> tokens = predict();
+  if (!tokens) {
+    // The state may hold anything now.
+    for (Row &row : rows)
+      row = {{}, 0, row.prompt, /*isLive=*/false, /*isUsed=*/true};
+    return tokens.takeError();
+  }
+  SmallVector<WeftTokenEvent> events;
+  for (auto [row, token] : llvm::zip(rows, *tokens))
+    if (row.isLive)
+      events.push_back(take(row, token));
+  if (tokens->size() != rows.size())
+    return makeError("another rank has failed");
+  return events;
 }

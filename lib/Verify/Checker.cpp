@@ -91,21 +91,29 @@ LogicalResult Checker::prepare(ModuleOp reference, StringRef folder,
 
 const Trial *Checker::findFailure(CompiledModel &model, ArrayRef<Trial> cases,
                                   raw_ostream &log) const {
-  SmallVector<std::string> names = model.getOutputNames();
+  size_t leftOut = 0;
+  auto run = [&](const Trial &trial) -> Expected<std::vector<Tensor>> {
+    Expected<std::vector<Tensor>> outputs = runAsSource(model, trial, context);
+    // Made-up inputs may be of a kind that was given up knowingly.
+    if (outputs || !isGivenUp(model, trial) || ++leftOut >= cases.size())
+      return outputs;
+    log << "  a run is left out: "
+        << makePrintable(llvm::toString(outputs.takeError())) << "\n";
+    return std::vector<Tensor>();
+  };
+  return findFailure(run, model.getOutputNames(), cases, log);
+}
+
+const Trial *Checker::findFailure(Runner run, ArrayRef<std::string> names,
+                                  ArrayRef<Trial> cases,
+                                  raw_ostream &log) const {
   std::vector<std::optional<Difference>> worst(names.size());
   const Trial *failing = nullptr;
-  size_t leftOut = 0;
   for (const Trial &trial : cases) {
     std::vector<Tensor> outputs;
-    Error error = runAsSource(model, trial, context).moveInto(outputs);
-    if (error) {
-      std::string cause = llvm::toString(std::move(error));
-      // Made-up inputs may be of a kind that was given up knowingly.
-      bool isLeftOut = isGivenUp(model, trial) && ++leftOut < cases.size();
-      log << (isLeftOut ? "  a run is left out: " : "  the run fails: ")
-          << makePrintable(cause) << "\n";
-      if (isLeftOut)
-        continue;
+    if (Error error = run(trial).moveInto(outputs)) {
+      log << "  the run fails: "
+          << makePrintable(llvm::toString(std::move(error))) << "\n";
       return &trial;
     }
     for (auto [actual, expected, total] :

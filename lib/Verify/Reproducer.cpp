@@ -6,10 +6,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "weft/Verify/Reproducer.h"
+#include "weft/Dialect/Entry.h"
 
 #include "mlir/Pass/PassRegistry.h"
 #include "weft/Analysis/Matchers.h"
-#include "weft/Dialect/Entry.h"
 #include "weft/Import/Import.h"
 #include "weft/Support/Messages.h"
 #include "weft/Transforms/Extract.h"

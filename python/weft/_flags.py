@@ -29,6 +29,7 @@ class Flags(TypedDict, total=False):
     gpu: str | None
     tf32: bool | None
     weight_storage: Literal["exact", "f32"] | None
+    cached: bool | None
     dim: Mapping[str, int] | None
     defaults: Literal["auto", "inputs", "parameters", "weights"] | None
     O0: bool | None

@@ -50,6 +50,8 @@ void Console::print(const Message &message) {
                    << " ...\r";
     break;
   }
+  case Message::FaultyNode:
+    break;
   case Message::Output:
     lostOutput |= failed(report(tool, writeFile("-", [&](raw_ostream &stream) {
                                   stream << message.text << "\n";

@@ -9,6 +9,7 @@
 
 #include "../common/CommandLine.h"
 #include "../common/Console.h"
+#include "../common/Mains.h"
 #include "mlir/IR/AsmState.h"
 #include "weft/Compiler/Compile.h"
 #include "llvm/Support/InitLLVM.h"
@@ -172,3 +173,5 @@ int weft::runOptTool(int argc, char **argv,
   return failed(console.report("opt-tool", std::move(error))) ||
          failed(compile(options, hooks)) || console.hasLostOutput();
 }
+
+int weftOptToolMain(int argc, char **argv) { return runOptTool(argc, argv); }

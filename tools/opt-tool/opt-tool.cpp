@@ -5,6 +5,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "OptTool.h"
+#include "../common/Mains.h"
 
-int main(int argc, char **argv) { return mlir::weft::runOptTool(argc, argv); }
+int main(int argc, char **argv) { return weftOptToolMain(argc, argv); }

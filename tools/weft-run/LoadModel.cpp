@@ -6,7 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "LoadModel.h"
-#include "CodeCache.h"
+#include "weft/Compiler/CodeCache.h"
 
 #include "Prompts.h"
 #include "weft/Compiler/Session.h"
@@ -73,14 +73,6 @@ static OwningOpRef<ModuleOp> readAndOptimize(const RunOptions &options,
   return module && succeeded(passes.run(*module)) ? std::move(module) : nullptr;
 }
 
-/// Returns what matters of a model's name. That of MLIR chooses its weights.
-static std::string describeName(StringRef path) {
-  if (!isMlirPath(path))
-    return llvm::sys::path::extension(path).str();
-  return llvm::formatv("{0} {1}", llvm::sys::path::filename(path),
-                       llvm::sys::fs::exists(getSideFilePath(path)));
-}
-
 std::unique_ptr<CompiledModel> weft::loadModel(const RunOptions &options,
                                                Team &team, int64_t threads,
                                                Console &console) {
@@ -105,8 +97,7 @@ std::unique_ptr<CompiledModel> weft::loadModel(const RunOptions &options,
   if (!options.noCache) {
     cache.emplace(
         path,
-        llvm::formatv("{0} {1} {2} {3} {4}/{5}", describeName(path),
-                      options.plain.getValue(),
+        llvm::formatv("{0} {1} {2} {3}/{4}", options.plain.getValue(),
                       options.isGenerating() ? options.kvCache.getValue() : -1,
                       hasSeveralRows(options.prompt), team.getRank(),
                       team.getSize())

@@ -19,6 +19,8 @@
 using namespace mlir;
 using namespace mlir::weft;
 
+using TokenRows = std::vector<std::vector<int64_t>>;
+
 /// Reads a list of rows, as JSON and Python print it.
 static std::optional<TokenRows> parseList(StringRef text) {
   llvm::json::Value list = nullptr;
@@ -52,13 +54,6 @@ static Expected<TokenRows> parsePrompt(StringRef text) {
     for (StringRef row : llvm::split(text, ';'))
       if (Error error = parseRow(row).moveInto(rows->emplace_back()))
         return error;
-  }
-  for (ArrayRef<int64_t> row : *rows) {
-    if (row.empty())
-      return makeError("each row of a prompt needs a token");
-    if (int64_t lowest = *llvm::min_element(row); lowest < 0)
-      return makeError("the prompt holds '" + Twine(lowest) +
-                       "', which is no token id");
   }
   return *rows;
 }
@@ -95,41 +90,46 @@ struct Meter {
 };
 } // namespace
 
-static Error stream(Generator &generator,
-                    MutableArrayRef<TokenSampler> samplers,
-                    const RunOptions &options, raw_ostream &out, Meter &prefill,
-                    Meter &decode) {
+/// `lengths` are those of the prompts. A row that outgrows the cache fails
+/// once the others have ended.
+static Error stream(Generator &generator, ArrayRef<size_t> lengths,
+                    raw_ostream &out, Meter &prefill, Meter &decode) {
   llvm::scope_exit endLine([&] { (out << "\n").flush(); });
-  SmallVector<unsigned> counts(samplers.size());
-  for (llvm::ListSeparator space(" ");
-       options.generate > 0 && !generator.isDone();) {
+  SmallVector<size_t> counts(lengths.size());
+  size_t needed = 0;
+  for (llvm::ListSeparator space(" "); !generator.isDone();) {
     int64_t unfed = generator.countUnfed();
     auto start = std::chrono::steady_clock::now();
-    SmallVector<int64_t> tokens;
-    if (Error error = generator.predict(samplers).moveInto(tokens))
+    SmallVector<WeftTokenEvent> events;
+    if (Error error = generator.advance().moveInto(events))
       return error;
     std::chrono::duration<double> time =
         std::chrono::steady_clock::now() - start;
 
-    bool hasReadPrompt = false;
-    out << space;
-    for (auto [row, token] : llvm::enumerate(tokens)) {
-      out << (row ? ";" : "")
-          << (token == padding ? "-" : std::to_string(token));
-      if (token == padding)
-        continue;
-      hasReadPrompt |= counts[row] == 0;
-      if (++counts[row] == options.generate ||
-          llvm::is_contained(options.stop, token))
-        generator.finish(row);
-      else
-        generator.append(row, token);
+    bool hasReadPrompt = false, hasToken = false;
+    SmallVector<std::string> words(lengths.size(), "-");
+    for (const WeftTokenEvent &event : events) {
+      if (event.token != padding) {
+        hasToken = true;
+        hasReadPrompt |= counts[event.request]++ == 0;
+        words[event.request] = std::to_string(event.token);
+      }
+      if (event.end == WeftCacheFull || event.end == WeftPromptTooLong)
+        needed =
+            std::max({needed, lengths[event.request] + counts[event.request],
+                      static_cast<size_t>(generator.getCapacity() + 1)});
     }
-    out.flush();
+    if (!hasToken)
+      continue;
+    (out << space << llvm::join(words, ";")).flush();
     Meter &meter = hasReadPrompt ? prefill : decode;
     meter.tokens += unfed;
     meter.time += time;
   }
+  if (needed > 0)
+    return makeError("the cache is full: it holds " +
+                     Twine(generator.getCapacity()) + " positions, and " +
+                     Twine(needed) + " are needed");
   return Error::success();
 }
 
@@ -142,17 +142,23 @@ static Error answer(Generator &generator, StringRef prompt, uint64_t &answered,
     return error;
   // Neighbouring seeds share no row's numbers.
   constexpr uint64_t seedStride = 0x9e3779b97f4a7c15;
-  std::vector<TokenSampler> samplers;
-  while (samplers.size() < rows.size())
-    samplers.emplace_back(options.temperature, options.topK,
-                          options.seed + seedStride * answered++);
-  if (Error error = generator.start(std::move(rows), options.batch))
+  std::vector<Request> requests;
+  SmallVector<size_t> lengths;
+  for (std::vector<int64_t> &row : rows) {
+    lengths.push_back(row.size());
+    requests.push_back({std::move(row),
+                        options.generate,
+                        {options.stop.begin(), options.stop.end()},
+                        options.getSampling()});
+    requests.back().sampling.seed += seedStride * answered++;
+  }
+  if (Error error = generator.start(std::move(requests), options.batch))
     return error;
 
   Meter prefill, decode;
   if (Error error =
-          stream(generator, samplers, options,
-                 prints ? llvm::outs() : llvm::nulls(), prefill, decode))
+          stream(generator, lengths, prints ? llvm::outs() : llvm::nulls(),
+                 prefill, decode))
     return error;
   if (prints) {
     prefill.print("prefill");

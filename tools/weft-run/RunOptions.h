@@ -8,6 +8,7 @@
 #ifndef WEFT_TOOLS_WEFT_RUN_RUNOPTIONS_H
 #define WEFT_TOOLS_WEFT_RUN_RUNOPTIONS_H
 
+#include "weft/Run/Generator.h"
 #include "llvm/Support/CommandLine.h"
 
 namespace mlir::weft {
@@ -60,6 +61,15 @@ struct RunOptions {
           "Sample at this temperature; by default take the likeliest token")};
   cl::opt<unsigned> topK{"top-k", cl::value_desc("N"), cl::cat(generation),
                          cl::desc("Sample from the N likeliest tokens only")};
+  cl::opt<double> topP{
+      "top-p", cl::value_desc("X"), cl::init(1), cl::cat(generation),
+      cl::desc(
+          "Sample from the fewest tokens whose probabilities add up to X")};
+  cl::opt<double> repetitionPenalty{
+      "repetition-penalty", cl::value_desc("X"), cl::init(1),
+      cl::cat(generation),
+      cl::desc("Make the tokens of the sequence so far less likely, if X is "
+               "above 1")};
   cl::opt<uint64_t> seed{
       "seed", cl::value_desc("N"), cl::cat(generation),
       cl::desc("The seed for sampling and for dropout; by default 0")};
@@ -72,7 +82,8 @@ struct RunOptions {
           "Continue at most N rows of the prompt at a time; the next takes "
           "the place of one that ends")};
   cl::opt<unsigned> prefill{
-      "prefill", cl::value_desc("N"), cl::init(512), cl::cat(generation),
+      "prefill", cl::value_desc("N"), cl::init(Generator::usualPiece),
+      cl::cat(generation),
       cl::desc("Read a prompt in pieces of N positions; by default 512")};
   cl::opt<int64_t> kvCache{
       "kv-cache", cl::value_desc("N"), cl::init(2048), cl::cat(generation),
@@ -95,6 +106,9 @@ struct RunOptions {
                               cl::cat(training),
                               cl::desc("Go on from this checkpoint")};
 
+  TokenSampler::Settings getSampling() const {
+    return {temperature, topK, topP, repetitionPenalty, seed};
+  }
   bool isGenerating() const { return generate.getNumOccurrences(); }
 };
 

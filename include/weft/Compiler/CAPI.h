@@ -23,8 +23,10 @@ typedef enum WeftMessageKind {
   WeftInformationMessage,
   /// The step that starts now. No text means that the last one has ended.
   WeftProgressMessage,
-  /// The MLIR, if the output is "-".
+  /// The MLIR if the output is "-", or with "cached" the library's path.
   WeftOutputMessage,
+  /// The name of an ONNX node that the last error is about.
+  WeftFaultyNodeMessage,
 } WeftMessageKind;
 
 /// `text` is valid during the call.
@@ -34,10 +36,10 @@ typedef void (*WeftMessageCallback)(void *context, WeftMessageKind kind,
 // NOLINTEND(modernize-use-using)
 
 /// Does what `opt-tool input -o output OPTIONS...` does, prints nothing, and
-/// returns 0 on success. `options` is null, or a list that ends with a null, of
-/// texts such as "kv-cache=64" and "verify". Unless `contents` is null, the
-/// input is its `size` bytes, and `input` only names them. `callback` may be
-/// null.
+/// returns 0 on success, 2 if the options are wrong, and otherwise 1. `options`
+/// is null, or a list that ends with a null, of texts such as "kv-cache=64" and
+/// "verify". Unless `contents` is null, the input is its `size` bytes, and
+/// `input` only names them. `callback` may be null.
 int weftCompile(const char *input, const void *contents, size_t size,
                 const char *output, const char *const *options,
                 WeftMessageCallback callback, void *context);

@@ -112,6 +112,9 @@ Error setOption(CompileOptions &options, StringRef setting);
 Error checkOptions(const CompileOptions &options,
                    function_ref<void(const Twine &)> warn);
 
+/// Returns a text that differs if any option does, apart from the files' names.
+std::string describeOptions(const CompileOptions &options);
+
 /// Does not yet know the target; see `Target::tune`.
 PipelineOptions getPipelineOptions(const CompileOptions &options);
 

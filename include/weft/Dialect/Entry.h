@@ -14,6 +14,9 @@
 
 namespace mlir::weft {
 
+/// The module attribute that keeps what the source said about itself.
+inline constexpr llvm::StringLiteral sourceAttrName = "weft.source";
+
 /// Returns the function `main`, or the only one, if all that it takes and gives
 /// are tensors. Otherwise reports why not.
 FailureOr<func::FuncOp> findEntry(ModuleOp module);

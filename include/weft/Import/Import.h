@@ -22,9 +22,6 @@ class TensorProto;
 
 namespace mlir::weft {
 
-/// The module attribute that keeps what the source said about itself.
-inline constexpr llvm::StringLiteral sourceAttrName = "weft.source";
-
 /// The doc string of an If that ONNX output puts around an operator for the
 /// sake of runtimes. The import takes its else branch.
 inline constexpr llvm::StringLiteral emptinessGuardNote =

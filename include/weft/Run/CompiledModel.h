@@ -23,6 +23,9 @@ struct RowRange {
   size_t first, count, total;
 };
 
+/// Returns true if `file` ends as a whole compiled model does.
+bool endsLikeModel(StringRef file);
+
 class CompiledModel {
 public:
   /// Hears how many bytes of the weights are on the device, and of how many.

@@ -55,7 +55,8 @@ public:
   /// Gives `count` tokens to each row from `firstRow` on.
   Error step(size_t firstRow, ArrayRef<Feed> feeds, int64_t count);
   /// Chooses the token after the last step, for one of its `feeds`.
-  Expected<int64_t> choose(size_t feed, TokenSampler &sampler) const;
+  Expected<int64_t> choose(size_t feed, ArrayRef<int64_t> seen,
+                           TokenSampler &sampler) const;
 
 private:
   Decoder(CompiledModel &model, std::vector<Tensor> inputs)

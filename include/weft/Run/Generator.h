@@ -8,16 +8,25 @@
 #ifndef WEFT_RUN_GENERATOR_H
 #define WEFT_RUN_GENERATOR_H
 
+#include "weft/Run/CAPI.h"
 #include "weft/Run/Decoder.h"
 
 namespace mlir::weft {
 
-using TokenRows = std::vector<std::vector<int64_t>>;
+/// The members mean what they do in `WeftRequest`.
+struct Request {
+  std::vector<int64_t> tokens;
+  int64_t maxNewTokens;
+  std::vector<int64_t> stopTokens;
+  TokenSampler::Settings sampling;
+};
 
 /// Gives each prompt a row of the batch, which the next one takes when it has
 /// finished. Rows that the model cannot run together run apart.
 class Generator {
 public:
+  static constexpr int64_t usualPiece = 512;
+
   /// `inputs` holds those that are not about the tokens, such as an encoder's.
   /// At most `piece` positions are fed at a time.
   static Expected<Generator> create(CompiledModel &model, Team &team,
@@ -25,17 +34,15 @@ public:
 
   /// At most `batch` of the prompts run at a time, or all if that is 0. What
   /// the state holds of them already is kept.
-  Error start(TokenRows prompts, size_t batch = 0);
+  Error start(std::vector<Request> requests, size_t batch = 0);
+
+  int64_t getCapacity() const { return decoder.getCapacity(); }
   bool isDone() const;
   /// Returns how many positions the state still lacks.
   int64_t countUnfed() const;
-  /// Feeds those. Returns each prompt's next token, by its own sampler, or
-  /// `padding` if it waits or has finished.
-  Expected<SmallVector<int64_t>>
-  predict(MutableArrayRef<TokenSampler> samplers);
-  /// One of these must follow for each token that was predicted.
-  void append(size_t prompt, int64_t token);
-  void finish(size_t prompt);
+  /// Feeds those, and chooses a token for each request that runs. A failure
+  /// ends all requests.
+  Expected<SmallVector<WeftTokenEvent>> advance();
 
 private:
   struct Row {
@@ -50,11 +57,21 @@ private:
     bool isUsed = false;
   };
 
+  struct Task {
+    /// `maxNewTokens` counts down, and a row takes the tokens over.
+    Request request;
+    TokenSampler sampler;
+    /// Why it ends without a token, if it does.
+    WeftRequestEnd refusal = WeftNotEnded;
+  };
+
   Generator(Decoder decoder, Team &team, int64_t piece)
       : decoder(std::move(decoder)), team(team), piece(piece) {}
   Error pad(size_t batch);
   void admitNext(Row &row);
-  Row &findRow(size_t prompt);
+  /// Returns the next token of each row, or `padding` if it has none.
+  Expected<SmallVector<int64_t>> predict();
+  WeftTokenEvent take(Row &row, int64_t token);
   /// Returns the first position and the number that `row` reads next.
   std::pair<int64_t, int64_t> planStep(const Row &row) const;
   /// Returns the rows from `first` on that can be in one step with it.
@@ -64,7 +81,7 @@ private:
   Decoder decoder;
   Team &team;
   int64_t piece;
-  TokenRows prompts;
+  std::vector<Task> tasks;
   size_t admitted = 0;
   std::vector<Row> rows;
 };

@@ -9,6 +9,7 @@
 #define WEFT_RUN_SAMPLER_H
 
 #include "mlir/Support/LLVM.h"
+#include "weft/Support/Errors.h"
 #include "llvm/ADT/ArrayRef.h"
 #include <random>
 
@@ -16,17 +17,33 @@ namespace mlir::weft {
 
 class TokenSampler {
 public:
-  /// A `temperature` of 0 takes the likeliest token, and a `topK` of 0 all.
-  TokenSampler(double temperature, size_t topK, uint64_t seed)
-      : temperature(temperature), topK(topK), random(seed) {}
+  /// The members mean what they do in `WeftRequest`.
+  struct Settings {
+    double temperature = 0;
+    int64_t topK = 0;
+    double topP = 1, repetitionPenalty = 1;
+    uint64_t seed = 0;
+  };
 
-  bool isGreedy() const { return temperature == 0 || topK == 1; }
-  /// Returns nothing if a logit is NaN.
-  std::optional<int64_t> choose(ArrayRef<float> logits);
+  explicit TokenSampler(const Settings &settings)
+      : settings(settings), random(settings.seed) {}
+
+  static Error check(const Settings &settings);
+
+  /// Returns true if it always takes the token with the largest logit.
+  bool takesLargest() const {
+    return isGreedy() && settings.repetitionPenalty == 1;
+  }
+  /// `seen` is the sequence so far. Returns nothing if a logit is NaN.
+  std::optional<int64_t> choose(std::vector<float> logits,
+                                ArrayRef<int64_t> seen);
 
 private:
-  double temperature;
-  size_t topK;
+  bool isGreedy() const {
+    return settings.temperature == 0 || settings.topK == 1;
+  }
+
+  Settings settings;
   std::mt19937_64 random;
 };
 

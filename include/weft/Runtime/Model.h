@@ -108,6 +108,8 @@ typedef struct WeftProperty {
   const char *key, *value;
 } WeftProperty;
 
+/// What the ONNX file said of itself, and the labels of its axes, as JSON.
+#define WEFT_SOURCE "source"
 /// The name of an input of the source that was compiled as a weight.
 #define WEFT_FIXED_INPUT "fixed input"
 /// A hash of the graph and the weights of a model that has several ranks.

@@ -23,14 +23,17 @@ struct Message {
     Information,
     /// The step that starts now. No text means that the last one has ended.
     Progress,
-    /// MLIR that was given no file to go to.
+    /// MLIR that was given no file to go to, or the path of cached code.
     Output,
+    /// The exact name of an ONNX node that the last error is about.
+    FaultyNode,
   };
 
   Kind kind;
   /// The file that an error is about, unless `text` says so itself.
   StringRef source;
-  /// It has no line end. Except in `Output`, control characters are escaped.
+  /// It has no line end. In the first four kinds, control characters are
+  /// escaped.
   StringRef text;
 };
 

@@ -31,6 +31,8 @@ public:
       inputs.emplace_back(path);
   }
 
+  ArrayRef<std::string> getProtected() const { return inputs; }
+
   /// Returns the temporary path at which `path` is to be written. It keeps the
   /// file's name, so files that refer to each other can be read back there.
   Expected<std::string> reserve(StringRef path);

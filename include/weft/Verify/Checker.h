@@ -46,10 +46,15 @@ public:
   /// holds.
   bool matchesGivenOutputs(CompiledModel &model, raw_ostream &log) const;
 
-private:
+  /// Return the first of `cases` that is not met, and tell `log` about each
+  /// output. `run` gives nothing for a case that is left out.
+  using Runner = function_ref<Expected<std::vector<Tensor>>(const Trial &)>;
+  const Trial *findFailure(Runner run, ArrayRef<std::string> names,
+                           ArrayRef<Trial> cases, raw_ostream &log) const;
   const Trial *findFailure(CompiledModel &model, ArrayRef<Trial> cases,
                            raw_ostream &log) const;
 
+private:
   MLIRContext &context;
   double tolerance;
   std::vector<Trial> trials;

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Linker.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
 
 #include <dlfcn.h>
@@ -24,8 +25,13 @@ static StringRef findLibrary(const char *symbol) {
 
 Error native::linkModel(StringRef object, ArrayRef<StringRef> archives,
                         ArrayRef<std::string> replacements, StringRef path) {
+  // A wheel has a linker of its own beside this library.
+  Dl_info self = {};
+  dladdr(reinterpret_cast<void *>(&findLibrary), &self);
+  std::string own =
+      (llvm::sys::path::parent_path(self.dli_fname) + "/weft").str();
   llvm::ErrorOr<std::string> linker =
-      llvm::sys::findProgramByName("ld.lld", {WEFT_LLVM_TOOLS_DIR});
+      llvm::sys::findProgramByName("ld.lld", {own, WEFT_LLVM_TOOLS_DIR});
   if (!linker)
     linker = llvm::sys::findProgramByName("ld.lld");
   if (!linker)

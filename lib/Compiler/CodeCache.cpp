@@ -5,13 +5,17 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "CodeCache.h"
+#include "weft/Compiler/CodeCache.h"
+#include "weft/Compiler/Options.h"
+#include "weft/Run/CompiledModel.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/CachePruning.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/xxhash.h"
 #include "llvm/TargetParser/Host.h"
+#include <dlfcn.h>
+#include <link.h>
 #include <sys/stat.h>
 
 using namespace mlir;
@@ -42,9 +46,27 @@ static std::string hashFile(StringRef path) {
   return hash(digests);
 }
 
+/// Returns the library or the program that holds this code.
+static std::string findOwnFile() {
+  Dl_info info;
+  link_map *object = nullptr;
+  dladdr1(reinterpret_cast<void *>(&findOwnFile), &info,
+          reinterpret_cast<void **>(&object), RTLD_DL_LINKMAP);
+  return object && *object->l_name ? object->l_name
+                                   : fs::getMainExecutable(nullptr, nullptr);
+}
+
+/// Returns what matters of a model's name. That of MLIR chooses its weights.
+static std::string describeName(StringRef model) {
+  if (!isMlirPath(model))
+    return path::extension(model).str();
+  return llvm::formatv("{0} {1}", path::filename(model),
+                       fs::exists(getSideFilePath(model)));
+}
+
 static std::string describeCompiler() {
   fs::file_status program;
-  (void)fs::status(fs::getMainExecutable(nullptr, nullptr), program);
+  (void)fs::status(findOwnFile(), program);
   SmallVector<std::string> facts = {
       llvm::sys::getHostCPUName().str(), std::to_string(program.getSize()),
       std::to_string(
@@ -88,7 +110,8 @@ CodeCache::CodeCache(StringRef modelPath, StringRef settings)
   folder = root.str();
   // Only files with this prefix are pruned.
   listPath = folder + "/llvmcache-" +
-             hash(contents + describeCompiler() + settings.str());
+             hash(contents + describeName(modelPath) + describeCompiler() +
+                  settings.str());
 }
 
 /// `list` has a line for each data file, with its path from the model's folder.
@@ -107,7 +130,12 @@ std::string CodeCache::find() const {
   if (listPath.empty() || llvm::errorToBool(mapFile(listPath).moveInto(list)))
     return "";
   std::string library = getLibraryPath(list->getBuffer());
-  return fs::exists(library) ? library : "";
+  // One that is cut short is replaced.
+  MappedFile file;
+  return !llvm::errorToBool(mapFile(library).moveInto(file)) &&
+                 endsLikeModel(file->getBuffer())
+             ? library
+             : "";
 }
 
 FailureOr<std::string>

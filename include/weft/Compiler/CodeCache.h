@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef WEFT_TOOLS_WEFT_RUN_CODECACHE_H
-#define WEFT_TOOLS_WEFT_RUN_CODECACHE_H
+#ifndef WEFT_COMPILER_CODECACHE_H
+#define WEFT_COMPILER_CODECACHE_H
 
 #include "weft/Support/Files.h"
 #include "llvm/Support/Chrono.h"
@@ -40,4 +40,4 @@ private:
 
 } // namespace mlir::weft
 
-#endif // WEFT_TOOLS_WEFT_RUN_CODECACHE_H
+#endif // WEFT_COMPILER_CODECACHE_H

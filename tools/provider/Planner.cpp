@@ -1,0 +1,111 @@
+//===- Planner.cpp - Finds the groups that Weft compiles ------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Planner.h"
+
+using namespace weft::provider;
+
+Planner::Attempt Planner::attempt(const Group &group,
+                                  const ScratchFolder &scratch,
+                                  const std::string &output,
+                                  std::vector<std::string> flags) {
+  Attempt result;
+  try {
+    std::unordered_map<std::string, size_t> places =
+        writeGroup(graph, partition, group, shapes, scratch / "group.onnx");
+    result.outcome = compileApart(scratch / "group.onnx", output, flags);
+    for (const std::string &name : result.outcome.get(WeftFaultyNodeMessage))
+      if (auto found = places.find(name); found != places.end())
+        result.culprits.push_back(found->second);
+  } catch (const UnwritableNode &failure) {
+    result.culprits = {failure.place};
+    result.outcome.messages = {{WeftErrorMessage, failure.what()}};
+  }
+  return result;
+}
+
+/// ONNX Runtime offers the bodies of a branch or a loop first. Weft would
+/// rather have them as part of the graph around them, if it supports their
+/// operators.
+bool Planner::isLeftToParent() {
+  Ort::ConstNode parent = graph.GetParentNode();
+  std::string type = parent ? parent.GetOperatorType() : "";
+  if ((type != "If" && type != "Loop" && type != "Scan") ||
+      partition.countRefused() > 0)
+    return false;
+  // The graph around it tells what the body lacks, such as ranks.
+  Partition whole = partition;
+  for (const Group &group : whole.findGroups())
+    if (!attempt(group, ScratchFolder(), "/dev/null", {"emit=exec", "O0"})
+             .culprits.empty())
+      return false;
+  return true;
+}
+
+std::shared_ptr<const Library> Planner::compile(const Group &group) {
+  ScratchFolder scratch;
+  std::vector<std::string> flags = {"cached"};
+  flags.insert(flags.end(), options.begin(), options.end());
+  std::string path = scratch / "group.so";
+  auto [outcome, culprits] = attempt(group, scratch, path, flags);
+
+  if (outcome.status != 0) {
+    log(logger, ORT_LOGGING_LEVEL_WARNING,
+        (culprits.empty()
+             ? std::to_string(group.nodes.size()) + " nodes are left"
+             : "left") +
+            " to ONNX Runtime: " + outcome.describeErrors());
+    for (size_t place : culprits.empty() ? group.nodes : culprits)
+      partition.refuse(place);
+    return nullptr;
+  }
+  for (const auto &[kind, text] : outcome.messages)
+    if (kind == WeftOutputMessage)
+      path = text;
+    else if (kind == WeftWarningMessage || kind == WeftInformationMessage)
+      log(logger,
+          kind == WeftWarningMessage ? ORT_LOGGING_LEVEL_WARNING
+                                     : ORT_LOGGING_LEVEL_INFO,
+          text);
+
+  // A loaded library outlives its file.
+  auto library = std::make_shared<Library>(path);
+  const WeftSignature &signature = *library->signature;
+  for (int64_t i = 0; i < signature.outputCount; ++i) {
+    const WeftTensor &output = signature.outputs[i];
+    shapes[output.name].assign(output.shape, output.shape + output.rank);
+  }
+  return library;
+}
+
+std::vector<CompiledGroup> Planner::run() {
+  if (isLeftToParent())
+    return {};
+  // A refusal changes the later groups, and seldom the earlier ones.
+  std::map<std::vector<size_t>, std::shared_ptr<const Library>> libraries;
+  std::vector<CompiledGroup> compiled;
+  for (bool isWhole = false; !isWhole;) {
+    compiled.clear();
+    isWhole = true;
+    for (const Group &group : partition.findGroups()) {
+      std::shared_ptr<const Library> &library = libraries[group.nodes];
+      library = library ? library : compile(group);
+      isWhole = library != nullptr;
+      if (!isWhole)
+        break;
+      compiled.push_back({{}, library});
+      for (size_t place : group.nodes)
+        compiled.back().nodes.push_back(partition.getNode(place));
+    }
+  }
+  log(logger, ORT_LOGGING_LEVEL_INFO,
+      "compiled " +
+          std::to_string(partition.size() - partition.countRefused()) + " of " +
+          std::to_string(partition.size()) +
+          " nodes; groups: " + std::to_string(compiled.size()));
+  return compiled;
+}
