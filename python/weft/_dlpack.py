@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-HOST, CUDA = 1, 2
+HOST, CUDA, PINNED_HOST = 1, 2, 3
+#: What frameworks raise for a tensor that they cannot lend.
+REFUSALS = BufferError, RuntimeError, TypeError, ValueError
 #: How DLPack and the driver both name CUDA's default stream.
 DEFAULT_STREAM = 1
 
@@ -57,6 +59,20 @@ class DLTensor(ctypes.Structure):
         return True
 
 
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", DLTensor),
+    )
+
+
+_READ_ONLY, _COPIED = 1, 2
+
+
 def describe(
     address: int | None, place: tuple[int, int], element: int, shape: Sequence[int]
 ) -> DLTensor:
@@ -68,6 +84,15 @@ def describe(
 _open_capsule = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+
+
+def _read_versioned(capsule: object) -> _VersionedTensor | None:
+    if not _is_capsule(capsule, b"dltensor_versioned"):
+        return None
+    return _VersionedTensor.from_address(_open_capsule(capsule, b"dltensor_versioned"))
 
 
 class _Carrier(np.ndarray[Any, Any]):
@@ -97,4 +122,13 @@ def export(tensor: DLTensor, owner: object) -> object:
 
 def read(capsule: object) -> DLTensor:
     """The result is valid for as long as the capsule lives."""
+    if versioned := _read_versioned(capsule):
+        tensor: DLTensor = versioned.tensor
+        return tensor
     return DLTensor.from_address(_open_capsule(capsule, b"dltensor"))
+
+
+def is_writable(capsule: object) -> bool:
+    """Whether writing is allowed, and changes the tensor that was exported."""
+    versioned = _read_versioned(capsule)
+    return versioned is None or not versioned.flags & (_READ_ONLY | _COPIED)

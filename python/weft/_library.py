@@ -87,7 +87,7 @@ def _show_progress(context: int, done: int, total: int) -> None:
         print("\033[K" + (text if done < total else ""), end="\r", file=sys.stderr)
 
 
-def _load_nvidia_wheels() -> None:
+def load_nvidia_wheels() -> None:
     """The model finds a library by its name once that is loaded."""
     for folder in filter(os.path.isabs, sys.path):
         for file in Path(folder).glob("nvidia/*/lib/libcublasLt.so.1[23]"):
@@ -144,7 +144,7 @@ class Library:
             age = "a newer" if self.signature.version > _VERSION else "an older"
             raise Error(f"the model was compiled by {age} Weft; compile it again")
         if self.is_on_gpu and self._code.weftCheckHost(None) != 0:
-            _load_nvidia_wheels()
+            load_nvidia_wheels()
         message = c_char_p()
         if self._code.weftCheckHost(ctypes.byref(message)) != 0:
             raise Error((message.value or b"").decode(errors="replace"))
@@ -207,12 +207,12 @@ class Library:
     def get_optional_inputs(self) -> list[Tensor]:
         return self._list("weftGetOptionalInputs", Tensor)
 
-    def get_fixed_inputs(self) -> list[str]:
-        """The source's inputs that were compiled as weights."""
+    def get_properties(self, key: str) -> list[str]:
+        """The values of the properties that have this key."""
         return [
             entry.value.decode(errors="surrogateescape")
             for entry in self._list("weftGetProperties", Property)
-            if entry.key == b"fixed input"
+            if entry.key == key.encode()
         ]
 
     def set_optional_inputs(self, inputs: list[Tensor]) -> None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, overload
+from typing import TYPE_CHECKING, TypeAlias, Unpack, overload
 
 from weft._flags import Flags, StrPath
 from weft._keywords import spell
@@ -16,17 +17,22 @@ from weft._tools import Error, run_tool
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    Serialized: TypeAlias = bytes | bytearray | memoryview
+    Model: TypeAlias = StrPath | Serialized | ModelProto
+
 _LARGEST_PROTOBUF = 2**31 - 1
 _logger = logging.getLogger("weft")
 
 
-def _save(model: ModelProto, path: Path) -> None:
+def _save(model: Serialized | ModelProto, path: Path) -> None:
+    if isinstance(model, bytes | bytearray | memoryview):
+        path.write_bytes(model)
+        return
     # Whoever has a ModelProto has imported onnx.
     onnx = sys.modules.get("onnx")
     if onnx is None or not isinstance(model, onnx.ModelProto):
-        raise TypeError(
-            f"a model is a path or an onnx.ModelProto, not {type(model).__name__}"
-        )
+        kind = type(model).__name__
+        raise TypeError(f"a model is bytes, a path or an onnx.ModelProto, not {kind}")
     if sum(len(t.raw_data) for t in model.graph.initializer) < _LARGEST_PROTOBUF // 2:
         path.write_bytes(model.SerializeToString())
         return
@@ -36,42 +42,54 @@ def _save(model: ModelProto, path: Path) -> None:
     onnx.save(copy, path, save_as_external_data=True)
 
 
-def _compile_file(source: StrPath, output: StrPath, flags: Flags) -> str:
+def _compile_file(source: StrPath, output: StrPath, flags: Flags) -> tuple[bytes, str]:
     # An absolute path is never taken for a flag, a response file or a stream.
     paths = [str(Path(source).absolute()), "-o", str(Path(output).absolute())]
     return run_tool("opt-tool", [*paths, *spell(flags)])
 
 
-def compile_model(model: StrPath | ModelProto, output: StrPath, flags: Flags) -> None:
+def compile_model(model: Model, output: StrPath, flags: Flags) -> Path:
+    """Returns where the result is: at `output` or, under `cached`, in Weft's cache."""
     if isinstance(model, str | os.PathLike):
-        messages = _compile_file(model, output, flags)
+        printed, messages = _compile_file(model, output, flags)
     else:
         with tempfile.TemporaryDirectory(prefix="weft-") as folder:
             source = Path(folder, "model.onnx")
             _save(model, source)
+            name = f"<{type(model).__name__}>"
             try:
-                messages = _compile_file(source, output, flags)
+                printed, messages = _compile_file(source, output, flags)
             except Error as error:
-                raise Error(str(error).replace(str(source), "<ModelProto>")) from None
-            messages = messages.replace(str(source), "<ModelProto>")
+                raise Error(str(error).replace(str(source), name)) from None
+            messages = messages.replace(str(source), name)
 
     if flags.get("remarks"):
         print(messages, file=sys.stderr)
-        return
-    for line in messages.splitlines():
-        _logger.log(logging.WARNING if "warning: " in line else logging.INFO, line)
+    else:
+        for line in messages.splitlines():
+            _logger.log(logging.WARNING if "warning: " in line else logging.INFO, line)
+    cached = flags.get("cached") and os.fsdecode(printed.removesuffix(b"\n"))
+    return Path(cached or output)
+
+
+def _copy_out(library: Path, output: Path) -> None:
+    """Through a link, a later write to the output would change the cache."""
+    try:
+        # A process that has loaded the old file must keep its contents.
+        output.unlink(missing_ok=True)
+        shutil.copy(library, output)
+    except OSError as error:
+        raise Error(f"{output} cannot be written: {error.strerror}") from error
 
 
 @overload
 def optimize(
-    model: StrPath | ModelProto, output: None = None, **flags: Unpack[Flags]
+    model: Model, output: None = None, **flags: Unpack[Flags]
 ) -> ModelProto: ...
 @overload
+def optimize(model: Model, output: StrPath, **flags: Unpack[Flags]) -> None: ...
 def optimize(
-    model: StrPath | ModelProto, output: StrPath, **flags: Unpack[Flags]
-) -> None: ...
-def optimize(
-    model: StrPath | ModelProto, output: StrPath | None = None, **flags: Unpack[Flags]
+    model: Model, output: StrPath | None = None, **flags: Unpack[Flags]
 ) -> ModelProto | None:
     """Does what `opt-tool model -o output` does, with these `Flags`.
 
@@ -81,7 +99,9 @@ def optimize(
     Raises `Error` with the tool's message if it fails.
     """
     if output is not None:
-        compile_model(model, output, flags)
+        result = compile_model(model, output, flags)
+        if result.resolve() != Path(output).resolve():
+            _copy_out(result, Path(output))
         return None
 
     try:

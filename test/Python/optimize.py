@@ -7,6 +7,7 @@ import json
 import re
 import subprocess
 import sys
+import unittest
 
 import onnx
 
@@ -15,7 +16,7 @@ from support.check_model import save_model
 from support.compare import assert_same
 from support.decoder import Decoder
 from support.onnx_output import all_nodes
-from support.reference import Reference
+from support.reference import Reference, run_session
 from support.runner import run_tests
 from support.tools import count_ops, run_tool
 
@@ -80,13 +81,25 @@ def test_names_are_only_names(folder):
     assert count_ops(folder / "@c; d.mlir")["attention"] == 1
 
 
+def test_cached(folder):
+    source, inputs = save_model(MODEL, folder), DECODER.inputs(length=3)
+    weft.optimize(source, folder / "first.so", cached=True)
+    with unittest.TestCase().assertLogs("weft", "INFO") as logs:
+        weft.optimize(source, folder / "second.so", cached=True)
+    assert "compiled before" in " ".join(logs.output), logs.output
+    expected = Reference(MODEL).run(inputs)
+    for model, cached in (folder / "second.so", None), (source, True):
+        session = weft.Session(model, threads=1, cached=cached)
+        assert_same(run_session(session, inputs), expected, 1e-4)
+
+
 def test_errors(folder):
     assert_raises(weft.Error, "does not exist", folder / "absent.onnx")
     assert_raises(weft.Error, "<ModelProto>", onnx.ModelProto())
     assert_raises(weft.Error, "f8", MODEL, autocast="f8")
     assert_raises(weft.Error, "give an output", Decoder().model(), pipeline_stages=2)
     assert_raises(TypeError, "did you mean 'kv_cache'", MODEL, kvcache=8)
-    assert_raises(TypeError, "not bytes", MODEL.SerializeToString())
+    assert_raises(TypeError, "not GraphProto", MODEL.graph)
 
 
 def test_paths_need_neither_onnx_nor_numpy(folder):
