@@ -1,0 +1,1 @@
+"""Text in and out, around the loop of generation in libWeft.so."""
