@@ -19,8 +19,9 @@ if(WEFT_ENABLE_TOOLS)
     add_executable(${tool} ${tool}/${tool}.cpp)
     target_link_libraries(${tool} PRIVATE Weft)
   endforeach()
-  install(TARGETS opt-tool weft-run Weft
-    RUNTIME DESTINATION bin COMPONENT tools
+  install(TARGETS opt-tool weft-run RUNTIME DESTINATION bin COMPONENT tools)
+  set_target_properties(Weft PROPERTIES EXPORT_NAME Library)
+  install(TARGETS Weft EXPORT WeftTargets
     LIBRARY DESTINATION lib COMPONENT tools)
 
   if(WEFT_HAS_ONNXRUNTIME)

@@ -3,7 +3,7 @@ weft_library(WeftRegistration
   OptionTable.cpp
   Options.cpp
   Registration.cpp
-  LINK WeftLinalg
+  LINK WeftStableHLO
 )
 
 if(WEFT_ENABLE_TOOLS)

@@ -9,6 +9,8 @@
 
 #include "Job.h"
 #include "mlir/Support/ToolUtilities.h"
+#include "mlir/Tools/Plugins/DialectPlugin.h"
+#include "mlir/Tools/Plugins/PassPlugin.h"
 #include "mlir/Transforms/Passes.h"
 #include "weft/Registration.h"
 
@@ -25,6 +27,36 @@ void weft::registerCompilerPasses() {
     registerSymbolDCEPass();
     registerStripDebugInfoPass();
   });
+}
+
+Error weft::loadPassPlugins(const CompileOptions &options) {
+  // MLIR has one registry of passes for the whole process.
+  static std::mutex mutex;
+  static llvm::StringSet<> loaded;
+  std::lock_guard lock(mutex);
+  for (const std::string &path : options.passPlugins) {
+    Expected<PassPlugin> plugin = PassPlugin::load(path);
+    if (!plugin)
+      return plugin.takeError();
+    if (loaded.insert(path).second)
+      plugin->registerPassRegistryCallbacks();
+  }
+  return Error::success();
+}
+
+static Error loadPlugins(const CompileOptions &options, CompileHooks &hooks) {
+  for (const std::string &path : options.dialectPlugins) {
+    Expected<DialectPlugin> plugin = DialectPlugin::load(path);
+    if (!plugin)
+      return plugin.takeError();
+    hooks.registerDialects = [earlier = hooks.registerDialects,
+                              own = *plugin](DialectRegistry &registry) {
+      if (earlier)
+        earlier(registry);
+      own.registerDialectRegistryCallbacks(registry);
+    };
+  }
+  return loadPassPlugins(options);
 }
 
 static LogicalResult runJobs(const CompileOptions &options,
@@ -67,6 +99,8 @@ LogicalResult weft::compile(const CompileOptions &options,
   auto warn = [&](const Twine &warning) { say(Message::Warning, warning); };
   if (failed(reportError(hooks.onMessage, options.input,
                          checkOptions(options, warn))) ||
+      failed(reportError(hooks.onMessage, options.input,
+                         loadPlugins(options, hooks))) ||
       failed(runJobs(options, hooks, outputs, stream)))
     return failure();
 

@@ -10,6 +10,7 @@
 #include "KeptNodes.h"
 #include "PassPlan.h"
 #include "mlir/Pass/PassInstrumentation.h"
+#include "onnx/onnx_pb.h"
 #include "weft/Import/Import.h"
 #include "weft/Report/Page.h"
 #include "weft/Transforms/Extract.h"
@@ -68,8 +69,8 @@ LogicalResult Job::runOnOnnx() {
   import.recordsModules =
       !options.keepWide.empty() || !options.trainable.empty();
   import.defaults = options.defaults.value_or(Defaults::Auto);
-  // Linalg has no optional arguments, and an input cannot be learned.
-  if (import.defaults == Defaults::Auto && options.emit == Emit::Linalg)
+  // Other dialects have no optional arguments, and an input cannot be learned.
+  if (import.defaults == Defaults::Auto && options.leavesWeft())
     import.defaults = Defaults::Weights;
   else if (import.defaults == Defaults::Auto &&
            (options.train || !options.trainedWeights.empty()))
@@ -94,9 +95,15 @@ LogicalResult Job::runOnOnnx() {
   }
   session.showProgress("reading");
   llvm::StringSet<> keepable;
+  OnnxTarget runtime = options.getOnnxTarget();
   import.opset = options.opset;
+  import.newestOpset = runtime.getNewestOpset();
   if (mayKeepNodes())
-    import.onKeepableNode = [&](StringRef name) { keepable.insert(name); };
+    import.onKeepableNode = [&](StringRef name, const onnx::NodeProto &node) {
+      if (node.domain() != "com.microsoft" ||
+          runtime.runsContribOperator(node.op_type()))
+        keepable.insert(name);
+    };
   OnnxImporter importer(options.input, session.getContext());
   OwningOpRef<ModuleOp> module = importer.run(import), kept;
   if (module && !keepable.empty()) {
@@ -144,6 +151,10 @@ LogicalResult Job::runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
         outputs.protect(place->path);
   if (!isInPlace)
     outputs.protect(options.input);
+  if (module && !isImported() && (options.stopAfter || !options.skip.empty()))
+    return session.report(
+        makeError(Twine(options.stopAfter ? "--stop-after" : "--skip") +
+                  " needs an ONNX input, or StableHLO"));
   LogicalResult result = compile(std::move(module));
   if (!verifier)
     return result;
@@ -175,7 +186,8 @@ LogicalResult Job::configure(PassManager &passes) {
 
 LogicalResult Job::runPasses(OwningOpRef<ModuleOp> &module) {
   PassManager passes(module->getContext());
-  if (failed(session.report(planPasses(passes, options, pipeline, session))) ||
+  if (failed(session.report(
+          planPasses(passes, options, pipeline, session, isImported()))) ||
       failed(configure(passes)))
     return failure();
   if (!options.report.empty())
@@ -256,7 +268,7 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module,
     return failure();
   session.showProgress("");
   session.inform([&](raw_ostream &stream) {
-    if (!isMlirPath(options.input) || !report.isEmpty())
+    if (isImported() || !report.isEmpty())
       report.printSummary(stream);
     stream << notes;
   });

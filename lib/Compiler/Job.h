@@ -49,6 +49,14 @@ private:
   LogicalResult writeNative(ModuleOp module);
   LogicalResult write(ModuleOp module);
   LogicalResult writeMlir(ModuleOp module);
+  LogicalResult selectRank(ModuleOp module);
+  /// Returns a module with a function for each segment, and writes the
+  /// manifest.
+  OwningOpRef<ModuleOp> splitStages(ModuleOp module);
+  LogicalResult writeLowered(ModuleOp module);
+  bool isImported() const {
+    return !isMlirPath(options.input) || session.hasImported();
+  }
   LogicalResult writeOnnx(ModuleOp module);
 
   OwningOpRef<ModuleOp> withHead(ModuleOp module);
@@ -68,6 +76,8 @@ private:
   std::shared_ptr<const exec::Target> target;
   Session session;
   Report report;
+  /// The stage of `--rank`.
+  std::optional<int64_t> stage;
   std::optional<CodeCache> cache;
   std::optional<Checker> checker;
   std::vector<PassRun> history;

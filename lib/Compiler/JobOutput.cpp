@@ -7,8 +7,13 @@
 
 #include "Job.h"
 
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Support/Embed.h"
 #include "weft/Target/CUDA/Compile.h"
+#include "weft/Transforms/Outline.h"
+#include "weft/Transforms/Ranks.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/Path.h"
 
@@ -48,31 +53,102 @@ Error weft::writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
   });
 }
 
-LogicalResult Job::writeMlir(ModuleOp module) {
-  if (options.emit == Emit::Linalg) {
-    bool isExternal = options.weights != WeightPlace::Inline &&
-                      !collectWeights(module).empty();
-    // The lowering leaves only the weights' names.
-    if (isExternal && hasOwnFile()) {
-      module->setAttr(versionAttrName,
-                      Builder(module).getI64IntegerAttr(formatVersion));
-      if (failed(
-              session.report(writeSideFile(module, options.output, outputs))))
-        return failure();
-    }
-    PassManager lowering(module.getContext());
-    lowering.addPass(createWeftToLinalg({options.keep, isExternal}));
-    if (failed(configure(lowering)) || failed(lowering.run(module)))
-      return failure();
-    if (isExternal && hasOwnFile()) {
-      Error error = outputs.write(options.output, [&](raw_ostream &stream) {
-        printModule(module, stream);
-        return Error::success();
-      });
-      outputs.addPart(options.output, getSideFilePath(options.output));
-      return session.report(std::move(error));
-    }
+static bool isStaged(ModuleOp module) {
+  return module.walk([](StageOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
+LogicalResult Job::selectRank(ModuleOp module) {
+  FailureOr<func::FuncOp> function = findEntry(module);
+  if (failed(function))
+    return failure();
+  int64_t shards = std::max<int64_t>(getShardCount(*function), 1),
+          ranks = shards * getStageCount(*function);
+  if (*options.rank >= ranks)
+    return session.report(makeError("there is no rank " + Twine(*options.rank) +
+                                    " among the model's " + Twine(ranks)));
+  stage = *options.rank / shards;
+  return selectShard(*function, *options.rank % shards);
+}
+
+OwningOpRef<ModuleOp> Job::splitStages(ModuleOp module) {
+  FailureOr<func::FuncOp> function = findEntry(module);
+  if (failed(function))
+    return nullptr;
+  FailureOr<Outline> outline = outlineStages(*function);
+  if (failed(outline))
+    return nullptr;
+  OwningOpRef<ModuleOp> split = ModuleOp::create(module.getLoc());
+  split.get()->setAttrs(module->getAttrs());
+  for (const auto &[stretch, name] : nameStretches(*outline, stage)) {
+    func::FuncOp body =
+        cast<func::FuncOp>(stretch->module.get().front()).clone();
+    body.setName(name);
+    split->push_back(body);
   }
+  auto print = [&](raw_ostream &stream) {
+    stream << llvm::formatv(
+        "{0:2}\n",
+        describeOutline(*function, *outline,
+                        [](llvm::json::Object &entry, StringRef name) {
+                          entry["function"] = name.str();
+                        }));
+    return Error::success();
+  };
+  if (hasOwnFile() && failed(session.report(outputs.write(
+                          getManifestPath(options.output), print))))
+    return nullptr;
+  return split;
+}
+
+LogicalResult Job::writeLowered(ModuleOp module) {
+  bool isStableHLO = options.emit == Emit::StableHLO;
+  // The side file holds the ranks' parts as StableHLO takes them.
+  for (auto function : module.getOps<func::FuncOp>())
+    if (isStableHLO && failed(stackShards(function)))
+      return failure();
+  bool isExternal =
+      options.weights != WeightPlace::Inline && !collectWeights(module).empty();
+  module->removeAttr(weightsAttrName);
+  // The lowering leaves only the weights' names.
+  if (isExternal && hasOwnFile()) {
+    module->setAttr(versionAttrName,
+                    Builder(module).getI64IntegerAttr(formatVersion));
+    if (failed(session.report(writeSideFile(module, options.output, outputs))))
+      return failure();
+  }
+  PassManager lowering(module.getContext());
+  lowering.addPass(isStableHLO
+                       ? createWeftToStableHLO({isExternal})
+                       : createWeftToLinalg({options.keep, isExternal}));
+  if (failed(configure(lowering)) || failed(lowering.run(module)))
+    return failure();
+  if (!isExternal && failed(session.report(inlineWeights(module))))
+    return failure();
+  auto print = [&](raw_ostream &stream) {
+    printModule(module, stream, /*isGeneric=*/isStableHLO);
+    return Error::success();
+  };
+  if (!hasOwnFile())
+    return session.report(print(text));
+  Error error = outputs.write(options.output, print);
+  outputs.addPart(options.output, getSideFilePath(options.output));
+  return session.report(std::move(error));
+}
+
+LogicalResult Job::writeMlir(ModuleOp module) {
+  OwningOpRef<ModuleOp> split;
+  if ((options.leavesWeft() || options.rank) && isStaged(module)) {
+    if (!(split = splitStages(module)))
+      return failure();
+    module = *split;
+  }
+  if (options.leavesWeft())
+    return writeLowered(module);
+  for (auto function : module.getOps<func::FuncOp>())
+    if (module->hasAttr(versionAttrName) && !function.isExternal() &&
+        options.emit != Emit::Exec)
+      sinkInputChecks(function);
   if (hasOwnFile())
     return session.report(
         writeText(module, options.output, outputs,
@@ -80,7 +156,7 @@ LogicalResult Job::writeMlir(ModuleOp module) {
   if (options.weights == WeightPlace::Inline &&
       failed(session.report(inlineWeights(module))))
     return failure();
-  if (!isMlirPath(options.input) && !collectWeights(module).empty())
+  if (isImported() && !collectWeights(module).empty())
     notes += "weights: only named; -o FILE or --weights=inline writes them\n";
   printModule(module, text);
   return success();
@@ -88,7 +164,7 @@ LogicalResult Job::writeMlir(ModuleOp module) {
 
 ExportOptions Job::getExportOptions() const {
   ExportOptions exporting;
-  exporting.targetsOnnxRuntime = options.onnxTarget == OnnxTarget::OnnxRuntime;
+  exporting.target = options.getOnnxTarget();
   exporting.opset = options.opset;
   if (options.weights)
     exporting.hasExternalData = options.weights != WeightPlace::Inline;
@@ -97,25 +173,22 @@ ExportOptions Job::getExportOptions() const {
 
 /// Says which releases of ONNX Runtime read `opset`.
 static std::string describeReleases(int64_t opset) {
-  constexpr int64_t firstListed = 14;
-  constexpr int minors[] = {8, 10, 11, 12, 14, 15, 17, 20, 21, 23};
-  size_t place = std::max(opset, firstListed) - firstListed;
-  return place < std::size(minors)
-             ? "1." + std::to_string(minors[place]) + " or later"
-             : "later than 1.23";
+  std::optional<int64_t> first = OnnxTarget::findFirstRelease(opset);
+  return first ? "1." + std::to_string(*first) + " or later"
+               : "later than 1.32";
 }
 
 LogicalResult Job::writeOnnx(ModuleOp module) {
   ExportOptions exporting = getExportOptions();
   exporting.refersToWeights = options.weights == WeightPlace::Reference;
-  bool isStaged = module.walk([](StageOp) { return WalkResult::interrupt(); })
-                      .wasInterrupted();
-  FailureOr<ExportSummary> summary = (isStaged ? exportStages : exportOnnx)(
-      module, options.output, outputs, exporting);
+  exporting.stage = stage;
+  FailureOr<ExportSummary> summary =
+      (isStaged(module) ? exportStages : exportOnnx)(module, options.output,
+                                                     outputs, exporting);
   if (succeeded(summary) && summary->sourceOpset &&
       summary->opset > *summary->sourceOpset)
     notes += llvm::formatv("opset: raised from {0} to {1}, for ONNX Runtime "
-                           "{2}; --opset chooses another\n",
+                           "{2}; --onnx-target or --opset chooses another\n",
                            *summary->sourceOpset, summary->opset,
                            describeReleases(summary->opset));
   bool hasBF16 = module
@@ -164,12 +237,15 @@ LogicalResult Job::chooseTarget() {
   if (failed(session.report(createTarget(options).moveInto(target))))
     return failure();
   target->tune(pipeline);
+  takeRates(options, pipeline);
   return success();
 }
 
 LogicalResult Job::write(ModuleOp module) {
   if (target)
     return writeNative(module);
+  if (options.rank && failed(selectRank(module)))
+    return failure();
   return options.writes(OutputKind::ONNX) ? writeOnnx(module)
                                           : writeMlir(module);
 }
@@ -177,7 +253,8 @@ LogicalResult Job::write(ModuleOp module) {
 bool Job::findCached() {
   // What is asked to explain or check its work has to do it.
   if (!options.cached || options.contents || hooks.registerDialects ||
-      options.remarks || !options.report.empty() || options.isVerifying() ||
+      !options.passPlugins.empty() || options.remarks ||
+      !options.report.empty() || options.isVerifying() ||
       !options.linkedFiles.empty())
     return false;
   std::string library =

@@ -31,6 +31,7 @@ static cl::ValuesClass list(Emit) {
   return cl::values(
       clEnumValN(Emit::Weft, "weft", "Weft's own (default)"),
       clEnumValN(Emit::Linalg, "linalg", "Only upstream ones"),
+      clEnumValN(Emit::StableHLO, "stablehlo", "StableHLO in generic form"),
       clEnumValN(Emit::Exec, "exec", "The buffers and launches of native code"),
       clEnumValN(Emit::PTX, "ptx", "Not MLIR, but the GPU's code"));
 }
@@ -49,12 +50,6 @@ static cl::ValuesClass list(WeightPlace) {
                  "In the output itself (default for ONNX up to 2 GB)"),
       clEnumValN(WeightPlace::Reference, "reference",
                  "Where the input has them"));
-}
-
-static cl::ValuesClass list(OnnxTarget) {
-  return cl::values(
-      clEnumValN(OnnxTarget::Standard, "standard", "Only ONNX's own (default)"),
-      clEnumValN(OnnxTarget::OnnxRuntime, "ort", "ONNX Runtime's too"));
 }
 
 static cl::ValuesClass list(WeightStorage) {
@@ -124,8 +119,10 @@ static ChoiceList getChoices(const Choice<Enum> &) {
 // Each of these returns what the option needs if `text` is not that.
 
 static std::string read(StringRef text, bool &flag) {
-  flag = text.empty() || text == "true";
-  return flag || text == "false" ? "" : "'true' or 'false'";
+  flag = text.empty() || text == "1" || text.equals_insensitive("true");
+  return flag || text == "0" || text.equals_insensitive("false")
+             ? ""
+             : "'true' or 'false'";
 }
 
 static std::string read(StringRef text, int64_t &number) {

@@ -67,19 +67,28 @@ struct Rules {
                   "--train does not work with " + flag + detail);
   }
 
-  Rules &makesStages() {
-    return refuse(o.emit == Emit::Linalg,
-                  "linalg has no stages; -o out.onnx "
-                  "writes a file for each graph segment")
-        .notForTraining();
+  Rules &requirePositive(option::Real rate) {
+    return require(rate > 0 && std::isfinite(*rate), "a number above 0")
+        .serves(o.hasStages(), "without stages");
+  }
+  Rules &requirePhases(ArrayRef<std::string> settings) {
+    for (StringRef setting : settings)
+      require(setting.contains(':') &&
+                  llvm::is_contained(getPhases(), setting.split(':').first),
+              "PHASE:PASSES, where the phases are " +
+                  llvm::join(getPhases(), ", "));
+    return *this;
   }
   Rules &verifies() {
     return notForTraining()
         .refuse(o.hasStages() && o.writes(OutputKind::ONNX),
                 "--verify cannot chain the ONNX files of stages; verify MLIR "
                 "or native output with the same flags")
+        .refuse(o.rank.has_value(),
+                "--verify needs all ranks, and so no --rank")
         .refuse(o.emit.value_or(Emit::Weft) != Emit::Weft,
-                "--verify needs output that Weft can run, which linalg, exec "
+                "--verify needs output that Weft can run, which linalg, "
+                "StableHLO, exec "
                 "and PTX are not");
   }
 
@@ -195,6 +204,12 @@ static WeftTrainOptions getTrainOptions(const CompileOptions &options) {
   return train;
 }
 
+void weft::takeRates(const CompileOptions &options, PipelineOptions &pipeline) {
+  take(pipeline.stages.operationRate, options.operationRate);
+  take(pipeline.stages.readRate, options.readRate);
+  take(pipeline.stages.sendRate, options.sendRate);
+}
+
 PipelineOptions weft::getPipelineOptions(const CompileOptions &options) {
   PipelineOptions pipeline;
   take(pipeline.head.logits, options.logits);
@@ -215,6 +230,10 @@ PipelineOptions weft::getPipelineOptions(const CompileOptions &options) {
     quantize.scheme = *options.quantize;
     take(quantize.activations, options.activations);
     take(quantize.threshold, options.outlierThreshold);
+    quantize.limitsPairs =
+        options.writes(OutputKind::ONNX) &&
+        options.getOnnxTarget().reaches(OnnxTarget::oldestRelease) &&
+        quantize.activations != Activations::Float;
   }
   if (options.autocast)
     pipeline.autocast = {*options.autocast};
@@ -225,6 +244,7 @@ PipelineOptions weft::getPipelineOptions(const CompileOptions &options) {
   pipeline.stages.layers = options.layersPerStage;
   take(pipeline.stages.memoryLimit, options.stageMemory);
   take(pipeline.stages.positions, options.stagePositions);
+  takeRates(options, pipeline);
   pipeline.trainedWeights.path = options.trainedWeights;
   pipeline.tiesEqualWeights = options.tieWeights;
   return pipeline;

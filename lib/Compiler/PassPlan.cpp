@@ -52,8 +52,8 @@ static llvm::StringSet<> listPasses(PassManager &passes) {
 }
 
 Error weft::planPasses(PassManager &passes, const CompileOptions &options,
-                       const PipelineOptions &pipeline,
-                       const Session &session) {
+                       const PipelineOptions &pipeline, const Session &session,
+                       bool isImported) {
   std::string namedText = options.passPipeline.value_or("");
   PassManager named(passes.getContext(), ModuleOp::getOperationName(),
                     OpPassManager::Nesting::Implicit);
@@ -90,26 +90,34 @@ Error weft::planPasses(PassManager &passes, const CompileOptions &options,
     if (step.isAsked && getPhase(step) > last)
       session.warn("the run stops before the pass '" + step.name +
                    "', which a flag asks for");
-  auto addSteps = [&](bool areLate) {
-    auto isWanted = [&](const PipelineStep &step) {
-      if ((getPhase(step) > Phase::Fuse) != areLate || getPhase(step) > last ||
-          llvm::is_contained(options.skip, step.name) ||
-          llvm::is_contained(options.skip, "weft-" + step.name.str()))
-        return false;
-      return step.isAsked || (!isMlirPath(options.input) && isNeeded(step));
-    };
-    addDefaultPipeline(passes, isWanted, pipeline);
+  bool inlines = true;
+  auto addPhase = [&](StringRef phase) -> Error {
+    for (const PipelineStep &step : getPipeline(pipeline)) {
+      if (step.phase != phase || llvm::is_contained(options.skip, step.name) ||
+          llvm::is_contained(options.skip, "weft-" + step.name.str()) ||
+          !(step.isAsked || (isImported && isNeeded(step))))
+        continue;
+      if (std::exchange(inlines, false))
+        passes.addPass(createWeftInlineCalls());
+      passes.addNestedPass<func::FuncOp>(step.create());
+    }
+    for (StringRef setting : options.after)
+      if (auto [own, text] = setting.split(':'); own == phase)
+        if (Error error = addNamedPasses(text, passes))
+          return error;
+    return Error::success();
   };
 
   passes.setNesting(OpPassManager::Nesting::Implicit);
-  addSteps(/*areLate=*/false);
   // A late pass that is named finds that its flags have done its work.
-  if (namesLatePass)
-    addSteps(/*areLate=*/true);
-  if (Error error = addNamedPasses(namedText, passes))
-    return error;
-  if (!namesLatePass)
-    addSteps(/*areLate=*/true);
+  Phase beforeNamed = namesLatePass ? last : std::min(last, Phase::Fuse);
+  for (int number = 0; number <= static_cast<int>(last); ++number) {
+    if (Error error = addPhase(phases[number]))
+      return error;
+    if (number == static_cast<int>(beforeNamed))
+      if (Error error = addNamedPasses(namedText, passes))
+        return error;
+  }
   if (!options.decompose.empty())
     passes.addNestedPass<func::FuncOp>(
         createWeftDecompose({options.decompose}));

@@ -16,7 +16,8 @@ namespace mlir::weft {
 /// then those. An MLIR input gets the named ones. Both get those that options
 /// ask for.
 Error planPasses(PassManager &passes, const CompileOptions &options,
-                 const PipelineOptions &pipeline, const Session &session);
+                 const PipelineOptions &pipeline, const Session &session,
+                 bool isImported);
 
 } // namespace mlir::weft
 

@@ -12,6 +12,7 @@
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Parser/Parser.h"
 #include "weft/Import/Import.h"
+#include "weft/StableHLO/StableHLO.h"
 #include "weft/Target/CPU/Compile.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/Support/WithColor.h"
@@ -33,6 +34,7 @@ static DialectRegistry getDialects() {
   registry.insert<WeftDialect, cf::ControlFlowDialect,
                   ml_program::MLProgramDialect>();
   registerNativeDialects(registry);
+  registerStableHLOStandIns(registry);
   return registry;
 }
 
@@ -133,6 +135,14 @@ OwningOpRef<ModuleOp> Session::parse(std::unique_ptr<llvm::MemoryBuffer> text) {
   if (!module ||
       failed(report(checkVersion(module.get()->getAttrDictionary()))))
     return nullptr;
+  isImported = holdsStableHLO(*module);
+  if (isImported) {
+    if (failed(importStableHLO(*module)))
+      return nullptr;
+    module->removeSymNameAttr();
+    module.get()->setAttr(versionAttrName,
+                          Builder(&context).getI64IntegerAttr(formatVersion));
+  }
   Error error = attachSideFile(*module, path);
   // In a pipe there is no folder to look in, and most passes need no weights.
   if (path == "-")

@@ -50,6 +50,28 @@ static bool isPairOfStrings(Attribute value) {
   return isListOf<is<StringAttr>>(value) && cast<ArrayAttr>(value).size() == 2;
 }
 
+static bool isOptional(DictionaryAttr fields, StringRef key,
+                       bool (*fits)(Attribute)) {
+  return !fields.contains(key) || fits(fields.get(key));
+}
+
+static bool isSource(Attribute value) {
+  auto fields = dyn_cast<DictionaryAttr>(value);
+  auto areOpsets = [](Attribute opsets) {
+    return isa<DictionaryAttr>(opsets) &&
+           llvm::all_of(cast<DictionaryAttr>(opsets), [](NamedAttribute opset) {
+             auto number = dyn_cast<IntegerAttr>(opset.getValue());
+             return number && number.getType().isSignlessInteger(64);
+           });
+  };
+  return fields && isOptional(fields, "opsets", areOpsets) &&
+         isOptional(fields, "metadata", isListOf<isPairOfStrings>) &&
+         isOptional(fields, "model_version", [](Attribute number) {
+           return isa<IntegerAttr>(number) &&
+                  cast<IntegerAttr>(number).getType().isSignlessInteger(64);
+         });
+}
+
 static constexpr Rule rules[] = {
     {nameAttrName, OnArgument | OnResult, "a string", is<StringAttr>},
     {labelsAttrName, OnArgument | OnResult, "a list of strings and sizes",
@@ -58,6 +80,8 @@ static constexpr Rule rules[] = {
     {defaultAttrName, OnArgument, "a tensor",
      is<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>},
     {shardedAttrName, OnArgument, "a dictionary", is<DictionaryAttr>},
+    {"weft.weight", OnArgument, "a string", is<StringAttr>},
+    {shardAttrName, OnFunction, "a count", isCount},
     {ranksAttrName, OnFunction, "a count", isCount},
     {stagesAttrName, OnFunction, "a count", isCount},
     {batchedAttrName, OnFunction, "an array of i64", is<DenseI64ArrayAttr>},
@@ -72,9 +96,12 @@ static constexpr Rule rules[] = {
     {wideAttrName, OnOtherOp, "no value", is<UnitAttr>},
     {accuracyAttrName, OnOtherOp, "a count", isCount},
     {"weft.version", OnModule, "a count", isCount},
-    {"weft.source", OnModule, "a dictionary", is<DictionaryAttr>},
+    {"weft.source", OnModule,
+     "a dictionary, with integers as opsets and pairs of strings as metadata",
+     isSource},
     {"weft.weights", OnModule, "a string", is<StringAttr>},
-    {"weft.references", OnModule, "a list", is<ArrayAttr>},
+    {"weft.references", OnModule, "a list of dictionaries",
+     isListOf<is<DictionaryAttr>>},
 };
 
 static LogicalResult verify(Operation *op, NamedAttribute attribute,
@@ -116,6 +143,14 @@ LogicalResult WeftDialect::verifyRegionArgAttribute(Operation *op, unsigned,
           .uge(function.getNumResults()))
     return op->emitError("the input ")
            << argument << " is tied to a result that does not exist";
+  if (function && !function.isExternal() &&
+      attribute.getName() == shardedAttrName &&
+      (!isa<RankedTensorType>(function.getArgumentTypes()[argument]) ||
+       !getShardedState(function.getArgument(argument))))
+    return op->emitError("the input ")
+           << argument
+           << " is sharded, and so needs an axis, a size, and a part for each "
+              "rank that fits them";
   return success();
 }
 

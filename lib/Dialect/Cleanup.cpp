@@ -96,6 +96,26 @@ void weft::tidyUp(func::FuncOp function) {
   });
 }
 
+void weft::sinkInputChecks(func::FuncOp function) {
+  constexpr int64_t mostInFront = 8;
+  Block &body = function.front();
+  auto front = llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
+      body.begin(),
+      llvm::find_if_not(body, [](Operation &op) { return isSizeOp(&op); }))));
+  if (llvm::count_if(front, llvm::IsaPred<AssumeOp>) <= mostInFront)
+    return;
+  // Each size goes to its first user, and so the checks' own go with them.
+  Operation *checks = body.getTerminator();
+  for (Operation *op : llvm::reverse(front)) {
+    Operation *next = checks;
+    for (Operation *user : op->getUsers())
+      if (user = body.findAncestorOpInBlock(*user); user->isBeforeInBlock(next))
+        next = user;
+    op->moveBefore(next);
+    checks = next == checks ? op : checks;
+  }
+}
+
 /// Builds a tensor whose elements are sizes.
 static Value buildFromSizes(TensorBuilder &b, const KnownTensor &known) {
   auto elements = llvm::map_to_vector(known.elements, [&](const Number &each) {
@@ -271,7 +291,10 @@ LogicalResult weft::stateAssumptions(func::FuncOp function) {
       assumeSizesAreKept(b, dyn_cast<scf::ForOp>(op->getParentOp()));
     hasAdded |= op->getPrevNode() != previous;
   });
-  if (hasAdded)
+  // `sinkInputChecks` puts them at the end, but they must be checked first.
+  if (hasAdded ||
+      (!function.isExternal() &&
+       isa_and_present<AssumeOp>(function.back().back().getPrevNode())))
     tidyUp(function);
   return failure(b.hasFailed());
 }

@@ -178,6 +178,10 @@ exec::lowerToExec(ModuleOp model, const std::shared_ptr<const Target> &target,
   if (failed(entry) ||
       failed(emitIfError(model.getLoc(), checkWeightsPresent(model))))
     return failure();
+  if ((*entry)->hasAttr(shardAttrName))
+    return emitError(entry->getLoc(),
+                     "native code is one library for all ranks; "
+                     "compile the model that was written without --rank");
   moveOptionalInputsLast(program.entry = *entry);
   FailureOr<Outline> outline = outlineStages(*entry);
   if (failed(outline))

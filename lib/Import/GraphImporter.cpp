@@ -467,7 +467,7 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
   if (frame.namesNodes && (isKept || options.onKeepableNode) &&
       (readsActivation || isRandom) && isWorthKeeping(node, first)) {
     if (options.onKeepableNode)
-      options.onKeepableNode(ownName);
+      options.onKeepableNode(ownName, proto);
     if (isKept && failed(keepNode(node, first)))
       return failure();
   }

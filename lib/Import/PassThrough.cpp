@@ -233,9 +233,11 @@ bool GraphImporter::isWorthKeeping(Node &node, Block::iterator first) {
                                       IotaOp, ReshapeOp, WeightOp>(op))
       ++work;
   }
-  return work > 1 && keepsMeaning(node.resolveAttributes(), node.opset,
-                                  options.opset.value_or(std::max(
-                                      node.opset, newestWrittenOpset)));
+  return work > 1 &&
+         keepsMeaning(node.resolveAttributes(), node.opset,
+                      options.opset.value_or(
+                          std::min(std::max(node.opset, newestWrittenOpset),
+                                   options.newestOpset.value_or(INT64_MAX))));
 }
 
 LogicalResult GraphImporter::keepNode(Node &node, Block::iterator first) {

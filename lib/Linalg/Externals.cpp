@@ -8,6 +8,7 @@
 #include "Externals.h"
 
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "weft/Dialect/Placement.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -48,10 +49,15 @@ Value Externals::use(ImplicitLocOpBuilder &b, Operation *op,
   std::string &name =
       functions[{op->getName(), b.getFunctionType(operands.getTypes(), type),
                  attributes.getDictionary(b.getContext())}];
+  // IREE links a function whose name starts with that of a module.
+  bool isOfOneShard =
+      op->getParentOfType<func::FuncOp>()->hasAttr(shardAttrName);
+  StringRef prefix = isOfOneShard && isa<AllGatherOp, AllReduceOp>(op)
+                         ? "weft_ranks."
+                         : "weft_";
   for (int number = 0; name.empty(); ++number)
     if (std::string next =
-            ("weft_" + op->getName().stripDialect() + "_" + Twine(number))
-                .str();
+            (prefix + op->getName().stripDialect() + "_" + Twine(number)).str();
         names.insert(next).second)
       name = next;
   return func::CallOp::create(b, name, type, operands).getResult(0);

@@ -159,11 +159,13 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    WalkResult search = module.walk([](OpaqueOp op) -> WalkResult {
-      return emitError(op.getLoc(), "the operator ")
-             << op.getOperatorName() << " is not supported in linalg output";
+    llvm::StringSet<> unknown;
+    module.walk([&](OpaqueOp op) {
+      if (unknown.insert(op.getOperatorName()).second)
+        emitError(op.getLoc(), "the operator ")
+            << op.getOperatorName() << " is not supported in linalg output";
     });
-    if (search.wasInterrupted())
+    if (!unknown.empty())
       return signalPassFailure();
 
     Externals externals(module, hasExternalWeights);
@@ -180,7 +182,10 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
         return signalPassFailure();
       decomposeOps(function,
                    [&](CompositeOp op) { return !externals.isKept(op); });
-      search = function.walk([&](Operation *op) -> WalkResult {
+      if (function->hasAttr(shardAttrName))
+        for (StringRef name : {"all_gather", "all_reduce"})
+          (void)externals.keep(name);
+      WalkResult search = function.walk([&](Operation *op) -> WalkResult {
         if (isa<RandomOp, AfterOp, ReplicaMeanOp>(op))
           return emitError(op->getLoc(), "'")
                  << op->getName()
@@ -190,7 +195,8 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
           return WalkResult::advance();
         return emitError(op->getLoc(), "linalg has no ranks, so '")
                << op->getName().stripDialect()
-               << "' must be kept as a call; keep shard, all_reduce and "
+               << "' must be kept as a call; give --rank, or keep shard, "
+                  "all_reduce and "
                   "all_gather";
       });
       if (search.wasInterrupted())

@@ -4,5 +4,6 @@ weft_library(WeftSupport
   Files.cpp
   Mappings.cpp
   Messages.cpp
+  OnnxTarget.cpp
   OutputFiles.cpp
 )

@@ -29,6 +29,7 @@ weft_library(WeftTransforms
   Place/HeadLoops.cpp
   Place/LogitUses.cpp
   Place/Parts.cpp
+  Place/Ranks.cpp
   Place/RowSelection.cpp
   Place/Shard.cpp
   Place/SplitAllReduce.cpp
@@ -46,6 +47,7 @@ weft_library(WeftTransforms
   Stages/AssignStages.cpp
   Stages/Balance.cpp
   Stages/FindBatch.cpp
+  Stages/Manifest.cpp
   Stages/Outline.cpp
   Stages/StageBuilder.cpp
   Train/AttentionBackward.cpp

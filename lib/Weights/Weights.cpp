@@ -114,8 +114,10 @@ Error weft::checkWeightsPresent(Operation *root) {
   return Error::success();
 }
 
-void weft::printModule(ModuleOp module, raw_ostream &stream) {
+void weft::printModule(ModuleOp module, raw_ostream &stream, bool isGeneric) {
   OpPrintingFlags flags;
+  if (isGeneric)
+    flags.printGenericOpForm();
   bool isModel = module->hasAttr(versionAttrName);
   if (isModel)
     flags.enableDebugInfo();

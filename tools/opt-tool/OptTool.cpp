@@ -112,6 +112,8 @@ Error Flags::read(CompileOptions &options) const {
   if (!passes.hasAnyOccurrences())
     return Error::success();
 
+  if (Error error = loadPassPlugins(options))
+    return error;
   OpPassManager named(ModuleOp::getOperationName(),
                       OpPassManager::Nesting::Implicit);
   std::string problem;

@@ -9,13 +9,16 @@
 #include "mlir/Tools/Plugins/PassPlugin.h"
 #include "weft/Dialect/Ops.h"
 #include "weft/Registration.h"
+#include "weft/StableHLO/StableHLO.h"
 
 using namespace mlir;
 
 extern "C" DialectPluginLibraryInfo mlirGetDialectPluginInfo() {
-  return {
-      MLIR_PLUGIN_API_VERSION, "Weft", WEFT_VERSION,
-      [](DialectRegistry *registry) { registry->insert<weft::WeftDialect>(); }};
+  return {MLIR_PLUGIN_API_VERSION, "Weft", WEFT_VERSION,
+          [](DialectRegistry *registry) {
+            registry->insert<weft::WeftDialect>();
+            weft::registerStableHLOStandIns(*registry);
+          }};
 }
 
 extern "C" PassPluginLibraryInfo mlirGetPassPluginInfo() {

@@ -42,19 +42,20 @@ static OwningOpRef<ModuleOp> tryRowLengths(ModuleOp source,
 static OwningOpRef<ModuleOp> readAndOptimize(const RunOptions &options,
                                              Session &session,
                                              std::set<std::string> &dataFiles) {
+  OwningOpRef<ModuleOp> module;
   if (isMlirPath(options.model)) {
-    OwningOpRef<ModuleOp> module = session.loadMlir();
-    for (DenseResourceElementsAttr weight :
-         module ? collectWeights(*module)
-                : SmallVector<DenseResourceElementsAttr>())
+    if (!(module = session.loadMlir()))
+      return nullptr;
+    for (DenseResourceElementsAttr weight : collectWeights(*module))
       if (std::optional<FilePlace> place = findInFile(getBytes(weight)))
         dataFiles.insert(place->path);
-    return module;
+    if (!session.hasImported())
+      return module;
+  } else {
+    ImportOptions import;
+    import.onDataFile = [&](StringRef path) { dataFiles.insert(path.str()); };
+    module = importOnnx(options.model, session.getContext(), import);
   }
-  ImportOptions import;
-  import.onDataFile = [&](StringRef path) { dataFiles.insert(path.str()); };
-  OwningOpRef<ModuleOp> module =
-      importOnnx(options.model, session.getContext(), import);
   PassManager passes(&session.getContext());
   PipelineOptions pipeline;
   std::shared_ptr<const exec::Target> target;

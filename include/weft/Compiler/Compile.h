@@ -32,6 +32,9 @@ LogicalResult compile(const CompileOptions &options,
 /// upstream's general ones. `compile` calls it itself.
 void registerCompilerPasses();
 
+/// Loads the pass plugins that the options name. `compile` calls it itself.
+Error loadPassPlugins(const CompileOptions &options);
+
 } // namespace mlir::weft
 
 #endif // WEFT_COMPILER_COMPILE_H

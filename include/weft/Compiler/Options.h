@@ -10,17 +10,18 @@
 
 #include "weft/Import/Import.h"
 #include "weft/Support/Errors.h"
+#include "weft/Support/OnnxTarget.h"
 #include "weft/Transforms/Pipeline.h"
 
 namespace mlir::weft {
 
 enum class OutputKind { MLIR, ONNX, Native };
-enum class Emit { Weft, Linalg, Exec, PTX };
+enum class Emit { Weft, Linalg, StableHLO, Exec, PTX };
 enum class Device { CPU, CUDA, SimulatedCUDA };
 enum class WeightPlace { File, Inline, Reference };
 enum class IOTypes { Keep, Narrow };
 enum class WeightStorage { Exact, F32 };
-enum class OnnxTarget { Standard, OnnxRuntime };
+
 /// In the order of `getPhases`.
 enum class Phase {
   Import,
@@ -72,11 +73,18 @@ struct CompileOptions {
     return writes(OutputKind::Native) || emit == Emit::Exec ||
            emit == Emit::PTX;
   }
+  /// Returns true for MLIR that is meant for other compilers.
+  bool leavesWeft() const {
+    return emit == Emit::Linalg || emit == Emit::StableHLO;
+  }
   bool targetsGpu() const {
     return target.value_or(Device::CPU) != Device::CPU;
   }
   bool narrowsInterface() const {
     return narrowIO || ioTypes == IOTypes::Narrow;
+  }
+  OnnxTarget getOnnxTarget() const {
+    return OnnxTarget::parse(onnxTarget.value_or("")).value_or(OnnxTarget());
   }
   bool hasStages() const { return pipelineStages || !layersPerStage.empty(); }
   bool isVerifying() const {
@@ -114,6 +122,9 @@ Error checkOptions(const CompileOptions &options,
 
 /// Returns a text that differs if any option does, apart from the files' names.
 std::string describeOptions(const CompileOptions &options);
+
+/// Overrides the target's rates with those that are given.
+void takeRates(const CompileOptions &options, PipelineOptions &pipeline);
 
 /// Does not yet know the target; see `Target::tune`.
 PipelineOptions getPipelineOptions(const CompileOptions &options);

@@ -48,7 +48,11 @@ public:
   OwningOpRef<ModuleOp> loadMlir();
   OwningOpRef<ModuleOp> loadOnnx();
 
+  /// Returns true if what has been parsed was StableHLO.
+  bool hasImported() const { return isImported; }
+
 private:
+  bool isImported = false;
   /// Words a diagnostic with the line of the text that it is about.
   struct Quoter : SourceMgrDiagnosticHandler {
     using SourceMgrDiagnosticHandler::emitDiagnostic;

@@ -16,6 +16,10 @@ namespace mlir::weft {
 /// assumptions as early as they can be, each weight just before its first use.
 void tidyUp(func::FuncOp function);
 
+/// Moves a long list of assumptions about the inputs to the function's end, for
+/// a reader. `stateAssumptions` and `tidyUp` move them back.
+void sinkInputChecks(func::FuncOp function);
+
 /// Replaces small tensors that follow from constants and sizes by those, spells
 /// each size canonically, and tidies up. With `keepsParameters`, floats that
 /// follow from a tensor that may be learned stay computed.

@@ -15,6 +15,9 @@ namespace mlir::weft {
 /// The attributes of a function that hold its numbers of shards and of stages.
 inline constexpr llvm::StringLiteral ranksAttrName = "weft.ranks";
 inline constexpr llvm::StringLiteral stagesAttrName = "weft.stages";
+/// Marks a function that has only one shard's weights, and holds its number.
+inline constexpr llvm::StringLiteral shardAttrName = "weft.shard_number";
+
 /// Holds a dictionary for each stage, of what it is expected to do.
 inline constexpr llvm::StringLiteral forecastAttrName = "weft.forecast";
 /// Marks a function that treats each row of its batch by itself. It lists the

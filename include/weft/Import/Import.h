@@ -68,8 +68,9 @@ struct ImportOptions {
 
   /// Called with the name of each node that would not come out of its expansion
   /// as one operator, and that could be written at `opset` as it is.
-  std::function<void(StringRef)> onKeepableNode;
-  std::optional<int64_t> opset;
+  std::function<void(StringRef, const onnx::NodeProto &)> onKeepableNode;
+  /// The opset that is asked for, and the limit of one that is not.
+  std::optional<int64_t> opset, newestOpset;
   /// Those of them that become a `weft.opaque` of the sizes that are known.
   llvm::StringSet<> keptNodes;
 };

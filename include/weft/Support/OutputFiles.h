@@ -27,7 +27,7 @@ public:
 
   /// Makes writing to the file at `path` an error.
   void protect(StringRef path) {
-    if (!llvm::is_contained(inputs, path))
+    if (!path.empty() && !llvm::is_contained(inputs, path))
       inputs.emplace_back(path);
   }
 

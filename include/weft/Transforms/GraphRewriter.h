@@ -91,6 +91,17 @@ void remarkNote(Location loc, StringRef what, const Twine &text);
 void decomposeOps(func::FuncOp function,
                   function_ref<bool(CompositeOp)> shouldDecompose);
 
+/// Does the same for GELU and SiLU, which are primitives.
+void decomposeActivations(func::FuncOp function,
+                          function_ref<bool(Operation *)> shouldDecompose);
+
+/// Returns the formula of `Gelu` or `GeluTanh`.
+Value buildGelu(TensorBuilder &b, ScalarKind kind, Value x);
+
+/// Says so if `function` has products that `--weft-fuse-linear` has not seen,
+/// and no linear, so that `pass` finds nothing to work on.
+void remarkIfUnfused(func::FuncOp function, StringRef pass);
+
 /// Applies the rules of `--weft-normalize`.
 void normalize(func::FuncOp function);
 

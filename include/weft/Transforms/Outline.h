@@ -10,6 +10,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "weft/Dialect/Ops.h"
+#include "llvm/Support/JSON.h"
 
 namespace mlir::weft {
 
@@ -42,6 +43,20 @@ struct Outline {
 /// Makes a model of each `weft.stage` of `function`, which is in a module. A
 /// function without any is one stretch.
 FailureOr<Outline> outlineStages(func::FuncOp function);
+
+/// Returns the stretches that some stage runs, with their names: `stretchN`.
+/// With `stage`, those of others are left out.
+SmallVector<std::pair<const Stretch *, std::string>>
+nameStretches(const Outline &outline, std::optional<int64_t> stage);
+
+/// Returns the manifest that says how they connect. `describe` adds to a
+/// stretch's entry where it is found, given its name.
+llvm::json::Value describeOutline(
+    func::FuncOp function, const Outline &outline,
+    function_ref<void(llvm::json::Object &, StringRef name)> describe);
+
+/// Returns `STEM.stages.json` for a `path` of `STEM.EXTENSION`.
+std::string getManifestPath(StringRef path);
 
 } // namespace mlir::weft
 

@@ -32,6 +32,18 @@ def WeftAttachWeights : Pass<"weft-attach-weights", "::mlir::ModuleOp"> {
   ];
 }
 
+def WeftFromStableHLO : Pass<"weft-from-stablehlo", "::mlir::ModuleOp"> {
+  let summary = "Import StableHLO";
+  let description = [{
+    Inlines calls, and replaces the ops of each public function by primitives.
+    A `stablehlo.composite` that is named after one of Weft's ops becomes that
+    op, and any other is replaced by its decomposition. An op without a rule
+    becomes a `weft.opaque`, unless it has side effects, which is an error.
+    `opt-tool` runs this itself.
+  }];
+  let dependentDialects = ["::mlir::weft::WeftDialect"];
+}
+
 def WeftInlineCalls : Pass<"weft-inline-calls", "::mlir::ModuleOp"> {
   let summary = "Replace calls by the functions' bodies";
   let description = [{
@@ -227,7 +239,10 @@ def WeftQuantize : Weft_FunctionPass<"weft-quantize"> {
            "Activations::Auto", "What they are multiplied with",
            "listActivations()">,
     Option<"threshold", "threshold", "double", "6",
-           "For int8, columns with a larger magnitude stay floats; 0 for none">
+           "For int8, columns with a larger magnitude stay floats; 0 for none">,
+    Option<"limitsPairs", "limit-pairs", "bool", "false",
+           "For int8, keep the sum of rows 2k and 2k + 1 within 128, which "
+           "other runtimes' kernels need on x86 without VNNI">
   ];
 }
 
@@ -332,6 +347,18 @@ def WeftChunkLMHead : Weft_FunctionPass<"weft-chunk-lm-head"> {
            "What the tokens of a slice are a multiple of, unless `size` says">,
     Option<"keepsNarrowProducts", "keeps-narrow-products", "bool", "false",
            "The target multiplies 16-bit weights as they are">
+  ];
+}
+
+def WeftSelectShard : Weft_FunctionPass<"weft-select-shard"> {
+  let summary = "Keep only what one shard runs";
+  let description = [{
+    Replaces each `weft.shard` by that shard's part, and stores only that part
+    of a weight. Each `weft.all_gather` becomes a plain concatenation. The
+    result is for other compilers; native code refuses it.
+  }];
+  let options = [
+    Option<"shard", "shard", "int64_t", "0", "Which one">
   ];
 }
 
@@ -450,6 +477,20 @@ def WeftToLinalg : Pass<"weft-to-linalg", "::mlir::ModuleOp"> {
                "Ops, such as 'rope', to leave as calls of external functions">,
     Option<"hasExternalWeights", "external-weights", "bool", "false",
            "Make weights external globals, named as in the side file">
+  ];
+}
+
+def WeftToStableHLO : Pass<"weft-to-stablehlo", "::mlir::ModuleOp"> {
+  let summary = "Lower to StableHLO";
+  let description = [{
+    Each fused op becomes a `stablehlo.composite` of its name, with its
+    attributes and a function that holds its decomposition. Assumptions about
+    the arguments' sizes become shape assertions. Ranks become replicas. The
+    ops are created by name, so the host need not have the dialect.
+  }];
+  let options = [
+    Option<"hasExternalWeights", "external-weights", "bool", "false",
+           "Make weights arguments, named as in the side file">
   ];
 }
 

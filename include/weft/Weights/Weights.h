@@ -64,7 +64,7 @@ Error checkWeightsPresent(Operation *root);
 Error inlineWeights(ModuleOp module);
 
 /// Prints IR. That of an imported model shows its nodes' names, and no weights.
-void printModule(ModuleOp module, raw_ostream &stream);
+void printModule(ModuleOp module, raw_ostream &stream, bool isGeneric = false);
 
 /// Returns `out.weights.safetensors` for `out.mlir`.
 std::string getSideFilePath(StringRef mlirPath);

@@ -1,6 +1,8 @@
 weft_library(WeftONNX
+  Contrib.cpp
   Export.cpp
   GraphBuilder.cpp
+  IntegerProducts.cpp
   Layers.cpp
   Legalize.cpp
   LegalizeAttention.cpp

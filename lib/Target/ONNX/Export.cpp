@@ -27,9 +27,14 @@ using namespace mlir::weft::onnx_export;
 // Opsets and metadata
 //===----------------------------------------------------------------------===//
 
-static int64_t getWantedOpset(func::FuncOp function) {
+/// ONNX Runtime has fused operators of its own, and needs no new opset for
+/// them.
+static int64_t getWantedOpset(func::FuncOp function, OnnxTarget target) {
   int64_t opset = allowZeroOpset;
   function.walk([&](Operation *op) {
+    if (target.is(OnnxTarget::OnnxRuntime) &&
+        !isa<DequantizeOp, KVUpdateOp>(op))
+      return;
     auto norm = dyn_cast<NormOp>(op);
     if (norm && norm.getKind() == NormKind::Layer)
       opset = std::max(opset, layerNormOpset);
@@ -67,7 +72,8 @@ static int64_t getLastRunnableOpset(Operation *op) {
 /// An operator that is passed through must keep the meaning that it had.
 static FailureOr<int64_t> chooseOpset(func::FuncOp function,
                                       std::optional<int64_t> source,
-                                      std::optional<int64_t> asked) {
+                                      std::optional<int64_t> asked,
+                                      OnnxTarget target) {
   auto findChanged = [&](int64_t opset) {
     OpaqueOp changed;
     function.walk([&](OpaqueOp op) {
@@ -77,11 +83,16 @@ static FailureOr<int64_t> chooseOpset(func::FuncOp function,
     });
     return changed;
   };
-  int64_t wanted = getWantedOpset(function);
+  int64_t wanted = getWantedOpset(function, target);
   function.walk([&](Operation *op) {
     wanted = std::min(wanted, getLastRunnableOpset(op));
   });
-  int64_t opset = asked.value_or(std::max(source.value_or(0), wanted));
+  int64_t newest = target.getNewestOpset().value_or(INT64_MAX);
+  int64_t opset =
+      asked.value_or(std::min(std::max(source.value_or(0), wanted), newest));
+  if (opset > newest)
+    return emitError(function.getLoc(), "the output needs opset ")
+           << opset << ", and the newest for its --onnx-target is " << newest;
   if (opset < oldestOpset || opset > newestOnnxOpset)
     return emitError(function.getLoc(), "ONNX output needs an opset from ")
            << oldestOpset << " to " << newestOnnxOpset << ", not " << opset;
@@ -347,23 +358,26 @@ FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
   auto source = original->getAttrOfType<DictionaryAttr>(sourceAttrName);
   source = source ? source : DictionaryAttr::get(original.getContext());
   std::optional<int64_t> sourceOpset = getSourceOpset(source, "ai.onnx");
-  FailureOr<int64_t> opset = chooseOpset(*function, sourceOpset, options.opset);
-  // A model that came with packed products keeps them.
-  bool keepsPackedProducts =
-      options.targetsOnnxRuntime || getSourceOpset(source, "com.microsoft");
-  if (failed(opset) ||
-      failed(legalize(*function, *opset, options.targetsOnnxRuntime,
-                      keepsPackedProducts)))
+  FailureOr<int64_t> opset =
+      chooseOpset(*function, sourceOpset, options.opset, options.target);
+  if (failed(opset))
+    return failure();
+  // A model that came with ONNX Runtime's operators keeps them.
+  Output output = {*opset, options.target,
+                   options.target.is(OnnxTarget::OnnxRuntime) ||
+                       getSourceOpset(source, "com.microsoft")};
+  if (failed(legalize(*function, output)))
     return failure();
   if (int64_t needed = getNeededOpset(*function);
       needed > *opset && !options.opset)
-    opset = chooseOpset(*function, sourceOpset, needed);
+    opset = chooseOpset(*function, sourceOpset, needed, options.target);
   if (failed(opset))
     return failure();
 
   onnx::ModelProto model;
   FailureOr<std::vector<Initializer>> initializers =
-      Translator(*function, *opset, *model.mutable_graph()).run();
+      Translator(*function, *opset, options.target, *model.mutable_graph())
+          .run();
   if (failed(initializers))
     return failure();
   describeModel(source, *opset, model);

@@ -19,37 +19,6 @@ using namespace mlir;
 using namespace mlir::weft;
 using namespace mlir::weft::onnx_export;
 
-/// Builds the operator `type`, whose results are shaped as `results` say.
-/// Absent inputs are null.
-static SmallVector<Value>
-callOperator(TensorBuilder &b, StringRef type, bool isContrib,
-             ArrayRef<Value> inputs, ArrayRef<Shape> results,
-             function_ref<void(NodeRef)> setAttributes) {
-  onnx::NodeProto proto;
-  proto.set_op_type(type.str());
-  proto.set_domain(isContrib ? "com.microsoft" : "");
-  while (!inputs.back())
-    inputs = inputs.drop_back();
-  for (Value input : inputs)
-    proto.add_input(input ? "_" : "");
-  SmallVector<Type> types;
-  for (const Shape &shape : results) {
-    proto.add_output("_");
-    types.push_back(typeOf(inputs[0]).clone(getStaticShape(shape)));
-  }
-  setAttributes(NodeRef(proto));
-  auto op = OpaqueOp::create(
-      b.getBuilder(), b.getLoc(), types,
-      (isContrib ? "com.microsoft." + type : type).str(),
-      llvm::filter_to_vector(inputs,
-                             [](Value input) { return input != nullptr; }),
-      llvm::encodeBase64(proto.SerializeAsString()));
-  for (auto [result, shape] : llvm::zip_equal(op.getResults(), results))
-    for (auto [size, known] : llvm::zip_equal(b.shape(result), shape))
-      b.assumeEqual(size, known, provedMessage);
-  return op.getResults();
-}
-
 //===----------------------------------------------------------------------===//
 // Experts
 //===----------------------------------------------------------------------===//
@@ -201,7 +170,8 @@ static void splitQuantized(TensorBuilder &b, OpOperand &stack) {
   stack.set(b.cast(b.concat(parts, 0), elementOf(stack.get())));
 }
 
-static SmallVector<Value> legalizeExperts(TensorBuilder &b, MoeOp op) {
+static SmallVector<Value> legalizeExperts(TensorBuilder &b, MoeOp op,
+                                          const Output &output) {
   std::optional<Router> router = matchRouter(b, op);
   StringRef activation = getActivationType(op);
   Value inward = op.getUp() ? findInterleaved({op.getGate(), op.getUp()})
@@ -222,8 +192,10 @@ static SmallVector<Value> legalizeExperts(TensorBuilder &b, MoeOp op) {
   bool hasBlocks = block < width || other < hidden;
   if ((first || second) &&
       (!first || !second || !router->normalizes ||
-       first.getBits() != second.getBits() || !suitsQMoE(first, width) ||
-       !suitsQMoE(second, hidden) || (hasBlocks && block != other)))
+       first.getBits() != second.getBits() ||
+       !output.hasContrib(first.getBits() == 2 ? 27 : 24) ||
+       !suitsQMoE(first, width) || !suitsQMoE(second, hidden) ||
+       (hasBlocks && block != other)))
     return {};
 
   Type element = elementOf(op);
@@ -250,7 +222,7 @@ static SmallVector<Value> legalizeExperts(TensorBuilder &b, MoeOp op) {
     inputs.append({byExpert(inward, rows), interleaveBiases(b, op),
                    byExpert(outward, width), op.getDownBias()});
   return callOperator(b, first ? "QMoE" : "MoE", /*isContrib=*/true, inputs,
-                      b.shape(op), [&](NodeRef node) {
+                      {{b.shape(op)}}, [&](NodeRef node) {
                         node.set("k", op.getIndices().getType().getDimSize(1))
                             .set("normalize_routing_weights",
                                  router->normalizes)
@@ -297,7 +269,8 @@ static SmallVector<Value> legalizeLinearAttention(TensorBuilder &b,
       b, "LinearAttention", isContrib,
       {merge(op.getQuery(), heads), merge(op.getKey(), heads),
        merge(op.getValue()), op.getState(), merge(op.getDecay()), op.getRate()},
-      {{output[0], output[1], output[2] * output[3]}, b.shape(op.getState())},
+      {{Shape{output[0], output[1], output[2] * output[3]}},
+       {b.shape(op.getState())}},
       [&](NodeRef node) {
         node.set("q_num_heads", isContrib ? queries : std::max(queries, heads))
             .set("kv_num_heads", heads)
@@ -317,7 +290,7 @@ static SmallVector<Value> legalizeCausalConv(TensorBuilder &b, CausalConvOp op,
   SmallVector<Value> results = callOperator(
       b, "CausalConvWithState", isContrib,
       {input, b.unsqueeze(op.getFilter(), 1), op.getBias(), op.getState()},
-      {b.shape(input), b.shape(op.getState())}, [&](NodeRef node) {
+      {{b.shape(input)}, {b.shape(op.getState())}}, [&](NodeRef node) {
         if (op.getSilu())
           node.setString("activation", "silu");
         if (op.getDilation() != 1)
@@ -326,20 +299,22 @@ static SmallVector<Value> legalizeCausalConv(TensorBuilder &b, CausalConvOp op,
   return {b.swapAxes(results[0], 1, 2), results[1]};
 }
 
-void onnx_export::legalizeLayers(func::FuncOp function, int64_t opset,
-                                 bool usesContribOps) {
+void onnx_export::legalizeLayers(func::FuncOp function, const Output &output) {
   GraphRewriter rewriter(function);
   TensorBuilder &b = rewriter.b;
   rewriter.forEach<CompositeOp>([&](CompositeOp op) {
-    bool mayRecur = (usesContribOps || opset >= recurrentOpset) &&
+    auto conv = dyn_cast<CausalConvOp>(*op);
+    bool usesContribOps =
+        output.hasContrib(conv && conv.getDilation() != 1 ? 30 : 25);
+    bool mayRecur = (usesContribOps || output.opset >= recurrentOpset) &&
                     !getElementTypeOrSelf(op->getResult(0)).isF64();
     SmallVector<Value> results;
-    if (auto experts = dyn_cast<MoeOp>(*op); experts && usesContribOps)
-      results = legalizeExperts(b, experts);
+    if (auto experts = dyn_cast<MoeOp>(*op); experts && output.hasContrib(23))
+      results = legalizeExperts(b, experts, output);
     else if (auto attention = dyn_cast<LinearAttentionOp>(*op);
              attention && mayRecur)
       results = legalizeLinearAttention(b, attention, usesContribOps);
-    else if (auto conv = dyn_cast<CausalConvOp>(*op); conv && mayRecur)
+    else if (conv && mayRecur)
       results = legalizeCausalConv(b, conv, usesContribOps);
     if (!results.empty())
       rewriter.replaceOp(op, results);

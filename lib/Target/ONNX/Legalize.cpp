@@ -13,6 +13,7 @@
 #include "weft/Dialect/Placement.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/Base64.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -28,8 +29,43 @@ Type onnx_export::getCommonType(Operation *op) {
   return type;
 }
 
-/// Returns why no operator of `opset` stands for `op`, or nothing if one does.
-static StringRef findObstacle(CompositeOp op, int64_t opset) {
+SmallVector<Value>
+onnx_export::callOperator(TensorBuilder &b, StringRef type, bool isContrib,
+                          ArrayRef<Value> inputs, ArrayRef<CallResult> results,
+                          function_ref<void(NodeRef)> setAttributes) {
+  onnx::NodeProto proto;
+  proto.set_op_type(type.str());
+  proto.set_domain(isContrib ? "com.microsoft" : "");
+  while (!inputs.back())
+    inputs = inputs.drop_back();
+  for (Value input : inputs)
+    proto.add_input(input ? "_" : "");
+  SmallVector<Type> types;
+  SmallVector<Shape> shapes;
+  for (const auto &[shape, element] : results) {
+    proto.add_output(shape ? "_" : "");
+    if (shape)
+      types.push_back(
+          RankedTensorType::get(getStaticShape(shapes.emplace_back(*shape)),
+                                element ? element : elementOf(inputs[0])));
+  }
+  if (setAttributes)
+    setAttributes(NodeRef(proto));
+  auto op = OpaqueOp::create(
+      b.getBuilder(), b.getLoc(), types,
+      (isContrib ? "com.microsoft." + type : type).str(),
+      llvm::filter_to_vector(inputs,
+                             [](Value input) { return input != nullptr; }),
+      llvm::encodeBase64(proto.SerializeAsString()));
+  for (auto [result, shape] : llvm::zip_equal(op.getResults(), shapes))
+    for (auto [size, known] : llvm::zip_equal(b.shape(result), shape))
+      b.assumeEqual(size, known, provedMessage);
+  return op.getResults();
+}
+
+/// Returns why no operator stands for `op`, or nothing if one does.
+static StringRef findObstacle(CompositeOp op, const Output &output) {
+  int64_t opset = output.opset;
   if (auto weight = dyn_cast<DequantizeOp>(*op)) {
     if (llvm::all_of(op->getUsers(), [](Operation *user) {
           return user->hasAttr(packedProductAttrName);
@@ -48,8 +84,9 @@ static StringRef findObstacle(CompositeOp op, int64_t opset) {
   if (llvm::is_contained(typeOf(op->getResult(0)).getShape(), 0))
     return "it is empty";
   auto norm = dyn_cast<NormOp>(*op);
-  if (opset <
-      (norm && norm.getKind() == NormKind::Layer ? layerNormOpset : fusedOpset))
+  if (opset < (norm && norm.getKind() == NormKind::Layer ? layerNormOpset
+                                                         : fusedOpset) &&
+      !hasContribForm(op, output))
     return "the opset is too old";
   if (llvm::any_of(op->getOperands(), [](Value operand) {
         return getElementTypeOrSelf(operand).isF64();
@@ -58,7 +95,7 @@ static StringRef findObstacle(CompositeOp op, int64_t opset) {
   if (auto rope = dyn_cast<RopeOp>(*op); rope && !rope.hasPairTables())
     return "RotaryEmbedding needs the two lanes of a pair to share their angle";
   auto attention = dyn_cast<AttentionOp>(*op);
-  return attention ? findAttentionObstacle(attention) : "";
+  return attention ? findAttentionObstacle(attention, output) : "";
 }
 
 static Value legalizeNorm(TensorBuilder &b, NormOp op) {
@@ -113,6 +150,17 @@ static Value legalizeInsert(TensorBuilder &b, InsertOp op) {
   return b.concat({before, op.getPart(), after}, axis);
 }
 
+/// `selectShard` has left a plain concatenation.
+static Value legalizeAllGather(TensorBuilder &b, AllGatherOp op) {
+  return callOperator(b, "AllGather", /*isContrib=*/true, op.getInput(),
+                      {{b.shape(op)}},
+                      [&](NodeRef node) {
+                        node.set("axis", op.getAxis())
+                            .set("group_size", op.getParts().size());
+                      })
+      .front();
+}
+
 /// Returns true if `size` is that of an input which the operator at `loc`
 /// reads, and on which no op depends that is not passed through.
 static bool isOnlyPassedOn(Value size, Location loc) {
@@ -144,19 +192,18 @@ static bool isOnlyPassedOn(Value size, Location loc) {
   return true;
 }
 
-LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
-                                    bool targetsOnnxRuntime,
-                                    bool keepsPackedProducts) {
-  if (getShardCount(function) > 1)
+LogicalResult onnx_export::legalize(func::FuncOp function,
+                                    const Output &output) {
+  if (getShardCount(function) > 1 && !function->hasAttr(shardAttrName))
     return emitError(
         function.getLoc(),
         "a sharded model cannot be written as ONNX: its multi-device fields "
         "cannot say that heads are repeated or rows padded, and ONNX Runtime "
-        "ignores them; write .mlir or .so");
+        "ignores them; give --rank, or write .mlir or .so");
   inlineRegions(function);
   if (failed(stateAssumptions(function)))
     return failure();
-  legalizeLayers(function, opset, keepsPackedProducts);
+  legalizeLayers(function, output);
   // The steps below have a spelling for these; any other op has its definition.
   decomposeOps(function, [](CompositeOp op) {
     // TensorScatter takes one start for each row of the batch.
@@ -171,9 +218,10 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
                 FakeQuantizeOp, KVUpdateOp, LinearOp, NoiseOp, NormOp, RopeOp,
                 SoftmaxOp>(*op);
   });
-  legalizeQuantized(function, keepsPackedProducts);
+  legalizeQuantized(function, output);
+  legalizeNormsAndGelus(function, output);
   decomposeOps(function, [&](CompositeOp op) {
-    StringRef obstacle = findObstacle(op, opset);
+    StringRef obstacle = findObstacle(op, output);
     if (!obstacle.empty())
       remarkMissed(op.getLoc(), "ONNX operator",
                    op->getName().getStringRef() +
@@ -190,16 +238,18 @@ LogicalResult onnx_export::legalize(func::FuncOp function, int64_t opset,
           llvm::TypeSwitch<Operation *, Value>(op)
               .Case([&](NormOp norm) { return legalizeNorm(b, norm); })
               .Case([&](RopeOp rope) { return legalizeRope(b, rope); })
+              .Case(
+                  [&](AllGatherOp each) { return legalizeAllGather(b, each); })
               .Case([&](InsertOp each) { return legalizeInsert(b, each); })
               .Case([&](AttentionOp each) {
-                return legalizeAttention(b, each, targetsOnnxRuntime);
+                return legalizeAttention(b, each, output);
               })
               .Default(Value());
       if (legal)
         rewriter.replace(op->getResult(0), legal);
     });
   }
-  legalizePrimitives(function, opset);
+  legalizePrimitives(function, output);
   foldShapeArithmetic(function);
   // An operator that comes out as it went in checks its own inputs.
   function.walk([](AssumeOp op) {

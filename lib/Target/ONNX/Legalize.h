@@ -8,9 +8,11 @@
 #ifndef WEFT_LIB_TARGET_ONNX_LEGALIZE_H
 #define WEFT_LIB_TARGET_ONNX_LEGALIZE_H
 
+#include "GraphBuilder.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "weft/Dialect/TensorBuilder.h"
 #include "weft/Import/Import.h"
+#include "weft/Support/OnnxTarget.h"
 
 namespace mlir::weft::onnx_export {
 
@@ -20,6 +22,36 @@ inline constexpr int64_t oldestOpset = 13, allowZeroOpset = 14,
                          fusedOpset = 23, tensorScatterOpset = 24,
                          cumProdOpset = 26, recurrentOpset = 27;
 
+/// What the file may hold.
+struct Output {
+  /// Returns true if it may have a `com.microsoft` operator in a form that came
+  /// with ONNX Runtime 1.`release`.
+  bool hasContrib(int64_t release) const {
+    return allowsContrib && target.reaches(release);
+  }
+  /// The same for those that stand in for ONNX's fused operators.
+  bool hasFusedContrib(int64_t release) const {
+    return target.is(OnnxTarget::OnnxRuntime) && target.reaches(release);
+  }
+
+  int64_t opset;
+  OnnxTarget target;
+  bool allowsContrib;
+};
+
+/// One result of an operator. It has the first input's element type by default,
+/// and is absent if it has no shape.
+struct CallResult {
+  std::optional<Shape> shape;
+  Type element = nullptr;
+};
+
+/// Builds the operator `type` as a `weft.opaque`. Absent inputs are null.
+SmallVector<Value>
+callOperator(TensorBuilder &b, StringRef type, bool isContrib,
+             ArrayRef<Value> inputs, ArrayRef<CallResult> results,
+             function_ref<void(NodeRef)> setAttributes = nullptr);
+
 /// Marks an attention that is to become ONNX Runtime's GroupQueryAttention.
 inline constexpr llvm::StringLiteral groupQueryAttrName = "weft.group_query";
 
@@ -28,20 +60,27 @@ int64_t getNeededOpset(Operation *op);
 
 /// Respells the primitives that ONNX Runtime lacks, or lacks in their types, or
 /// computes wrongly. A slice with a negative step then reverses a whole axis.
-void legalizePrimitives(func::FuncOp function, int64_t opset);
+void legalizePrimitives(func::FuncOp function, const Output &output);
 
 /// Returns the one element type of the op's floats, or f32 if they have
 /// several.
 Type getCommonType(Operation *op);
 
 /// Returns why ONNX's Attention cannot stand for `op`, or nothing if it can.
-StringRef findAttentionObstacle(AttentionOp op);
-Value legalizeAttention(TensorBuilder &b, AttentionOp op,
-                        bool targetsOnnxRuntime);
+StringRef findAttentionObstacle(AttentionOp op, const Output &output);
+Value legalizeAttention(TensorBuilder &b, AttentionOp op, const Output &output);
+
+/// Returns true if an operator of ONNX Runtime's stands for a rope or an
+/// attention, at an opset that has none.
+bool hasContribForm(Operation *op, const Output &output);
+
+/// Makes a `weft.opaque` of each norm and GELU that the opset lacks, and that
+/// ONNX Runtime has an operator for.
+void legalizeNormsAndGelus(func::FuncOp function, const Output &output);
 
 /// Makes a `weft.opaque` of each layer of experts and each recurrent op that an
 /// operator can stand for.
-void legalizeLayers(func::FuncOp function, int64_t opset, bool usesContribOps);
+void legalizeLayers(func::FuncOp function, const Output &output);
 
 /// Leaves only ops that map to one ONNX operator, or a few:
 ///  - a norm has a scale, and one element type;
@@ -49,8 +88,7 @@ void legalizeLayers(func::FuncOp function, int64_t opset, bool usesContribOps);
 ///    pair that repeat only along axis 1, or only along axis 2;
 ///  - an attention has at most a bias, with a row for each query and a column
 ///    for each key, and is causal only where queries and keys are the same.
-LogicalResult legalize(func::FuncOp function, int64_t opset,
-                       bool targetsOnnxRuntime, bool keepsPackedProducts);
+LogicalResult legalize(func::FuncOp function, const Output &output);
 
 } // namespace mlir::weft::onnx_export
 

@@ -26,7 +26,10 @@ static bool hidesWholeKeys(AttentionOp op) {
          op.getMask().getType().getDimSize(2) == 1;
 }
 
-StringRef onnx_export::findAttentionObstacle(AttentionOp op) {
+StringRef onnx_export::findAttentionObstacle(AttentionOp op,
+                                             const Output &output) {
+  if (op.getSoftcap() && output.target.is(OnnxTarget::TensorRT))
+    return "TensorRT's Attention has no soft cap";
   if (op.getSelects() && op.getNanGuard() && !hidesWholeKeys(op))
     return "Attention cannot tell a hidden NaN from one that the guard is for";
   if (op.getSinks())
@@ -103,6 +106,33 @@ static AttentionOp createAttention(TensorBuilder &b, AttentionOp op, Type type,
   return result.getDefiningOp<AttentionOp>();
 }
 
+/// MultiHeadAttention has no grouped heads. Instead of repeating the keys, the
+/// queries of a group go one after the other.
+static Value buildMultiHead(TensorBuilder &b, AttentionOp op, Type type,
+                            Value bias, const Output &output) {
+  Value query = b.cast(op.getQuery(), type), key = getFiniteKeys(b, op, type);
+  Shape shape = b.shape(query);
+  SizeExpr heads = b.size(key, 1), keys = b.size(key, 2),
+           group = floorDiv(shape[1], heads);
+  if (bias) {
+    // Earlier releases broadcast it wrongly.
+    if (!output.target.reaches(21))
+      bias = b.broadcast(bias, {shape[0], shape[1], shape[2], keys});
+    SizeExpr batch = b.size(bias, 0);
+    bool isShared = b.size(bias, 1) == 1;
+    bias =
+        b.broadcast(bias, {batch, isShared ? group : shape[1], shape[2], keys});
+    bias = b.reshape(
+        bias, {batch, isShared ? SizeExpr(1) : heads, group * shape[2], keys});
+  }
+  query = b.reshape(query, {shape[0], heads, group * shape[2], shape[3]});
+  Value result = b.create<AttentionOp>(
+      type, query, key, b.cast(op.getValue(), type), Value(), bias, Value(),
+      op.getScaleAttr(), FloatAttr(), FloatAttr(), UnitAttr(), IntegerAttr(),
+      UnitAttr());
+  return b.reshape(result, shape);
+}
+
 /// GroupQueryAttention skips the keys after each query, and so halves the work
 /// of a prompt. It does so also in a row that sees no key, which is right only
 /// if hidden keys can have no weight.
@@ -144,7 +174,7 @@ static Value branchOnPrompt(TensorBuilder &b, AttentionOp op,
 }
 
 Value onnx_export::legalizeAttention(TensorBuilder &b, AttentionOp op,
-                                     bool targetsOnnxRuntime) {
+                                     const Output &output) {
   // A low mask must meet the scores in f32.
   Type type =
       op.getFill() || op.getBias() || (op.getSelects() && !hidesWholeKeys(op))
@@ -158,6 +188,14 @@ Value onnx_export::legalizeAttention(TensorBuilder &b, AttentionOp op,
                    ? Value()
                    : buildAdditiveMask(b, op, buildVisibility(b, op), type);
   auto standard = [&] {
+    if (output.opset < fusedOpset)
+      return b.cast(
+          buildMultiHead(b, op, type,
+                         isOnlyCausal ? buildAdditiveMask(
+                                            b, op, buildVisibility(b, op), type)
+                                      : bias,
+                         output),
+          elementOf(op));
     return b.cast(createAttention(b, op, type, bias, isOnlyCausal),
                   elementOf(op));
   };
@@ -166,7 +204,7 @@ Value onnx_export::legalizeAttention(TensorBuilder &b, AttentionOp op,
     contrib->setAttr(groupQueryAttrName, b.getBuilder().getUnitAttr());
     return b.cast(contrib, elementOf(op));
   };
-  Value result = targetsOnnxRuntime && suitsGroupQuery(op)
+  Value result = output.hasFusedContrib(22) && suitsGroupQuery(op)
                      ? branchOnPrompt(b, op, groupQuery, standard)
                      : standard();
   // Some runtimes give NaN for a query that sees no key.

@@ -122,17 +122,6 @@ static Value buildWideAtan(TensorBuilder &b, AtanOp op) {
   return b.add(angle, b.div(across, b.add(cosine, b.mul(x, sine))));
 }
 
-static Value buildGelu(TensorBuilder &b, Kind kind, Value x) {
-  Value sign;
-  if (kind == Kind::Gelu) {
-    sign = b.map(Kind::Erf, b.div(x, b.scalarLike(x, llvm::numbers::sqrt2)));
-  } else {
-    Value bent = b.mul(x, b.shift(b.scale(b.mul(x, x), 0.044715), 1));
-    sign = b.map(Kind::Tanh, b.scale(bent, std::sqrt(2 / llvm::numbers::pi)));
-  }
-  return b.scale(b.mul(x, b.shift(sign, 1)), 0.5);
-}
-
 /// The operator Sigmoid has a small absolute error, which is all of its tail.
 static Value buildSigmoid(TensorBuilder &b, Value x, bool needsTail) {
   if (!needsTail)
@@ -231,11 +220,19 @@ static Type getKernelType(Operation *op, Type element, bool avoidsBF16) {
 }
 
 /// Returns null if `op` has a kernel in its own type.
-static Value computeWider(TensorBuilder &b, Operation *op, bool avoidsBF16) {
-  bool isTopK = isa<TopKOp>(op);
+static Value computeWider(TensorBuilder &b, Operation *op, bool avoidsBF16,
+                          OnnxTarget target) {
+  bool compares = isa<EqOp, LeOp, LtOp>(op),
+       keepsResultType = compares || isa<TopKOp>(op);
   Value result = op->getResult(0);
-  Type element = elementOf(isTopK ? op->getOperand(0) : result);
+  Type element = elementOf(keepsResultType ? op->getOperand(0) : result);
   Type wide = getKernelType(op, element, avoidsBF16);
+  // Other runtimes and older releases lack these, or saturate.
+  if (!target.reaches(21) && (compares || isa<AddOp, DivOp, MulOp, SubOp>(op)))
+    wide = element.isInteger(8) || element.isInteger(16)
+               ? b.getBuilder().getI32Type()
+           : element.isUnsignedInteger(32) ? b.getBuilder().getI64Type()
+                                           : wide;
   if (wide == element)
     return nullptr;
   IRMapping operands;
@@ -243,12 +240,13 @@ static Value computeWider(TensorBuilder &b, Operation *op, bool avoidsBF16) {
     if (getElementTypeOrSelf(operand) == element)
       operands.map(operand, b.cast(operand, wide));
   Operation *copy = op->clone(operands);
-  if (!isTopK)
+  if (!keepsResultType)
     copy->getResult(0).setType(typeOf(result).clone(wide));
   return b.cast(b.getBuilder().insert(copy)->getResult(0), elementOf(result));
 }
 
-void onnx_export::legalizePrimitives(func::FuncOp function, int64_t opset) {
+void onnx_export::legalizePrimitives(func::FuncOp function,
+                                     const Output &output) {
   DenseSet<Operation *> scaleFree = findScaleFreeOps(function);
   GraphRewriter rewriter(function);
   auto rewrite = [&](function_ref<Value(SizedOp)> build) {
@@ -259,7 +257,7 @@ void onnx_export::legalizePrimitives(func::FuncOp function, int64_t opset) {
   };
   rewrite([&](SizedOp op) -> Value {
     if (auto each = dyn_cast<ElementwiseOp>(*op))
-      return respell(rewriter.b, each, opset, scaleFree.contains(op));
+      return respell(rewriter.b, each, output.opset, scaleFree.contains(op));
     auto slice = dyn_cast<SliceOp>(*op);
     return slice && slice.getStep() < 0 ? sliceForwards(rewriter.b, slice)
                                         : nullptr;
@@ -270,5 +268,7 @@ void onnx_export::legalizePrimitives(func::FuncOp function, int64_t opset) {
   function.walk([&](SizedOp op) {
     avoidsBF16 &= !isProduct(op) || !elementOf(op->getResult(0)).isBF16();
   });
-  rewrite([&](SizedOp op) { return computeWider(rewriter.b, op, avoidsBF16); });
+  rewrite([&](SizedOp op) {
+    return computeWider(rewriter.b, op, avoidsBF16, output.target);
+  });
 }

@@ -211,8 +211,21 @@ Name Translator::translate(RopeOp op) {
   Name input = get(op.getInput());
   if (!headsComeFirst)
     input = g.share("Reshape", {input, getInts({0, 0, shape[2] * shape[3]})});
-  NodeRef node = g.add("RotaryEmbedding",
-                       {input, getTable(op.getCos()), getTable(op.getSin())});
+  SmallVector<Name> inputs = {input, getTable(op.getCos()),
+                              getTable(op.getSin())};
+  if (opset < fusedOpset) {
+    // ONNX Runtime's own operator looks each position up in its tables.
+    Name batch = getDim(inputs[1], 0), length = getDim(inputs[1], 1);
+    Name count = g.share("Mul", {batch, length});
+    Name rows = g.share("Range", {getScalar(0), toScalar(count), getScalar(1)});
+    for (Name &table : llvm::drop_begin(inputs))
+      table = g.share("Flatten", table, 2);
+    inputs.insert(&inputs[1],
+                  reshape(rows, g.share("Concat", {batch, length}, 0)));
+  }
+  NodeRef node = g.add("RotaryEmbedding", inputs);
+  if (opset < fusedOpset)
+    node.proto.set_domain("com.microsoft");
   node.set("interleaved", op.getLayout() == RopeLayout::Interleaved);
   if (op.getWidth() != shape[3])
     node.set("rotary_embedding_dim", op.getWidth());
@@ -249,9 +262,11 @@ Name Translator::splitHeads(const Name &merged, RankedTensorType type) {
 /// Runtimes refuse an empty batch or sequence. Padding would copy the keys.
 Name Translator::unlessEmpty(AttentionOp op, ArrayRef<Name> inputs,
                              bool hasMergedHeads, function_ref<Name()> attend) {
-  if (op.getQuery().getType().hasStaticShape() &&
-      op.getKey().getType().hasStaticShape() &&
-      op.getKey().getType().getNumElements() > 0)
+  // OpenVINO refuses the If, and TensorRT would build both of its branches.
+  if (!target.reaches(OnnxTarget::oldestRelease) ||
+      (op.getQuery().getType().hasStaticShape() &&
+       op.getKey().getType().hasStaticShape() &&
+       op.getKey().getType().getNumElements() > 0))
     return attend();
   Name least =
       g.share("Min", {g.share("Size", inputs[0]), g.share("Size", inputs[1])});
@@ -312,27 +327,40 @@ Name Translator::translateGroupQuery(AttentionOp op) {
                     op.getType());
 }
 
+Name Translator::translateMultiHead(AttentionOp op) {
+  // It reads keys and values in either layout.
+  bool mergesKeys =
+      getUntransposedHeads(op.getKey()) && getUntransposedHeads(op.getValue());
+  SmallVector<Name> inputs = {mergeHeads(op.getQuery())};
+  for (Value heads : {op.getKey(), op.getValue()})
+    inputs.push_back(mergesKeys ? mergeHeads(heads) : get(heads));
+  if (op.getBias())
+    inputs.append({"", "", get(op.getBias())});
+  auto attend = [&]() -> Name {
+    NodeRef node = g.add("MultiHeadAttention", inputs);
+    node.proto.set_domain("com.microsoft");
+    return node.set("num_heads", op.getType().getDimSize(1))
+        .setFloat("scale", op.getScale().convertToFloat());
+  };
+  return splitHeads(unlessEmpty(op, inputs, /*hasMergedHeads=*/true, attend),
+                    op.getType());
+}
+
 Name Translator::translate(AttentionOp op) {
   if (op->hasAttr(groupQueryAttrName))
     return translateGroupQuery(op);
-  // Given heads side by side, a runtime reads them where they lie.
+  if (opset < fusedOpset)
+    return translateMultiHead(op);
+  // TensorRT lists only the form with four axes.
   SmallVector<Name> inputs = get(op->getOperands());
-  bool takesMergedHeads =
-      llvm::all_of(op->getOperands().take_front(3), getUntransposedHeads);
-  for (unsigned i = 0; takesMergedHeads && i < 3; ++i)
-    inputs[i] = mergeHeads(op->getOperand(i));
-  Name result = unlessEmpty(op, inputs, takesMergedHeads, [&]() -> Name {
+  return unlessEmpty(op, inputs, /*hasMergedHeads=*/false, [&]() -> Name {
     NodeRef node = g.add("Attention", inputs);
-    if (takesMergedHeads)
-      node.set("q_num_heads", op.getType().getDimSize(1))
-          .set("kv_num_heads", op.getKey().getType().getDimSize(1));
     if (op.getCausal())
       node.set("is_causal", 1);
     if (op.getSoftcap())
       node.setFloat("softcap", op.getSoftcap()->convertToFloat());
     return node.setFloat("scale", op.getScale().convertToFloat());
   });
-  return takesMergedHeads ? splitHeads(result, op.getType()) : result;
 }
 
 Name Translator::translate(KVUpdateOp op) {

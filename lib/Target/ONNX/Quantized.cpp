@@ -75,7 +75,7 @@ static std::pair<DequantizeOp, bool> findSource(Value matrix) {
       transpose && transpose.getPermutation()[0] == 1};
 }
 
-static bool suitsPackedProduct(LinearOp op) {
+static bool suitsPackedProduct(LinearOp op, const Output &output) {
   auto weight = op.getWeight().getDefiningOp<DequantizeOp>();
   if (!weight || !op.getTransposed() || op.getReduces() ||
       elementOf(weight) != elementOf(weight.getScales()))
@@ -83,14 +83,20 @@ static bool suitsPackedProduct(LinearOp op) {
   int64_t block = weight.getBlock()[1], bits = weight.getBits();
   int64_t blocks = weight.getScales().getType().getDimSize(1);
   Value zeros = weight.getZeroPoints();
-  return weight.getBlock()[0] == 1 && block >= 16 &&
+  bool isAvailable =
+      output.hasContrib(bits == 4   ? 20
+                        : bits == 8 ? 23
+                                    : 28) ||
+      (output.allowsContrib && output.target.is(OnnxTarget::OpenVINO));
+  return isAvailable && weight.getBlock()[0] == 1 && block >= 16 &&
          llvm::isPowerOf2_64(block) &&
          elementOf(weight.getValues()).isUnsignedInteger() &&
          weight.getValues().getType().getDimSize(1) * 8 ==
              blocks * block * bits &&
-         (zeros ? isa<FloatType>(elementOf(zeros)) ||
-                      typeOf(zeros).getDimSize(1) ==
-                          llvm::divideCeilSigned(blocks * bits, 8)
+         (zeros ? isa<FloatType>(elementOf(zeros))
+                      ? bits != 8
+                      : typeOf(zeros).getDimSize(1) ==
+                            llvm::divideCeilSigned(blocks * bits, 8)
                 : weight.getZero() == 1 << (bits - 1));
 }
 
@@ -119,11 +125,14 @@ static Value lookUpNarrow(TensorBuilder &b, EmbeddingOp op) {
 }
 
 void onnx_export::legalizeQuantized(func::FuncOp function,
-                                    bool usesContribOps) {
+                                    const Output &output) {
   GraphRewriter rewriter(function);
   rewriter.forEach<LinearOp>([&](LinearOp op) {
     constexpr int64_t roundsToInt8 = 4;
-    if (!usesContribOps || !suitsPackedProduct(op))
+    if (output.target.reaches(OnnxTarget::oldestRelease))
+      if (Value product = buildIntegerProduct(rewriter.b, op))
+        return rewriter.replace(op, product);
+    if (!suitsPackedProduct(op, output))
       return;
     // Its other users may need the weight as primitives.
     Operation *weight =

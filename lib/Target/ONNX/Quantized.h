@@ -8,6 +8,7 @@
 #ifndef WEFT_LIB_TARGET_ONNX_QUANTIZED_H
 #define WEFT_LIB_TARGET_ONNX_QUANTIZED_H
 
+#include "Legalize.h"
 #include "weft/Dialect/TensorBuilder.h"
 
 namespace mlir::weft::onnx_export {
@@ -22,7 +23,11 @@ std::optional<int64_t> getDequantizeOpset(DequantizeOp op);
 
 /// Leaves to the runtime how activations are rounded, lets embeddings look up
 /// narrow rows, and marks the products that a contrib operator suits.
-void legalizeQuantized(func::FuncOp function, bool usesContribOps);
+void legalizeQuantized(func::FuncOp function, const Output &output);
+
+/// Returns null unless `op` multiplies rounded rows by an int8 matrix that no
+/// CPU's kernel can overflow on.
+Value buildIntegerProduct(TensorBuilder &b, LinearOp op);
 
 } // namespace mlir::weft::onnx_export
 

@@ -63,7 +63,10 @@ SmallVector<Name> Translator::getBroadcastable(ValueRange operands,
                                                int64_t spared) {
   SmallVector<Value> chosen;
   for (Value operand : operands) {
-    Value small = skipBroadcast(operand);
+    // OpenVINO gives a wrong size if it is left to broadcast a product's rows.
+    bool keepsBroadcast =
+        spared > 0 && chosen.empty() && target.is(OnnxTarget::OpenVINO);
+    Value small = keepsBroadcast ? operand : skipBroadcast(operand);
     bool keepsSpared = rankOf(small) >= spared &&
                        typeOf(small).getShape().take_back(spared) ==
                            typeOf(operand).getShape().take_back(spared);
@@ -269,7 +272,9 @@ void Translator::translate(OpaqueOp op) {
       llvm::count(source->input(), "_") + captured.size() !=
           op.getNumOperands() ||
       llvm::count(source->output(), "_") != op.getNumResults())
-    return refuse(op, "its payload is damaged");
+    return refuse(op, op.getPayload().starts_with("\"")
+                          ? "ONNX has no operator " + op.getOperatorName()
+                          : Twine("its payload is damaged"));
   llvm::StringMap<Name> outer;
   for (auto [name, value] :
        llvm::zip_equal(captured, op.getInputs().take_back(captured.size())))

@@ -14,6 +14,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "weft/Dialect/Ops.h"
 #include "weft/Support/ElementTypes.h"
+#include "weft/Support/OnnxTarget.h"
 
 namespace mlir::weft::onnx_export {
 
@@ -24,8 +25,9 @@ std::optional<onnx::NodeProto> decodePayload(OpaqueOp op);
 /// of shape [1]. Operators.cpp has the ops that compute.
 class Translator {
 public:
-  Translator(func::FuncOp function, int64_t opset, onnx::GraphProto &graph)
-      : function(function), opset(opset), main(graph), g(graph),
+  Translator(func::FuncOp function, int64_t opset, OnnxTarget target,
+             onnx::GraphProto &graph)
+      : function(function), opset(opset), target(target), main(graph), g(graph),
         attrs(function) {}
 
   /// Fills the inputs, nodes and outputs of the graph.
@@ -89,6 +91,7 @@ private:
   Name translate(KVUpdateOp op);
   Name translate(AllReduceOp op);
   Name translateGroupQuery(AttentionOp op);
+  Name translateMultiHead(AttentionOp op);
   /// Returns what `attend` gives, or zeros if `inputs` hold no query or no key.
   Name unlessEmpty(AttentionOp op, ArrayRef<Name> inputs, bool hasMergedHeads,
                    function_ref<Name()> attend);
@@ -126,6 +129,7 @@ private:
 
   func::FuncOp function;
   int64_t opset;
+  OnnxTarget target;
   onnx::GraphProto &main;
   GraphBuilder g;
   Builder attrs;

@@ -127,6 +127,7 @@ static void rewrite(GraphRewriter &rewriter, LinearOp op) {
 namespace {
 struct FuseLMHeadPass : weft::impl::WeftFuseLMHeadBase<FuseLMHeadPass> {
   void runOnOperation() override {
+    remarkIfUnfused(getOperation(), getArgument());
     Vocabularies vocabularies(getOperation());
     DenseSet<Operation *> inner = findInnerOps(getOperation());
     GraphRewriter rewriter(getOperation());

@@ -20,10 +20,11 @@ using namespace mlir::weft;
 
 /// A matrix is a weight if it is constant, or an argument of a fixed shape.
 static bool isWeight(Value matrix) {
+  bool isOne = rankOf(matrix) == 2;
   while (isa_and_present<TransposeOp, ReshapeOp>(matrix.getDefiningOp()))
     matrix = matrix.getDefiningOp()->getOperand(0);
   if (isa<BlockArgument>(matrix))
-    return rankOf(matrix) == 2 && typeOf(matrix).hasStaticShape();
+    return (isOne || rankOf(matrix) == 2) && typeOf(matrix).hasStaticShape();
   return isConstantData(matrix);
 }
 
@@ -97,12 +98,31 @@ static void fuseLinear(GraphRewriter &rewriter, MatmulOp op) {
 static void fuseEmbedding(GraphRewriter &rewriter, GatherOp op) {
   Value table = op.getInput();
   if (op.getAxis() != 0 || op.getIndices().size() != 1 || rankOf(table) != 2 ||
-      !isa<FloatType>(elementOf(table)) || !isConstantData(table))
+      !isa<FloatType>(elementOf(table)) || !isWeight(table))
     return;
   remarkFused(op.getLoc(), "embedding",
               Twine(typeOf(table).getDimSize(0)) + " rows");
   rewriter.replace(op, rewriter.b.create<EmbeddingOp>(elementOf(table), table,
                                                       op.getIndices()[0]));
+}
+
+void weft::remarkIfUnfused(func::FuncOp function, StringRef pass) {
+  MatmulOp product;
+  WalkResult search = function.walk([&](Operation *op) {
+    if (auto matmul = dyn_cast<MatmulOp>(op); matmul && !product) {
+      Value matrix = skipBroadcast(matmul.getRhs());
+      if (rankOf(matrix) == 2 && typeOf(matrix).getDimSize(0) > 1 &&
+          isa<FloatType>(elementOf(matrix)) && isWeight(matrix))
+        product = matmul;
+    }
+    return isa<LinearOp, LMHeadOp>(op) ? WalkResult::interrupt()
+                                       : WalkResult::advance();
+  });
+  if (product && !search.wasInterrupted())
+    emitRemark(product.getLoc())
+        << pass
+        << " finds products but no linears; run weft-normalize-phase and "
+           "weft-fuse-phase before it";
 }
 
 namespace {

@@ -537,6 +537,7 @@ struct KVCachePass : weft::impl::WeftKVCacheBase<KVCachePass> {
     func::FuncOp function = getOperation();
     if (function.isExternal())
       return;
+    remarkIfUnfused(function, getArgument());
     bool fits = positions > 0 && positions <= mostPositions;
     if (!fits)
       emitError(function.getLoc(), "a cache needs from 1 to ")

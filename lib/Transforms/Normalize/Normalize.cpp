@@ -43,12 +43,33 @@ void weft::normalize(func::FuncOp function) {
   tidyUp(function);
 }
 
+/// Every pipeline starts here, and on another dialect would silently do
+/// nothing.
+static void remarkIfForeign(func::FuncOp function) {
+  Operation *foreign = nullptr;
+  WalkResult search = function.walk([&](Operation *op) {
+    if (!foreign && !isa_and_present<func::FuncDialect>(op->getDialect()))
+      foreign = op;
+    return isa_and_present<WeftDialect>(op->getDialect())
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  if (foreign && !search.wasInterrupted())
+    emitRemark(function.getLoc(), "the function '")
+        << function.getName()
+        << "' has none of Weft's ops, so its passes do nothing"
+        << (foreign->getName().getDialectNamespace() == "stablehlo"
+                ? "; run weft-from-stablehlo first"
+                : "");
+}
+
 namespace {
 struct NormalizePass : weft::impl::WeftNormalizeBase<NormalizePass> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     if (function.isExternal())
       return;
+    remarkIfForeign(function);
     upgradeWideMarks(function);
     if (failed(stateAssumptions(function)))
       return signalPassFailure();

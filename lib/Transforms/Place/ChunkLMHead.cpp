@@ -138,6 +138,7 @@ struct ChunkLMHeadPass : weft::impl::WeftChunkLMHeadBase<ChunkLMHeadPass> {
 
   void runOnOperation() override {
     func::FuncOp function = getOperation();
+    remarkIfUnfused(function, getArgument());
     int64_t columns = 0;
     if (size != "auto" && size != "off" &&
         (StringRef(size).getAsInteger(10, columns) || columns <= 0)) {

@@ -281,6 +281,7 @@ struct ShardPass : weft::impl::WeftShardBase<ShardPass> {
     func::FuncOp function = getOperation();
     if (ranks == 1 || !function.getBody().hasOneBlock())
       return;
+    remarkIfUnfused(function, getArgument());
     auto refuse = [&](const Twine &reason) {
       emitError(function.getLoc(), reason);
       signalPassFailure();

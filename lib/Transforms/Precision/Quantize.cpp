@@ -136,7 +136,10 @@ LogicalResult QuantizePass::quantize(const Candidate &candidate) {
                                })
                       ? scheme
                       : Scheme::Int8;
-  std::optional<QuantizedWeight> weight = quantizeStack(matrix, chosen);
+  std::optional<QuantizedWeight> weight =
+      matrix.count == 1 ? quantizeMatrix(matrix, chosen,
+                                         limitsPairs && scheme == Scheme::Int8)
+                        : quantizeStack(matrix, chosen);
   if (!weight) {
     remarkMissed(loc, "quantised weight",
                  "'" + name + "' holds NaN or infinity");
@@ -292,6 +295,7 @@ void QuantizePass::runOnOperation() {
   func::FuncOp function = getOperation();
   if (function.isExternal())
     return;
+  remarkIfUnfused(function, getArgument());
   upgradeWideMarks(function);
   if (failed(checkNotStaged(function)) || failed(stateAssumptions(function)))
     return signalPassFailure();

@@ -90,6 +90,17 @@ static Row findExtremes(ArrayRef<Row> rows) {
   return extremes;
 }
 
+/// Returns for each column the largest of those magnitudes, and of those of the
+/// sums of rows 2k and 2k + 1.
+static Row findPairPeaks(ArrayRef<Row> rows) {
+  Row peaks = findExtremes(rows);
+  for (size_t k = 0; k + 1 < rows.size(); k += 2)
+    for (int64_t i = 0; i < bandWidth; ++i)
+      peaks[i] =
+          std::max(std::abs(peaks[i]), std::abs(rows[k][i] + rows[k + 1][i]));
+  return peaks;
+}
+
 static Row divideMagnitudes(Row numbers, float divisor) {
   for (float &number : numbers)
     number = std::abs(number) / divisor;
@@ -205,7 +216,8 @@ static void roundToHalves(Row &scales, MLIRContext *context) {
 }
 
 std::optional<QuantizedWeight> weft::quantizeMatrix(const StoredMatrix &matrix,
-                                                    Scheme scheme) {
+                                                    Scheme scheme,
+                                                    bool limitsPairs) {
   Survey survey(matrix);
   if (!std::isfinite(survey.mean))
     return std::nullopt;
@@ -226,8 +238,10 @@ std::optional<QuantizedWeight> weft::quantizeMatrix(const StoredMatrix &matrix,
     Row scales;
     for (auto [k, row] : llvm::enumerate(rows)) {
       if (k % result.block == 0) {
-        scales = chooseScales(rows.drop_front(k).take_front(result.block),
-                              scheme, survey);
+        scales = limitsPairs && scheme == Scheme::Int8
+                     ? divideMagnitudes(findPairPeaks(rows), 127)
+                     : chooseScales(rows.drop_front(k).take_front(result.block),
+                                    scheme, survey);
         if (result.hasHalfScales)
           roundToHalves(scales, matrix.data->getContext());
         std::copy_n(scales.begin(), width,
@@ -251,8 +265,7 @@ std::optional<QuantizedWeight> weft::quantizeMatrix(const StoredMatrix &matrix,
 
 std::optional<QuantizedWeight> weft::quantizeStack(const StoredMatrix &stack,
                                                    Scheme scheme) {
-  if (stack.count == 1)
-    return quantizeMatrix(stack, scheme);
+
   QuantizedWeight all;
   for (int64_t number : llvm::seq(stack.count)) {
     StoredMatrix matrix = stack;

@@ -42,9 +42,11 @@ struct QuantizedWeight {
   double error = 0, energy = 0;
 };
 
-/// Returns nothing if some weight is NaN or infinite.
+/// Returns nothing if some weight is NaN or infinite. The pass's option says
+/// what `limitsPairs` means.
 std::optional<QuantizedWeight> quantizeMatrix(const StoredMatrix &matrix,
-                                              Scheme scheme);
+                                              Scheme scheme,
+                                              bool limitsPairs = false);
 
 /// Quantises each matrix of a stack by itself, and puts them side by side.
 /// Their rows must fill whole bytes.

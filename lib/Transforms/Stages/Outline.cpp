@@ -102,8 +102,9 @@ LogicalResult Outliner::addStage(StageOp op) {
   builder.setInsertionPoint(yield);
   func::ReturnOp::create(builder, op.getLoc(), yield->getOperands());
   yield->erase();
-  if (Attribute ranks = function->getAttr(ranksAttrName))
-    body->setAttr(ranksAttrName, ranks);
+  for (StringRef name : {ranksAttrName, shardAttrName})
+    if (Attribute kept = function->getAttr(name))
+      body->setAttr(name, kept);
   Stretch &stretch = addStretch(op.getStage(), body);
 
   for (OpResult value : op.getResults()) {

@@ -9,6 +9,7 @@
 #define WEFT_TARGET_ONNX_EXPORT_H
 
 #include "mlir/IR/BuiltinOps.h"
+#include "weft/Support/OnnxTarget.h"
 #include "weft/Support/OutputFiles.h"
 
 namespace mlir::weft {
@@ -16,12 +17,13 @@ namespace mlir::weft {
 struct ExportOptions {
   /// By default the source's, raised as far as the fused ops need.
   std::optional<int64_t> opset;
-  /// Allows ONNX Runtime's own operators.
-  bool targetsOnnxRuntime = false;
+  OnnxTarget target;
   /// By default the weights go to a file of their own only past 2 GB.
   std::optional<bool> hasExternalData;
   /// Weights that lie in a file in or below the output's folder stay there.
   bool refersToWeights = false;
+  /// Of a staged model, only this stage's files are written.
+  std::optional<int64_t> stage;
 };
 
 struct ExportSummary {

@@ -1,0 +1,76 @@
+//===- Legalize.cpp - Prepares a function for StableHLO -------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Exporter.h"
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Placement.h"
+#include "weft/Linalg/Lowering.h"
+#include "weft/Transforms/GraphRewriter.h"
+#include "weft/Transforms/Ranks.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+
+/// XLA needs the same sizes in each iteration, so a shorter last one moves out
+/// of its loop.
+static void peelShortIteration(TensorBuilder &b, scf::ForOp loop) {
+  SizeExpr end = b.size(loop.getUpperBound());
+  std::optional<int64_t> step = b.size(loop.getStep()).getConstant();
+  if (!end.getConstant() || !(step > 1) || b.size(loop.getLowerBound()) != 0)
+    return;
+  SizeExpr rest = minOf(end - b.size(loop.getInductionVar()), *step);
+  SmallVector<Value> counts;
+  loop.walk([&](Operation *op) {
+    if (isa<arith::MinSIOp, arith::MaxSIOp>(op) &&
+        llvm::is_contained({rest, maxOf(rest, 1)}, b.size(op->getResult(0))))
+      counts.push_back(op->getResult(0));
+  });
+  if (counts.empty())
+    return;
+
+  Value full = b.materialize(*step);
+  if (SizeExpr whole = floorDiv(end, *step) * *step; whole != end) {
+    loop.setUpperBound(b.materialize(whole));
+    IRMapping last;
+    last.map(loop.getInductionVar(), loop.getUpperBound());
+    last.map(loop.getRegionIterArgs(), loop.getResults());
+    auto uses = llvm::to_vector(llvm::make_pointer_range(loop->getUses()));
+    b.getBuilder().setInsertionPointAfter(loop);
+    for (Operation &op : loop.getBody()->without_terminator())
+      b.getBuilder().clone(op, last);
+    for (OpOperand *use : uses)
+      use->set(last.lookupOrDefault(
+          loop.getYieldedValues()[cast<OpResult>(use->get())
+                                      .getResultNumber()]));
+  }
+  for (Value count : counts)
+    count.replaceAllUsesWith(full);
+}
+
+LogicalResult hlo::legalize(func::FuncOp function) {
+  inlineRegions(function);
+  if (failed(stateAssumptions(function)))
+    return failure();
+  // A collective must not hide in a composite.
+  decomposeOps(function, [](CompositeOp op) {
+    auto linear = dyn_cast<LinearOp>(*op);
+    return linear && linear.getReduces();
+  });
+  if (failed(stackShards(function)))
+    return failure();
+  simplifyGathers(function);
+  SmallVector<scf::ForOp> loops;
+  function.walk([&](scf::ForOp loop) { loops.push_back(loop); });
+  for (scf::ForOp loop : loops) {
+    GraphRewriter rewriter(function);
+    rewriter.moveBefore(loop);
+    peelShortIteration(rewriter.b, loop);
+  }
+  widenSums(function, /*keepsMatmuls=*/true);
+  tidyUp(function);
+  return success();
+}

@@ -1,0 +1,196 @@
+//===- Ranks.cpp - Sharded models, for other compilers --------------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "weft/Transforms/Ranks.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Placement.h"
+#include "weft/Transforms/GraphRewriter.h"
+#include "weft/Transforms/Passes.h"
+#include "weft/Weights/Weights.h"
+
+namespace mlir::weft {
+#define GEN_PASS_DEF_WEFTSELECTSHARD
+#include "weft/Transforms/Passes.h.inc"
+} // namespace mlir::weft
+
+using namespace mlir;
+using namespace mlir::weft;
+using Parts = ArrayRef<SmallVector<int64_t>>;
+
+/// Gives each of the ranks `count` consecutive positions.
+static ArrayAttr getEvenParts(MLIRContext *context, int64_t ranks,
+                              int64_t count) {
+  Partition even;
+  for (int64_t rank : llvm::seq(ranks))
+    even.positions.push_back(
+        llvm::to_vector(llvm::seq(rank * count, (rank + 1) * count)));
+  return even.encode(context);
+}
+
+void weft::simplifyGathers(func::FuncOp function) {
+  GraphRewriter rewriter(function);
+  TensorBuilder &b = rewriter.b;
+  rewriter.forEach<AllGatherOp>([&](AllGatherOp op) {
+    Partition partition = getPartition(op);
+    int64_t axis = op.getAxis(), ranks = partition.positions.size(),
+            count = partition.getLocalSize();
+    SmallVector<int64_t> sources(op.getType().getDimSize(axis)),
+        shape(op.getType().getShape());
+    // The first rank that holds a position has the last word.
+    for (int64_t place : llvm::reverse(llvm::seq(ranks * count)))
+      if (int64_t position = partition.positions[place / count][place % count];
+          position != Partition::zero)
+        sources[position] = place;
+    shape[axis] = ranks * count;
+    Value all = AllGatherOp::create(
+        b.getBuilder(), op.getLoc(), op.getType().clone(shape), op.getInput(),
+        axis, getEvenParts(op.getContext(), ranks, count));
+    rewriter.replace(op, b.take(all, axis, sources));
+  });
+}
+
+/// Writes the elements of `view` at these positions of `axis`, from the axis
+/// `depth` on.
+static void writePart(raw_ostream &stream, const char *bytes,
+                      const StridedView &view, ArrayRef<int64_t> shape,
+                      int64_t axis, ArrayRef<int64_t> positions,
+                      int64_t depth = 0) {
+  int64_t width = getByteWidth(elementOf(view.source));
+  ArrayRef<int64_t> rest = shape.drop_front(depth);
+  if (!bytes) {
+    stream.write_zeros(ShapedType::getNumElements(rest) * width);
+  } else if (depth > axis && ArrayRef(view.strides).drop_front(depth) ==
+                                 ArrayRef(computeStrides(rest))) {
+    stream.write(bytes, ShapedType::getNumElements(rest) * width);
+  } else {
+    for (int64_t i : llvm::seq(shape[depth])) {
+      int64_t position = depth == axis ? positions[i] : i;
+      writePart(stream,
+                position == Partition::zero
+                    ? nullptr
+                    : bytes + position * view.strides[depth] * width,
+                view, shape, axis, positions, depth + 1);
+    }
+  }
+}
+
+/// Returns the `parts` of a stored weight along a new first axis, or null if
+/// `op` reads no such weight.
+static FailureOr<Value> storeParts(TensorBuilder &b, ShardOp op, Parts parts,
+                                   StringRef suffix) {
+  std::optional<StridedView> view = matchStridedView(op.getInput());
+  auto weight = view ? view->source.getDefiningOp<WeightOp>() : nullptr;
+  if (!weight || !weight.hasData())
+    return Value();
+  StringRef stored = getBytes(weight.getValue());
+  MappedFile file;
+  if (failed(emitIfError(op.getLoc(),
+                         mapScratch([&](raw_ostream &stream) {
+                           for (ArrayRef<int64_t> positions : parts)
+                             writePart(stream,
+                                       stored.data() +
+                                           view->offset *
+                                               getByteWidth(elementOf(weight)),
+                                       *view, op.getType().getShape(),
+                                       op.getAxis(), positions);
+                         }).moveInto(file))))
+    return failure();
+  releasePages(stored);
+  SmallVector<int64_t> shape(op.getType().getShape());
+  if (parts.size() > 1)
+    shape.insert(shape.begin(), parts.size());
+  RankedTensorType type = weight.getType().clone(shape);
+  return WeightOp::create(
+             b.getBuilder(), weight.getLoc(), type,
+             makeWeightAttr(type, (weight.getWeightName() + suffix).str(),
+                            file->getBuffer(), file))
+      .getResult();
+}
+
+static Value takePart(TensorBuilder &b, ShardOp op,
+                      SmallVector<int64_t> positions) {
+  Value input = op.getInput();
+  int64_t axis = op.getAxis(), length = typeOf(input).getDimSize(axis);
+  if (llvm::is_contained(positions, Partition::zero)) {
+    Shape shape = b.shape(input);
+    shape[axis] = 1;
+    input = b.concat({input, b.broadcast(b.scalarLike(input, 0), shape)}, axis);
+    llvm::replace(positions, Partition::zero, length);
+  }
+  return b.take(input, axis, positions);
+}
+
+LogicalResult weft::stackShards(func::FuncOp function) {
+  GraphRewriter rewriter(function);
+  TensorBuilder &b = rewriter.b;
+  bool hasFailed = false;
+  rewriter.forEach<ShardOp>([&](ShardOp op) {
+    Partition partition = getPartition(op);
+    int64_t ranks = partition.positions.size();
+    FailureOr<Value> stack =
+        ranks > 1 ? storeParts(b, op, partition.positions, ".ranks") : Value();
+    if (hasFailed |= failed(stack); hasFailed)
+      return;
+    if (!*stack)
+      stack = b.concat(llvm::map_to_vector(
+                           partition.positions,
+                           [&](const SmallVector<int64_t> &positions) {
+                             return b.unsqueeze(takePart(b, op, positions), 0);
+                           }),
+                       0);
+    SmallVector<int64_t> shape(typeOf(*stack).getShape());
+    shape[0] = 1;
+    Value own = ShardOp::create(b.getBuilder(), op.getLoc(),
+                                typeOf(*stack).clone(shape), *stack, 0,
+                                getEvenParts(op.getContext(), ranks, 1));
+    rewriter.replace(op, b.cast(b.squeeze(own, 0), elementOf(op)));
+  });
+  return failure(hasFailed);
+}
+
+LogicalResult weft::selectShard(func::FuncOp function, int64_t shard) {
+  int64_t shards = getShardCount(function);
+  if (function->hasAttr(shardAttrName))
+    return emitError(function.getLoc(),
+                     "the model is that of one rank already");
+  if (shard < 0 || shard >= std::max<int64_t>(shards, 1))
+    return emitError(function.getLoc(), "there is no shard ")
+           << shard << " among " << std::max<int64_t>(shards, 1);
+  if (shards <= 1)
+    return success();
+  bool hasFailed = false;
+  {
+    GraphRewriter rewriter(function);
+    rewriter.forEach<ShardOp>([&](ShardOp op) {
+      SmallVector<int64_t> positions = getPartition(op).positions[shard];
+      FailureOr<Value> part = storeParts(rewriter.b, op, positions,
+                                         ".shard" + std::to_string(shard));
+      if (hasFailed |= failed(part); !hasFailed)
+        rewriter.replace(op, *part ? rewriter.b.cast(*part, elementOf(op))
+                                   : takePart(rewriter.b, op, positions));
+    });
+  }
+  simplifyGathers(function);
+  tidyUp(function);
+  function->setAttr(shardAttrName, Builder(function).getI64IntegerAttr(shard));
+  return failure(hasFailed);
+}
+
+namespace {
+struct SelectShardPass : weft::impl::WeftSelectShardBase<SelectShardPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (!getOperation().isExternal() &&
+        failed(selectShard(getOperation(), shard)))
+      signalPassFailure();
+  }
+};
+} // namespace
