@@ -60,16 +60,32 @@ Values Exporter::refuse(Operation *op, const Twine &reason) {
 // Composites
 //===----------------------------------------------------------------------===//
 
+/// Returns what a definition knows of a size that its `argument` holds. Only a
+/// constant, or the size of another argument, can become static there.
+static SizeExpr restate(TensorBuilder &b, const SizeExpr &size,
+                        BlockArgument argument, ArrayRef<Shape> shapes) {
+  if (size.getConstant())
+    return size;
+  // A size may be the sum of two, as that of a past and a part.
+  SmallVector<std::pair<SizeExpr, SizeExpr>> axes = {{0, 0}};
+  for (auto [tensor, shape] :
+       llvm::zip_equal(argument.getOwner()->getArguments(), shapes))
+    for (auto [outer, inner] : llvm::zip(shape, b.shape(tensor)))
+      axes.emplace_back(outer, inner);
+  for (const auto &[first, firstInside] : axes)
+    for (const auto &[second, secondInside] : axes)
+      if (first + second == size)
+        return firstInside + secondInside;
+  return b.toSize(argument);
+}
+
 func::FuncOp Definitions::get(Operation *op, FunctionType type,
-                              ArrayRef<std::optional<int64_t>> sizes) {
+                              ArrayRef<Shape> shapes) {
   Builder attributes(op);
-  auto key = std::tuple(op->getName(), op->getAttrDictionary(), type,
-                        attributes.getDenseI64ArrayAttr(llvm::map_to_vector(
-                            sizes, [](std::optional<int64_t> size) {
-                              return size.value_or(ShapedType::kDynamic);
-                            })));
-  if (func::FuncOp function = known.lookup(key))
-    return function;
+  auto key = std::tuple(op->getName(), op->getAttrDictionary(), type);
+  for (const auto &[others, function] : known[key])
+    if (ArrayRef(others) == shapes)
+      return function;
 
   Location loc = attributes.getUnknownLoc();
   OwningOpRef<func::FuncOp> plain = func::FuncOp::create(
@@ -81,11 +97,11 @@ func::FuncOp Definitions::get(Operation *op, FunctionType type,
     TensorBuilder &b = rewriter.b;
     b.getBuilder().setInsertionPointToEnd(body);
     Values operands;
-    for (auto [argument, wanted, size] :
-         llvm::zip_equal(body->getArguments(), op->getOperandTypes(), sizes))
-      operands.push_back(wanted.isIndex()
-                             ? b.materialize(size ? *size : b.toSize(argument))
-                             : b.conform(argument, wanted));
+    for (auto [argument, wanted, shape] :
+         llvm::zip_equal(body->getArguments(), op->getOperandTypes(), shapes))
+      operands.push_back(wanted.isIndex() ? b.materialize(restate(
+                                                b, shape[0], argument, shapes))
+                                          : b.conform(argument, wanted));
     Operation *copy = b.getBuilder().clone(*op);
     copy->setOperands(operands);
     copy->setLoc(loc);
@@ -93,9 +109,7 @@ func::FuncOp Definitions::get(Operation *op, FunctionType type,
   }
   if (failed(stateAssumptions(*plain)))
     return nullptr;
-  // StableHLO has a convolution of its own.
-  decomposeOps(*plain, [](CompositeOp each) { return !isa<ConvOp>(each); });
-  decomposeActivations(*plain, [](Operation *) { return true; });
+  decomposeStatically(*plain);
   if (failed(legalize(*plain)))
     return nullptr;
   OwningOpRef<func::FuncOp> function =
@@ -104,19 +118,18 @@ func::FuncOp Definitions::get(Operation *op, FunctionType type,
     return nullptr;
   function->setPrivate();
   symbols.insert(*function);
-  return known[key] = function.release();
+  return known[key].emplace_back(shapes, function.release()).second;
 }
 
 Values Exporter::translateComposite(Operation *op) {
   Values operands = get(op->getOperands());
-  auto constants = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-    return operand.getType().isIndex() ? size(operand).getConstant()
-                                       : std::nullopt;
+  auto shapes = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+    return operand.getType().isIndex() ? Shape{size(operand)} : shape(operand);
   });
   SmallVector<Type> types = getTypes(op->getResults());
   func::FuncOp definition = definitions.get(
       op, builder.getFunctionType(ValueRange(operands).getTypes(), types),
-      constants);
+      shapes);
   if (hasFailed |= !definition; hasFailed)
     return {};
   return w
@@ -384,6 +397,7 @@ LogicalResult ToStableHLOPass::convert(ModuleOp module) {
     if (!converted)
       return failure();
     Block::iterator place = std::next(function->getIterator());
+    definitions.forget();
     definitions.symbols.erase(function);
     definitions.symbols.insert(converted.release(), place);
   }

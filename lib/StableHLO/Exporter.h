@@ -18,15 +18,20 @@ class Definitions {
 public:
   explicit Definitions(ModuleOp module) : symbols(module) {}
 
-  /// `sizes` has, for each operand, its value if it is a constant size. Returns
-  /// null after reporting an error.
-  func::FuncOp get(Operation *op, FunctionType type,
-                   ArrayRef<std::optional<int64_t>> sizes);
+  /// `shapes` has each operand's shape or, for a size, that alone. Returns null
+  /// after reporting an error.
+  func::FuncOp get(Operation *op, FunctionType type, ArrayRef<Shape> shapes);
+
+  /// The sizes of another function have other symbols.
+  void forget() { known.clear(); }
 
   SymbolTable symbols;
 
 private:
-  DenseMap<std::tuple<OperationName, Attribute, Type, Attribute>, func::FuncOp>
+  /// StableHLO's passes give a function one set of static sizes, so it serves
+  /// only ops whose sizes are sure to be the same.
+  DenseMap<std::tuple<OperationName, Attribute, Type>,
+           std::vector<std::pair<SmallVector<Shape>, func::FuncOp>>>
       known;
 };
 
@@ -114,6 +119,9 @@ private:
 
 /// Leaves only ops that `Exporter` knows.
 LogicalResult legalize(func::FuncOp function);
+
+/// Decomposes all fused ops, in forms whose sizes do not depend on data.
+void decomposeStatically(func::FuncOp function);
 
 } // namespace mlir::weft::hlo
 

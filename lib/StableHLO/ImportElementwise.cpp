@@ -152,6 +152,37 @@ static Value importErfc(Source &s) {
       s.b.map(Kind::Erf, s.b.mul(negated.getInput(), scaled.getRhs())), 1);
 }
 
+/// Shifts are products and quotients of unsigned numbers.
+template <Kind Which, bool KeepsSign = false>
+static Value importShift(Source &s) {
+  auto type = dyn_cast<IntegerType>(s.getElement());
+  if (!areAlike(s) || !type || type.getWidth() == 1 ||
+      elementOf(s.inputs[0]) != type)
+    return nullptr;
+  TensorBuilder &b = s.b;
+  unsigned width = type.getWidth();
+  Type bits = b.getBuilder().getIntegerType(width, /*isSigned=*/false);
+  auto powers =
+      llvm::map_to_vector(llvm::seq(width + 1), [&](unsigned distance) {
+        return APInt(width, 1).shl(distance);
+      });
+  Value distance = b.cast(s.inputs[1], bits), x = b.cast(s.inputs[0], bits);
+  distance = b.cast(b.min(distance, b.scalar(bits, width)),
+                    b.getBuilder().getI64Type());
+  Value factor = b.gather(b.constant(DenseElementsAttr::get(
+                              RankedTensorType::get(width + 1, bits), powers)),
+                          distance, 0);
+  Value isBeyond = b.eq(factor, b.scalar(bits, 0));
+  auto shift = [&](Value number) {
+    return b.select(isBeyond, factor, b.map(Which, {number, factor}));
+  };
+  if (!KeepsSign)
+    return b.cast(shift(x), type);
+  Value isNegative = b.le(b.scalar(bits, std::ldexp(1, width - 1)), x);
+  return b.cast(b.select(isNegative, b.negate(shift(b.negate(x))), shift(x)),
+                type);
+}
+
 static Value importCompare(Source &s) {
   if (!areAlike(s) || s.getCase("compare_type") == "TOTALORDER")
     return nullptr;
@@ -224,6 +255,10 @@ void hlo::addElementwiseRules(Rules &rules) {
   rules["round_nearest_even"] = {1, mapFloats<Kind::Round>};
   rules["rsqrt"] = {1, compute<buildRsqrt>};
   rules["select"] = {3, importSelect};
+  rules["shift_left"] = {2, importShift<Kind::Mul>};
+  rules["shift_right_arithmetic"] = {
+      2, importShift<Kind::Div, /*KeepsSign=*/true>};
+  rules["shift_right_logical"] = {2, importShift<Kind::Div>};
   rules["sign"] = {1, [](Source &s) {
                      return areAlike(s) && !s.getElement().isInteger(1)
                                 ? buildSign(s.b, s.inputs[0])

@@ -31,8 +31,7 @@ static Axes join(const Lists &...lists) {
 
 namespace {
 struct Side {
-  Side(Source &s, size_t operand, StringRef side)
-      : tensor(s.inputs[operand]) {
+  Side(Source &s, size_t operand, StringRef side) : tensor(s.inputs[operand]) {
     auto read = [&](StringRef kind) {
       return s.getAxes(("dot_dimension_numbers." + side + kind).str(),
                        rankOf(tensor));
@@ -57,12 +56,144 @@ static bool mayBeWeight(Value tensor) {
                                     : isConstantData(tensor);
 }
 
-static bool followsSoftmax(Value tensor) {
-  while (isa_and_present<BroadcastOp, CastOp, ReshapeOp, TransposeOp>(
-      tensor.getDefiningOp()))
-    tensor = tensor.getDefiningOp()->getOperand(0);
-  auto quotient = tensor.getDefiningOp<DivOp>();
-  return quotient && quotient.getLhs().getDefiningOp<ExpOp>();
+static bool followsSoftmax(Value tensor, int depth = 6) {
+  Operation *op = tensor.getDefiningOp();
+  if (auto quotient = dyn_cast_if_present<DivOp>(op))
+    return quotient.getLhs().getDefiningOp<ExpOp>();
+  return depth > 0 &&
+         isa_and_present<CastOp, MulOp, ReshapeOp, SelectOp, TransposeOp>(op) &&
+         llvm::any_of(op->getOperands(), [&](Value operand) {
+           return followsSoftmax(operand, depth - 1);
+         });
+}
+
+/// Returns the order of the result's axes in which a product of activations is
+/// meant: that of the probabilities among its factors, or of the transposes
+/// that follow it. JAX's einsum hides that by the order of the factors.
+static Axes findMeantOrder(Source &s, const Side &lhs, const Side &rhs) {
+  int64_t firstOfRhs = lhs.batch.size() + lhs.free.size(),
+          rank = firstOfRhs + rhs.free.size();
+  for (const Side *side : {&lhs, &rhs}) {
+    if (!followsSoftmax(side->tensor))
+      continue;
+    Axes own = join(side->batch, side->free), order;
+    for (int64_t axis : getOtherAxes(rankOf(side->tensor), side->summed)) {
+      int64_t place = llvm::find(own, axis) - own.begin();
+      order.push_back(side == &rhs && place >= llvm::size(rhs.batch)
+                          ? place + lhs.free.size()
+                          : place);
+    }
+    // The values' last axis gives the columns.
+    Axes others = getOtherAxes(rank, order);
+    return others.empty() ? order
+                          : join(ArrayRef(others).drop_back(), order,
+                                 ArrayRef(others).take_back());
+  }
+  // Scales and masks may come before the transpose, or between two.
+  Axes order = llvm::to_vector(llvm::seq(rank));
+  for (Operation *op = s.op; op->getNumResults() == 1;) {
+    // A softmax may take its maximum before the transpose.
+    auto users = llvm::filter_to_vector(op->getUsers(), [](Operation *user) {
+      return user->getName().stripDialect() != "reduce";
+    });
+    if (users.size() != 1)
+      break;
+    op = users.front();
+    StringRef name = op->getName().stripDialect();
+    Axes next =
+        name == "transpose"
+            ? Source{op, {}, s.b, s.evaluator, s.apply}.getInts("permutation")
+            : Axes();
+    if (llvm::size(next) == rank && isPermutationVector(next))
+      order = applyPermutation(order, next);
+    else if (!llvm::is_contained(
+                 {"add", "convert", "divide", "multiply", "select", "tanh"},
+                 name))
+      break;
+  }
+  // A group of one head gives no rows. The scale may hide that it goes away.
+  Shape sizes = joinShapes(pick(s.b.shape(lhs.tensor), lhs.batch),
+                           pick(s.b.shape(lhs.tensor), lhs.free),
+                           pick(s.b.shape(rhs.tensor), rhs.free));
+  if (rank > 2 && sizes[order[rank - 2]] == 1 &&
+      order[rank - 3] >= llvm::size(lhs.batch))
+    std::swap(order[rank - 2], order[rank - 3]);
+  return order;
+}
+
+/// Multiplies so that the result has its axes in `order`. The last two are the
+/// rows and the columns, and a factor is repeated along others that it lacks.
+/// Returns null if those two belong to one factor.
+static Value multiplyInOrder(TensorBuilder &b, const Side &lhs, const Side &rhs,
+                             ArrayRef<int64_t> order) {
+  int64_t shared = lhs.batch.size(), firstOfRhs = shared + lhs.free.size();
+  auto findAxis = [&](const Side &side,
+                      int64_t place) -> std::optional<int64_t> {
+    if (place < shared)
+      return side.batch[place];
+    if ((place < firstOfRhs) != (&side == &lhs))
+      return std::nullopt;
+    return side.free[place - (place < firstOfRhs ? shared : firstOfRhs)];
+  };
+  if (order.size() < 2 || *llvm::min_element(order.take_back(2)) < shared ||
+      (order.back() < firstOfRhs) == (order.end()[-2] < firstOfRhs))
+    return nullptr;
+  auto arrange = [&](const Side &side, int64_t place, bool isLeft) {
+    Shape sizes = b.shape(side.tensor), outer;
+    Axes axes, own = {*findAxis(side, place)};
+    for (int64_t other : order.drop_back(2)) {
+      std::optional<int64_t> axis = findAxis(side, other);
+      outer.push_back(axis ? sizes[*axis] : 1);
+      if (axis)
+        axes.push_back(*axis);
+    }
+    SizeExpr depth = product(pick(sizes, side.summed));
+    return isLeft ? b.reshape(
+                        b.transpose(side.tensor, join(axes, own, side.summed)),
+                        joinShapes(outer, {sizes[own[0]], depth}))
+                  : b.reshape(
+                        b.transpose(side.tensor, join(axes, side.summed, own)),
+                        joinShapes(outer, {depth, sizes[own[0]]}));
+  };
+  bool swaps = order.back() < firstOfRhs;
+  Value left = arrange(swaps ? rhs : lhs, order.end()[-2], /*isLeft=*/true);
+  return b.transpose(b.matmul(left, arrange(swaps ? lhs : rhs, order.back(),
+                                            /*isLeft=*/false)),
+                     invertPermutationVector(order));
+}
+
+/// Merges the axes of the right factor into one matrix for each entry of the
+/// batch. A weight goes to the right, and keeps the order of its summed axes.
+static Value multiplyMerged(TensorBuilder &b, Side lhs, Side rhs) {
+  bool swaps = mayBeWeight(lhs.tensor) && !mayBeWeight(rhs.tensor);
+  if (swaps)
+    std::swap(lhs, rhs);
+  Axes pairs = llvm::to_vector(llvm::seq<int64_t>(rhs.summed.size()));
+  llvm::sort(pairs, [&](int64_t first, int64_t second) {
+    return rhs.summed[first] < rhs.summed[second];
+  });
+  Shape left = b.shape(lhs.tensor), right = b.shape(rhs.tensor);
+  Shape batch = pick(left, lhs.batch), rows = pick(left, lhs.free),
+        columns = pick(right, rhs.free);
+  SizeExpr depth = product(pick(left, lhs.summed));
+  Value input = b.reshape(
+      b.transpose(lhs.tensor, join(lhs.batch, lhs.free,
+                                   applyPermutation(lhs.summed, pairs))),
+      joinShapes(batch,
+                 batch.empty() && !rows.empty() ? rows : Shape{product(rows)},
+                 depth));
+  Value matrix =
+      b.reshape(b.transpose(rhs.tensor,
+                            join(rhs.batch, applyPermutation(rhs.summed, pairs),
+                                 rhs.free)),
+                joinShapes(batch, {depth, product(columns)}));
+  Value result =
+      b.reshape(b.matmul(input, matrix), joinShapes(batch, rows, columns));
+  Axes order = llvm::to_vector(llvm::seq(rankOf(result)));
+  if (swaps)
+    std::rotate(order.begin() + batch.size(),
+                order.begin() + batch.size() + rows.size(), order.end());
+  return b.transpose(result, order);
 }
 
 static Value importDot(Source &s) {
@@ -73,42 +204,21 @@ static Value importDot(Source &s) {
               lhs.summed.size() == rhs.summed.size() && !element.isInteger(1) &&
               !isStorageType(element)))
     return nullptr;
-  // An einsum orders the factors to suit its result. Fusion expects weights and
-  // values on the right.
-  bool swaps = followsSoftmax(rhs.tensor) ||
-               (lhs.batch.empty() && mayBeWeight(lhs.tensor) &&
-                !mayBeWeight(rhs.tensor));
-  if (swaps)
-    std::swap(lhs, rhs);
-  Type common = elementOf(lhs.tensor).getIntOrFloatBitWidth() >
-                        element.getIntOrFloatBitWidth()
-                    ? elementOf(lhs.tensor)
-                    : element;
-  Shape left = b.shape(lhs.tensor), right = b.shape(rhs.tensor);
-  Shape batch = pick(left, lhs.batch), rows = pick(left, lhs.free),
-        columns = pick(right, rhs.free);
-  SizeExpr depth = product(pick(left, lhs.summed));
-  auto arrange = [&](const Side &side, const Axes &order,
-                     const Shape &shape) {
-    return b.reshape(b.transpose(b.cast(side.tensor, common), order), shape);
-  };
-  // The right factor is repeated for the left one's other axes, as for the
-  // heads of a group.
-  Shape outer(ArrayRef(rows).drop_back(!rows.empty())),
-      ones(batch.empty() ? 0 : outer.size(), 1);
+  for (auto [left, right] : llvm::zip_equal(join(lhs.batch, lhs.summed),
+                                            join(rhs.batch, rhs.summed)))
+    b.assumeEqual(b.size(lhs.tensor, left), b.size(rhs.tensor, right));
+  Type common = element;
+  for (Type other : {elementOf(lhs.tensor), elementOf(rhs.tensor)})
+    common = other.getIntOrFloatBitWidth() > common.getIntOrFloatBitWidth()
+                 ? other
+                 : common;
+  for (Side *side : {&lhs, &rhs})
+    side->tensor = b.cast(side->tensor, common);
   Value result =
-      b.matmul(arrange(lhs, join(lhs.batch, lhs.free, lhs.summed),
-                       joinShapes(batch, outer,
-                                  {rows.empty() ? 1 : rows.back(), depth})),
-               arrange(rhs, join(rhs.batch, rhs.summed, rhs.free),
-                       joinShapes(batch, ones, {depth, product(columns)})));
-  result = b.cast(b.reshape(result, joinShapes(batch, rows, columns)), element);
-  if (!swaps)
-    return result;
-  Axes order = llvm::to_vector(llvm::seq(rankOf(result)));
-  std::rotate(order.begin() + batch.size(),
-              order.begin() + batch.size() + rows.size(), order.end());
-  return b.transpose(result, order);
+      lhs.batch.empty() && (mayBeWeight(lhs.tensor) || mayBeWeight(rhs.tensor))
+          ? Value()
+          : multiplyInOrder(b, lhs, rhs, findMeantOrder(s, lhs, rhs));
+  return b.cast(result ? result : multiplyMerged(b, lhs, rhs), element);
 }
 
 /// Returns the axes that a layout such as "b, 0, 1, f" gives the two letters,

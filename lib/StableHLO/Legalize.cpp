@@ -51,6 +51,48 @@ static void peelShortIteration(TensorBuilder &b, scf::ForOp loop) {
     count.replaceAllUsesWith(full);
 }
 
+/// Every expert works on every token, and each token picks its results.
+static Value runAllExperts(TensorBuilder &b, MoeOp op) {
+  Shape slots = b.shape(op.getIndices());
+  Value x = b.widen(op.getInput()),
+        shares = b.unsqueeze(b.cast(op.getShares(), elementOf(x)), 2);
+  Value rows = b.iotaAlong(slots[0], 0, 2);
+  if (op.getWeighsInput()) {
+    x = b.reshape(b.mul(b.unsqueeze(x, 1), shares),
+                  {product(slots), b.size(x, 1)});
+    rows = b.reshape(b.iota(product(slots)), slots);
+  }
+  auto project = [&](Value input, Value stack, Value bias) -> Value {
+    if (!stack)
+      return nullptr;
+    if (op.getRounding())
+      input = b.create<FakeQuantizeOp>(elementOf(input), input,
+                                       b.getBuilder().getI8Type(),
+                                       op.getRoundingAttr(), FloatAttr());
+    Value result = b.matmul(input, b.widen(stack));
+    return bias ? b.add(result, b.unsqueeze(b.widen(bias), 1)) : result;
+  };
+  Value gate = project(x, op.getGate(), op.getGateBias());
+  Value hidden = op.activate(b, gate, project(x, op.getUp(), op.getUpBias()));
+  Value y = b.gather(project(hidden, op.getDown(), op.getDownBias()),
+                     {op.getIndices(), rows}, 0);
+  y = op.getWeighsInput() ? y : b.mul(y, shares);
+  return b.cast(b.squeeze(b.reduce(Combiner::Add, y, 1), 1), elementOf(op));
+}
+
+void hlo::decomposeStatically(func::FuncOp function) {
+  {
+    GraphRewriter rewriter(function);
+    rewriter.forEach<MoeOp>(
+        [&](MoeOp op) { rewriter.replace(op, runAllExperts(rewriter.b, op)); });
+    rewriter.forEach<AppendOp>(
+        [&](AppendOp op) { rewriter.replace(op, op.gatherRows(rewriter.b)); });
+  }
+  // StableHLO has a convolution of its own.
+  decomposeOps(function, [](CompositeOp op) { return !isa<ConvOp>(op); });
+  decomposeActivations(function, [](Operation *) { return true; });
+}
+
 LogicalResult hlo::legalize(func::FuncOp function) {
   inlineRegions(function);
   if (failed(stateAssumptions(function)))

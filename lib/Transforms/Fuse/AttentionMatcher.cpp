@@ -46,7 +46,7 @@ private:
   bool applySelect(const Mask &mask, double fill);
   void applyBias(Value bias);
   bool isTheMask(Value condition, bool visibleIf, Value scores);
-  SelectOp matchClearing(Value probabilities);
+  Operation *matchClearing(Value probabilities);
   bool applyClamp(double lowest);
   bool raiseFill(double fill);
   bool chooseShape();
@@ -152,7 +152,7 @@ bool AttentionMatcher::followProbabilities(Value probabilities) {
     if (SelectOp guard = matchNanGuard(probabilities)) {
       next = {guard, guard.getCondition().getDefiningOp()};
       attention.hasNanGuard = true;
-    } else if (SelectOp clearing = matchClearing(probabilities)) {
+    } else if (Operation *clearing = matchClearing(probabilities)) {
       next = {clearing};
       attention.hasNanGuard = true;
       attention.fill = -HUGE_VAL;
@@ -242,24 +242,39 @@ bool AttentionMatcher::isTheMask(Value condition, bool visibleIf,
                                  Value scores) {
   if (attention.masks.size() != 1)
     return false;
+  if (auto negation = skipBroadcast(condition).getDefiningOp<NotOp>())
+    return isTheMask(negation.getInput(), !visibleIf, scores);
   const Mask &mask = attention.masks.front();
   return skipBroadcast(mask.condition) == skipBroadcast(condition) &&
          mask.visibleIf == visibleIf && mask.shape == b.shape(scores);
 }
 
-/// Matches a select that clears the probabilities of hidden keys. They are 0
-/// already, except in a row that is all hidden, so it acts as a NaN guard.
-SelectOp AttentionMatcher::matchClearing(Value probabilities) {
-  auto select = dyn_cast_if_present<SelectOp>(getSoleUser(probabilities));
-  if (!select || !absorbsScores(attention.fill) || attention.sinks ||
+/// Matches a select or a product that clears the probabilities of hidden keys.
+/// They are 0 already, except in a row that is all hidden, so it acts as a NaN
+/// guard.
+Operation *AttentionMatcher::matchClearing(Value probabilities) {
+  // An f32 score as low as this has no digits left that a softmax could use.
+  constexpr double highestFill = -1e9;
+  Operation *user = getSoleUser(probabilities);
+  if (!isa_and_present<MulOp, SelectOp>(user) || attention.fill > highestFill ||
+      attention.sinks ||
       (attention.fill != -HUGE_VAL &&
        llvm::any_of(attention.biases,
                     [](const Bias &bias) { return bias.masks.empty(); })))
     return nullptr;
-  bool visibleIf = select.getIfTrue() == probabilities;
-  bool clears = getSplat(select->getOperand(visibleIf ? 2 : 1)) == 0.0 &&
-                isTheMask(select.getCondition(), visibleIf, probabilities);
-  return clears ? select : nullptr;
+  if (auto select = dyn_cast<SelectOp>(user)) {
+    bool visibleIf = select.getIfTrue() == probabilities;
+    bool clears = getSplat(select->getOperand(visibleIf ? 2 : 1)) == 0.0 &&
+                  isTheMask(select.getCondition(), visibleIf, probabilities);
+    return clears ? user : nullptr;
+  }
+  std::optional<Choice> choice =
+      matchChoice(getOtherOperand(user, probabilities));
+  bool clears =
+      choice && choice->ifTrue + choice->ifFalse == 1 &&
+      choice->ifTrue * choice->ifFalse == 0 &&
+      isTheMask(choice->condition, choice->ifTrue == 1, probabilities);
+  return clears ? user : nullptr;
 }
 
 void AttentionMatcher::applyBias(Value bias) {

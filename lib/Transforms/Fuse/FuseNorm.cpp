@@ -54,7 +54,7 @@ private:
   std::optional<Sum> matchRowSum(Value statistic);
   /// Returns how many times the mean of each row `statistic` is, and the sum.
   std::optional<Sum> matchRowMean(Value statistic);
-  bool isMeanOf(Value statistic, Value input);
+  bool isMeanOf(Value statistic, Value input, double factor = 1);
   Value matchCentered(Value value);
   std::optional<Norm> matchProduct(Value product, Value centered);
   std::optional<Norm> matchDistributed(Operation *root);
@@ -151,10 +151,10 @@ std::optional<Sum> NormMatcher::matchRowMean(Value statistic) {
              : sum;
 }
 
-bool NormMatcher::isMeanOf(Value statistic, Value input) {
+bool NormMatcher::isMeanOf(Value statistic, Value input, double factor) {
   std::optional<Sum> mean = matchRowMean(statistic);
   return mean && skipWidening(mean->op.getInput()) == input &&
-         isClose(mean->coefficient, 1, elementOf(statistic));
+         isClose(mean->coefficient, factor, elementOf(statistic));
 }
 
 /// Returns true if `value` repeats one number along each row.
@@ -325,18 +325,22 @@ std::optional<Norm> NormMatcher::matchProduct(Value root, Value centered) {
   return norm;
 }
 
-/// Matches `x * g + (bias - mean(x) * g)` and `x * g - mean(x) * g`.
+/// Matches `x * g + (bias - mean(x) * g)`, `x * g + (-mean(x) * g + bias)` and
+/// `x * g - mean(x) * g`.
 std::optional<Norm> NormMatcher::matchDistributed(Operation *root) {
   bool isFlipped =
-      isa<AddOp>(root) && root->getOperand(0).getDefiningOp<SubOp>();
+      isa<AddOp>(root) && !root->getOperand(0).getDefiningOp<MulOp>();
   auto scaled = root->getOperand(isFlipped).getDefiningOp<MulOp>();
   Value subtracted = root->getOperand(!isFlipped), bias;
-  if (isa<AddOp>(root)) {
-    auto shift = subtracted.getDefiningOp<SubOp>();
-    if (!shift || !isRowVector(b, shift.getLhs()))
+  Operation *shift = isa<AddOp>(root) ? subtracted.getDefiningOp() : root;
+  if (!isa_and_present<AddOp, SubOp>(shift))
+    return std::nullopt;
+  if (shift != root) {
+    bool isBiasLast = isa<AddOp>(shift) && isRowVector(b, shift->getOperand(1));
+    bias = shift->getOperand(isBiasLast);
+    subtracted = shift->getOperand(!isBiasLast);
+    if (!isRowVector(b, bias))
       return std::nullopt;
-    bias = shift.getLhs();
-    subtracted = shift.getRhs();
   }
   auto scaledMean = subtracted.getDefiningOp<MulOp>();
   if (!scaled || !scaledMean)
@@ -345,7 +349,8 @@ std::optional<Norm> NormMatcher::matchDistributed(Operation *root) {
     Value x = skipWidening(getOtherOperand(scaled, gain));
     Value mean = getOtherOperand(scaledMean, gain);
     if (!llvm::is_contained(scaledMean->getOperands(), gain) ||
-        !isColumn(b, mean) || !isMeanOf(skipBroadcast(mean), x))
+        !isColumn(b, mean) ||
+        !isMeanOf(skipBroadcast(mean), x, isa<SubOp>(shift) ? 1 : -1))
       continue;
     std::optional<Norm> norm = matchProduct(gain, x);
     if (norm) {

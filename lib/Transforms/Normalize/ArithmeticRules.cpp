@@ -17,6 +17,8 @@ static Value dropNeutralOperand(TensorBuilder &b, ElementwiseOp op) {
     neutral = 0;
   else if (isa<MulOp, DivOp>(op) || (isa<AndOp>(op) && isBoolean))
     neutral = 1;
+  else if (isa<MaxOp, MinOp>(op) && isa<FloatType>(elementOf(op->getResult(0))))
+    neutral = isa<MaxOp>(op) ? -HUGE_VAL : HUGE_VAL;
   if (!neutral)
     return nullptr;
   for (unsigned side : {1, 0}) {

@@ -156,6 +156,53 @@ static Value transposeBeforeReshape(TensorBuilder &b, TransposeOp op,
   return b.reshape(b.transpose(source, order), b.shape(op));
 }
 
+/// Returns true if a transpose of `value` would undo another, from which
+/// `value` follows by elementwise ops whose other operands are broadcasts.
+static bool undoesTranspose(Value value, ArrayRef<int64_t> order, int depth) {
+  Operation *op = value.getDefiningOp();
+  if (auto inner = dyn_cast_if_present<TransposeOp>(op))
+    return isIdentityPermutation(
+        applyPermutation(inner.getPermutation(), order));
+  if (depth == 0 || !isa_and_present<ElementwiseOp>(op) || !value.hasOneUse())
+    return false;
+  auto varying = llvm::filter_to_vector(op->getOperands(), [](Value operand) {
+    return !operand.getDefiningOp<BroadcastOp>();
+  });
+  return varying.size() == 1 && undoesTranspose(varying[0], order, depth - 1);
+}
+
+static Value transposeBeforeComputing(TensorBuilder &b, TransposeOp op) {
+  constexpr int deepest = 6;
+  auto inner = op.getInput().getDefiningOp<ElementwiseOp>();
+  if (!inner || !undoesTranspose(op.getInput(), op.getPermutation(), deepest))
+    return nullptr;
+  b.setLoc(inner->getLoc());
+  return b.map(inner.getScalarKind(),
+               llvm::map_to_vector(inner->getOperands(),
+                                   [&](Value operand) {
+                                     return b.transpose(operand,
+                                                        op.getPermutation());
+                                   }),
+               elementOf(op));
+}
+
+/// Lets a reduction read a transpose of its input that exists anyway.
+static Value transposeBeforeReducing(TensorBuilder &b, TransposeOp op) {
+  auto reduce = op.getInput().getDefiningOp<ReduceOp>();
+  if (!reduce || !reduce->hasOneUse() ||
+      llvm::none_of(reduce.getInput().getUsers(), [&](Operation *user) {
+        return isa<TransposeOp>(user) &&
+               cast<TransposeOp>(user).getPermutation() == op.getPermutation();
+      }))
+    return nullptr;
+  SmallVector<int64_t> places = invertPermutationVector(op.getPermutation());
+  auto axes = llvm::map_to_vector(reduce.getAxes(),
+                                  [&](int64_t axis) { return places[axis]; });
+  llvm::sort(axes);
+  return b.reduce(reduce.getCombiner(),
+                  b.transpose(reduce.getInput(), op.getPermutation()), axes);
+}
+
 static Value simplifyTranspose(TensorBuilder &b, TransposeOp op) {
   Value input = op.getInput();
   ArrayRef<int64_t> order = op.getPermutation();
@@ -249,6 +296,8 @@ void weft::addLayoutRules(RewritePatternSet &patterns, SizeAnalysis &sizes) {
   addRule(patterns, sizes, reshapeBeforeComputing);
   addRule(patterns, sizes, simplifyBroadcast);
   addRule(patterns, sizes, simplifyTranspose);
+  addRule(patterns, sizes, transposeBeforeComputing);
+  addRule(patterns, sizes, transposeBeforeReducing);
   addRule(patterns, sizes, simplifySlice);
   addRule(patterns, sizes, dropEmptyParts);
   addRule(patterns, sizes, gatherToSlice);
