@@ -229,11 +229,15 @@ PipelineOptions weft::getPipelineOptions(const CompileOptions &options) {
     WeftQuantizeOptions &quantize = pipeline.quantize.emplace();
     quantize.scheme = *options.quantize;
     take(quantize.activations, options.activations);
-    take(quantize.threshold, options.outlierThreshold);
+
     quantize.limitsPairs =
         options.writes(OutputKind::ONNX) &&
         options.getOnnxTarget().reaches(OnnxTarget::oldestRelease) &&
         quantize.activations != Activations::Float;
+    // In ONNX Runtime, an input with outliers loses all that integers gain.
+    constexpr double onnxThreshold = 32;
+    quantize.threshold = options.outlierThreshold.value_or(
+        quantize.limitsPairs ? onnxThreshold : quantize.threshold);
   }
   if (options.autocast)
     pipeline.autocast = {*options.autocast};

@@ -28,72 +28,52 @@ bool onnx_export::hasContribForm(Operation *op, const Output &output) {
          query[1] > 0 && value[1] > 0 && query[3] > 0 && value[3] == query[3];
 }
 
-/// The operators normalise a sum, which they can give too.
-static void legalizeNorm(GraphRewriter &rewriter, NormOp op) {
-  TensorBuilder &b = rewriter.b;
-  Type element = elementOf(op);
-  Shape shape = b.shape(op);
-  auto sum = op.getInput().getDefiningOp<AddOp>();
-  // The sum's other readers must come after the norm that now gives it.
-  bool takesSum =
-      sum && sum->getBlock() == op->getBlock() &&
-      llvm::all_of(sum->getUsers(), [&](Operation *user) {
-        Operation *peer = op->getBlock()->findAncestorOpInBlock(*user);
-        return isa<tensor::DimOp>(user) || !peer->isBeforeInBlock(op);
-      });
-  // Without a sum, x + x with four times the epsilon has the same norm.
-  if (!hasKernel(element) || getCommonType(op) != element || shape.size() < 2 ||
-      op.getType().getShape().back() <= 0 || (!takesSum && !element.isF32()))
-    return;
-  Shape rows = {product(ArrayRef(shape).drop_back(2)), shape.end()[-2],
-                shape.back()};
-  bool isRMS = op.getKind() == NormKind::RMS;
-  Value scale = op.getScale() ? op.getScale()
-                              : b.broadcast(b.scalar(element, 1), shape.back());
-  SmallVector<CallResult> wanted = {{rows}};
-  auto isLater = [&](OpOperand &use) {
-    return use.getOwner() != op && !isa<tensor::DimOp>(use.getOwner());
+/// Runtimes fuse exactly this chain. ONNX Runtime's SkipLayerNormalization
+/// would be slower on a CPU.
+static Value spellNorm(TensorBuilder &b, NormOp op, int64_t opset) {
+  Shape shape = b.shape(op), column = shape;
+  column.back() = 1;
+  auto getMean = [&](Value rows) {
+    bool takesAxes = opset >= bitwiseOpset;
+    return callOperator(b, "ReduceMean", /*isContrib=*/false,
+                        {rows, takesAxes ? b.indices(-1) : Value()}, {{column}},
+                        [&](NodeRef node) {
+                          if (!takesAxes)
+                            node.set("axes", ArrayRef<int64_t>(-1));
+                        })
+        .front();
   };
-  if (takesSum && llvm::any_of(sum->getUses(), isLater))
-    wanted.append({{}, {}, {rows}});
-  SmallVector<Value> results = callOperator(
-      b, isRMS ? "SkipSimplifiedLayerNormalization" : "SkipLayerNormalization",
-      /*isContrib=*/true,
-      {b.reshape(takesSum ? sum.getLhs() : op.getInput(), rows),
-       b.reshape(takesSum ? sum.getRhs() : op.getInput(), rows), scale,
-       isRMS ? Value() : op.getBias()},
-      wanted, [&](NodeRef node) {
-        node.setFloat("epsilon",
-                      op.getEpsilon().convertToFloat() * (takesSum ? 1 : 4));
-      });
-  if (results.size() > 1)
-    sum.getResult().replaceUsesWithIf(
-        b.conform(b.reshape(results[1], shape), sum.getType()), isLater);
-  Value result = b.reshape(results[0], shape);
-  rewriter.replace(op, isRMS && op.getBias() ? b.add(result, op.getBias())
-                                             : result);
+  Value x = b.widen(op.getInput());
+  x = op.getKind() == NormKind::Layer ? b.sub(x, getMean(x)) : x;
+  Value variance = getMean(b.map(ScalarKind::Pow, {x, b.scalarLike(x, 2)}));
+  x = b.div(x, b.map(ScalarKind::Sqrt,
+                     b.shift(variance, op.getEpsilon().convertToDouble())));
+  x = op.getScale() ? b.mul(x, b.cast(op.getScale(), elementOf(x))) : x;
+  return b.cast(op.getBias() ? b.add(x, b.cast(op.getBias(), elementOf(x))) : x,
+                elementOf(op));
 }
 
 void onnx_export::legalizeNormsAndGelus(func::FuncOp function,
                                         const Output &output) {
-  if (!output.hasFusedContrib(OnnxTarget::oldestRelease))
+  if (output.target.is(OnnxTarget::Any))
     return;
   GraphRewriter rewriter(function);
   TensorBuilder &b = rewriter.b;
-  rewriter.forEach<SizedOp>([&](SizedOp op) {
+  rewriter.forEach<NormOp>([&](NormOp op) {
+    if (output.opset <
+            (op.getKind() == NormKind::RMS ? fusedOpset : layerNormOpset) &&
+        hasKernel(getCommonType(op)) && op.getType().getShape().back() > 0)
+      rewriter.replace(op, spellNorm(b, op, output.opset));
+  });
+  rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
     Value result = op->getResult(0);
-    if (auto norm = dyn_cast<NormOp>(*op)) {
-      if (norm.getKind() == NormKind::RMS
-              ? output.opset < fusedOpset && output.target.reaches(16)
-              : output.opset < layerNormOpset)
-        legalizeNorm(rewriter, norm);
-    } else if (isa<GeluOp, GeluTanhOp>(op) && output.opset < geluOpset &&
-               hasKernel(elementOf(result))) {
+    if (isa<GeluOp, GeluTanhOp>(op) && output.opset < geluOpset &&
+        hasKernel(elementOf(result)) &&
+        output.hasFusedContrib(OnnxTarget::oldestRelease))
       rewriter.replace(result,
                        callOperator(b, isa<GeluOp>(op) ? "Gelu" : "FastGelu",
                                     /*isContrib=*/true, op->getOperand(0),
                                     {{b.shape(result)}})
                            .front());
-    }
   });
 }

@@ -52,6 +52,23 @@ static Value findTrue(TensorBuilder &b, Value conditions) {
                    count);
 }
 
+/// Builds a branch on a scalar `condition`. Both sides give the same shape.
+static Value branchOn(TensorBuilder &b, Value condition,
+                      function_ref<Value()> ifTrue,
+                      function_ref<Value()> ifFalse, ArrayRef<SizeExpr> shape) {
+  OpBuilder &builder = b.getBuilder();
+  Value number =
+      b.materialize(b.toSize(b.cast(condition, builder.getI64Type())));
+  Value isTrue = arith::CmpIOp::create(
+      builder, b.getLoc(), arith::CmpIPredicate::ne, number, b.materialize(0));
+  return buildBranch(
+      b, isTrue, ifTrue, ifFalse, shape,
+      RankedTensorType::get(getStaticShape(shape), builder.getF32Type()));
+}
+
+// Each pass over the activations costs a runtime a tenth of the product's time.
+// So the usual case has few, and the columns with outliers merely saturate. A
+// branch then adds what they have lost.
 Value onnx_export::buildIntegerProduct(TensorBuilder &b, LinearOp op) {
   auto rounding = op.getInput().getDefiningOp<FakeQuantizeOp>();
   auto weight = op.getWeight().getDefiningOp<DequantizeOp>();
@@ -59,41 +76,71 @@ Value onnx_export::buildIntegerProduct(TensorBuilder &b, LinearOp op) {
     return nullptr;
   Builder &types = b.getBuilder();
   Shape shape = b.shape(op);
-  SizeExpr rows = product(ArrayRef(shape).drop_back()),
-           depth = b.size(weight, 0);
-  Value x = b.reshape(rounding.getInput(), {rows, depth}), inliers = x;
-  Value columnScales = b.widen(b.flatten(weight.getScales()));
-  Value magnitudes = b.map(ScalarKind::Abs, x), outliers;
-  if (rounding.getThreshold()) {
-    Value isOutlier =
-        b.lt(b.scalarLike(x, rounding.getThreshold()->convertToDouble()),
-             b.flatten(b.reduce(Combiner::Max, magnitudes, 0)));
-    outliers = findTrue(b, isOutlier);
-    inliers = b.mul(x, b.cast(b.negate(isOutlier), types.getF32Type()));
-    magnitudes = b.map(ScalarKind::Abs, inliers);
-  }
+  SizeExpr rows = product(ArrayRef(shape).drop_back());
+  Value x = b.reshape(rounding.getInput(), {rows, b.size(weight, 0)});
+  Value one = b.scalarLike(x, 1),
+        columnScales = b.widen(b.flatten(weight.getScales()));
+  auto findPeaks = [&](Value matrix, int64_t axis) {
+    return b.max(b.reduce(Combiner::Max, matrix, axis),
+                 b.neg(b.reduce(Combiner::Min, matrix, axis)));
+  };
+  Value threshold = b.scalarLike(
+      x, rounding.getThreshold() ? rounding.getThreshold()->convertToDouble()
+                                 : HUGE_VAL);
+  Value peaks = findPeaks(x, 1);
+  Value hasOutliers =
+      b.lt(b.scalarLike(x, 0),
+           b.sumAll(b.cast(b.lt(threshold, peaks), elementOf(x))));
+  auto findOutliers = [&] {
+    return b.flatten(b.lt(threshold, findPeaks(x, 0)));
+  };
+  auto ifOutliers = [&](function_ref<Value()> slow, function_ref<Value()> usual,
+                        ArrayRef<SizeExpr> sizes) {
+    return rounding.getThreshold()
+               ? branchOn(b, hasOutliers, slow, usual, sizes)
+               : usual();
+  };
+  auto getScales = [&](Value magnitudes) {
+    return b.max(b.scale(magnitudes, 1.0 / INT8_MAX),
+                 b.scalarLike(x, std::numeric_limits<float>::min()));
+  };
+  Value rowScales = ifOutliers(
+      [&] {
+        return getScales(findPeaks(
+            b.mul(x, b.cast(b.negate(findOutliers()), elementOf(x))), 1));
+      },
+      [&] { return getScales(peaks); }, {rows, 1});
 
-  Value rowScales =
-      b.max(b.scale(b.reduce(Combiner::Max, magnitudes, 1), 1.0 / INT8_MAX),
-            b.scalarLike(x, std::numeric_limits<float>::min()));
+  constexpr int zeroPoint = 128;
   Type byte = types.getIntegerType(8, /*isSigned=*/false);
-  Value zero = b.scalar(byte, 128);
+  Value zero = b.scalar(byte, zeroPoint);
   Value steps =
       callOperator(b, "QuantizeLinear", /*isContrib=*/false,
-                   {b.div(inliers, rowScales), b.scalarLike(x, 1), zero},
-                   {{b.shape(x), byte}})
+                   {b.div(x, rowScales), one, zero}, {{b.shape(x), byte}})
           .front();
   Value sums = callOperator(b, "MatMulInteger", /*isContrib=*/false,
                             {steps, weight.getValues(), zero},
                             {{Shape{rows, shape.back()}, types.getI32Type()}})
                    .front();
+  // ONNX Runtime scales inside its kernel only by a product that it cannot
+  // fold. Given the rows' scales there, it would scale the bias too.
+  Value scaled = b.mul(b.cast(sums, elementOf(x)),
+                       b.mul(b.select(hasOutliers, one, one), columnScales));
+  auto addOutliers = [&] {
+    Value columns = findTrue(b, findOutliers());
+    Value kept = b.mul(
+        b.shift(b.cast(b.gather(steps, columns, 1), elementOf(x)), -zeroPoint),
+        rowScales);
+    Value matrix =
+        b.mul(b.cast(b.gather(weight.getValues(), columns, 0), elementOf(x)),
+              columnScales);
+    return b.add(b.mul(scaled, rowScales),
+                 b.matmul(b.sub(b.gather(x, columns, 1), kept), matrix));
+  };
   Value result =
-      b.mul(b.mul(b.cast(sums, types.getF32Type()), columnScales), rowScales);
-  if (outliers) {
-    Value wide = b.mul(
-        b.cast(b.gather(weight.getValues(), outliers, 0), types.getF32Type()),
-        columnScales);
-    result = b.add(result, b.matmul(b.gather(x, outliers, 1), wide));
-  }
-  return b.reshape(op.getBias() ? b.add(result, op.getBias()) : result, shape);
+      b.reshape(ifOutliers(
+                    addOutliers, [&] { return b.mul(scaled, rowScales); },
+                    b.shape(scaled)),
+                shape);
+  return op.getBias() ? b.add(result, op.getBias()) : result;
 }

@@ -63,6 +63,26 @@ onnx_export::callOperator(TensorBuilder &b, StringRef type, bool isContrib,
   return op.getResults();
 }
 
+Value onnx_export::buildBranch(TensorBuilder &b, Value condition,
+                               function_ref<Value()> ifTrue,
+                               function_ref<Value()> ifFalse,
+                               ArrayRef<SizeExpr> shape, Type type) {
+  OpBuilder &builder = b.getBuilder();
+  auto branch = scf::IfOp::create(builder, b.getLoc(), type, condition,
+                                  /*withElseRegion=*/true);
+  for (auto [block, build] : {std::pair(branch.thenBlock(), ifTrue),
+                              std::pair(branch.elseBlock(), ifFalse)}) {
+    builder.setInsertionPointToEnd(block);
+    scf::YieldOp::create(builder, b.getLoc(), b.conform(build(), type));
+  }
+  builder.setInsertionPointAfter(branch);
+  // These hold by construction, so they need no check when the model runs.
+  for (auto [size, known] :
+       llvm::zip_equal(b.shape(branch.getResult(0)), shape))
+    b.assumeEqual(size, known, provedMessage);
+  return branch.getResult(0);
+}
+
 /// Returns why no operator stands for `op`, or nothing if one does.
 static StringRef findObstacle(CompositeOp op, const Output &output) {
   int64_t opset = output.opset;

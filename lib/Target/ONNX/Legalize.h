@@ -52,6 +52,11 @@ callOperator(TensorBuilder &b, StringRef type, bool isContrib,
              ArrayRef<Value> inputs, ArrayRef<CallResult> results,
              function_ref<void(NodeRef)> setAttributes = nullptr);
 
+/// Builds an `scf.if` whose two sides give a tensor of one `shape`.
+Value buildBranch(TensorBuilder &b, Value condition,
+                  function_ref<Value()> ifTrue, function_ref<Value()> ifFalse,
+                  ArrayRef<SizeExpr> shape, Type type);
+
 /// Marks an attention that is to become ONNX Runtime's GroupQueryAttention.
 inline constexpr llvm::StringLiteral groupQueryAttrName = "weft.group_query";
 
@@ -74,8 +79,8 @@ Value legalizeAttention(TensorBuilder &b, AttentionOp op, const Output &output);
 /// attention, at an opset that has none.
 bool hasContribForm(Operation *op, const Output &output);
 
-/// Makes a `weft.opaque` of each norm and GELU that the opset lacks, and that
-/// ONNX Runtime has an operator for.
+/// Where the opset lacks them, spells norms as runtimes expect to find them,
+/// and uses ONNX Runtime's GELU.
 void legalizeNormsAndGelus(func::FuncOp function, const Output &output);
 
 /// Makes a `weft.opaque` of each layer of experts and each recurrent op that an

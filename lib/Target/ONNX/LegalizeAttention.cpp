@@ -158,19 +158,7 @@ static Value branchOnPrompt(TensorBuilder &b, AttentionOp op,
   Value isSame =
       arith::CmpIOp::create(builder, b.getLoc(), arith::CmpIPredicate::eq,
                             count, b.materialize(keys));
-  auto branch = scf::IfOp::create(builder, b.getLoc(), op.getType(), isSame,
-                                  /*withElseRegion=*/true);
-  for (auto [block, build] : {std::pair(branch.thenBlock(), ifSame),
-                              std::pair(branch.elseBlock(), otherwise)}) {
-    builder.setInsertionPointToEnd(block);
-    scf::YieldOp::create(builder, b.getLoc(), b.conform(build(), op.getType()));
-  }
-  builder.setInsertionPoint(op);
-  // These hold by construction, so they need no check when the model runs.
-  for (auto [size, known] :
-       llvm::zip_equal(b.shape(branch.getResult(0)), b.shape(op)))
-    b.assumeEqual(size, known, provedMessage);
-  return branch.getResult(0);
+  return buildBranch(b, isSame, ifSame, otherwise, b.shape(op), op.getType());
 }
 
 Value onnx_export::legalizeAttention(TensorBuilder &b, AttentionOp op,
