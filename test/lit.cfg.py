@@ -32,6 +32,13 @@ if shutil.which("mpirun") and mpi_plugin.exists():
         OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1"
     )
 
+provider = build_dir / "lib" / "libWeftExecutionProvider.so"
+if provider.exists():
+    config.available_features.add("provider")
+    config.environment["WEFT_PROVIDER"] = str(provider)
+    headers = getattr(config, "onnxruntime_headers", "")
+    config.environment["ONNXRUNTIME_HEADERS"] = headers
+
 if shutil.which("chromium"):
     config.available_features.add("browser")
 
