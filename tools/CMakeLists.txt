@@ -29,10 +29,16 @@ if(WEFT_ENABLE_TOOLS)
   endif()
 endif()
 
-# A second, static copy of MLIR would not share its host's registries.
+# The plugin takes MLIR from its host, whose registries it must share.
 if(WEFT_USES_DYLIB)
   add_library(WeftPlugin MODULE plugin/plugin.cpp)
-  target_link_libraries(WeftPlugin PRIVATE WeftRegistration)
+  foreach(property INCLUDE_DIRECTORIES COMPILE_OPTIONS)
+    set_property(TARGET WeftPlugin APPEND PROPERTY ${property}
+      $<TARGET_PROPERTY:WeftOptions,INTERFACE_${property}>)
+  endforeach()
+  target_include_directories(WeftPlugin SYSTEM PRIVATE
+    $<TARGET_PROPERTY:WeftOptions,INTERFACE_SYSTEM_INCLUDE_DIRECTORIES>)
+  weft_link_archives(WeftPlugin)
   target_compile_definitions(WeftPlugin PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
   set_target_properties(WeftPlugin PROPERTIES PREFIX "")
   install(TARGETS WeftPlugin LIBRARY DESTINATION lib COMPONENT tools)

@@ -7,6 +7,7 @@
 
 #include "weft/Compiler/CAPI.h"
 
+#include "Job.h"
 #include "weft/Compiler/Compile.h"
 #include "weft/Compiler/Session.h"
 
@@ -19,7 +20,10 @@ static Error readOptions(CompileOptions &options, const char *const *settings) {
   for (; settings && *settings; ++settings)
     if (Error error = setOption(options, *settings))
       return error;
-  return checkOptions(options, [](const Twine &) {});
+  if (Error error = checkOptions(options, [](const Twine &) {}))
+    return error;
+  return options.needsTarget() ? createTarget(options).takeError()
+                               : Error::success();
 }
 
 int weftCompile(const char *input, const void *contents, size_t size,

@@ -29,12 +29,19 @@ void weft::registerCompilerPasses() {
   });
 }
 
+/// Without a slash, the loader would search only its own folders.
+static std::string findPlugin(StringRef path) {
+  SmallString<256> real;
+  return (llvm::sys::fs::real_path(path, real) ? path : real.str()).str();
+}
+
 Error weft::loadPassPlugins(const CompileOptions &options) {
   // MLIR has one registry of passes for the whole process.
   static std::mutex mutex;
   static llvm::StringSet<> loaded;
   std::lock_guard lock(mutex);
-  for (const std::string &path : options.passPlugins) {
+  for (const std::string &path :
+       llvm::map_range(options.passPlugins, findPlugin)) {
     Expected<PassPlugin> plugin = PassPlugin::load(path);
     if (!plugin)
       return plugin.takeError();
@@ -46,7 +53,7 @@ Error weft::loadPassPlugins(const CompileOptions &options) {
 
 static Error loadPlugins(const CompileOptions &options, CompileHooks &hooks) {
   for (const std::string &path : options.dialectPlugins) {
-    Expected<DialectPlugin> plugin = DialectPlugin::load(path);
+    Expected<DialectPlugin> plugin = DialectPlugin::load(findPlugin(path));
     if (!plugin)
       return plugin.takeError();
     hooks.registerDialects = [earlier = hooks.registerDialects,

@@ -85,6 +85,9 @@ private:
   std::string notes;
 };
 
+Expected<std::shared_ptr<const exec::Target>>
+createTarget(const CompileOptions &options);
+
 /// Writes MLIR, with its weights at `place`.
 Error writeText(ModuleOp module, StringRef path, OutputFiles &outputs,
                 WeightPlace place);

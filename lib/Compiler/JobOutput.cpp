@@ -68,6 +68,14 @@ LogicalResult Job::selectRank(ModuleOp module) {
     return session.report(makeError("there is no rank " + Twine(*options.rank) +
                                     " among the model's " + Twine(ranks)));
   stage = *options.rank / shards;
+  if (isStaged(module) &&
+      llvm::none_of(function->getOps<StageOp>(), [&](StageOp op) {
+        return static_cast<int64_t>(op.getStage()) == stage;
+      }))
+    notes += "rank: its stage has nothing to run\n";
+  if (shards > 1 && options.writes(OutputKind::ONNX))
+    notes += "rank: AllReduce and AllGather need an ONNX Runtime that was "
+             "built with NCCL\n";
   return selectShard(*function, *options.rank % shards);
 }
 
@@ -216,8 +224,8 @@ static CUDAOptions getCUDAOptions(const CompileOptions &options) {
 }
 #endif
 
-static Expected<std::shared_ptr<const exec::Target>>
-createTarget(const CompileOptions &options) {
+Expected<std::shared_ptr<const exec::Target>>
+weft::createTarget(const CompileOptions &options) {
   if (options.targetsGpu()) {
 #ifdef WEFT_HAS_CUDA
     return createCUDATarget(getCUDAOptions(options));

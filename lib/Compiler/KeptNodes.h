@@ -1,5 +1,4 @@
-//===- KeptNodes.h - The nodes that ONNX output leaves as they are -*- C++
-//-*-===//
+//===- KeptNodes.h - What ONNX output leaves as it is -----------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

@@ -26,6 +26,17 @@ static Error addNamedPasses(StringRef text, OpPassManager &passes) {
   return Error::success();
 }
 
+/// Returns `text` inside `func.func(...)` if it has a pass of functions.
+static std::string nestForFunctions(StringRef text, MLIRContext *context) {
+  PassManager trial(context);
+  if (llvm::errorToBool(addNamedPasses(text, trial)) ||
+      llvm::any_of(trial.getPasses(), [](const Pass &pass) {
+        return pass.getOpName() == func::FuncOp::getOperationName();
+      }))
+    return ("func.func(" + text + ")").str();
+  return text.str();
+}
+
 /// A pass manager does not show its nested passes, except as it runs them. So
 /// this runs it on an empty function, and lets none of them do its work.
 static llvm::StringSet<> listPasses(PassManager &passes) {
@@ -90,6 +101,11 @@ Error weft::planPasses(PassManager &passes, const CompileOptions &options,
     if (step.isAsked && getPhase(step) > last)
       session.warn("the run stops before the pass '" + step.name +
                    "', which a flag asks for");
+  for (StringRef setting : options.after)
+    if (llvm::find(phases, setting.split(':').first) - phases.begin() >
+        static_cast<int>(last))
+      session.warn("the run stops before --after=" + setting);
+
   bool inlines = true;
   auto addPhase = [&](StringRef phase) -> Error {
     for (const PipelineStep &step : getPipeline(pipeline)) {
@@ -103,7 +119,8 @@ Error weft::planPasses(PassManager &passes, const CompileOptions &options,
     }
     for (StringRef setting : options.after)
       if (auto [own, text] = setting.split(':'); own == phase)
-        if (Error error = addNamedPasses(text, passes))
+        if (Error error = addNamedPasses(
+                nestForFunctions(text, passes.getContext()), passes))
           return error;
     return Error::success();
   };

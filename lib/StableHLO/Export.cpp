@@ -272,7 +272,7 @@ Value Exporter::translateSize(Operation *op) {
 //===----------------------------------------------------------------------===//
 
 Values Exporter::translate(Operation &op) {
-  if (isFused(op.getName()) && !(isa<ConvOp>(op) && role == Definition))
+  if (isFused(op.getName()) && !(isa<ConvOp, TopKOp>(op) && role == Definition))
     return translateComposite(&op);
   // A size that has a formula is built where it is needed.
   if (op.getNumResults() == 1 && op.getResult(0).getType().isIndex()) {

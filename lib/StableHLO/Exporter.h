@@ -1,5 +1,4 @@
-//===- Exporter.h - Turns a function of Weft's ops into StableHLO -*- C++
-//-*-===//
+//===- Exporter.h - Turns a function into StableHLO -------------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

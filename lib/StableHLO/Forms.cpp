@@ -16,10 +16,10 @@ using namespace mlir::weft;
 
 bool hlo::isFused(OperationName name) {
   return name.hasInterface<CompositeOp>() ||
-         llvm::is_contained({GeluOp::getOperationName(),
-                             GeluTanhOp::getOperationName(),
-                             SiluOp::getOperationName()},
-                            name.getStringRef());
+         llvm::is_contained(
+             {GeluOp::getOperationName(), GeluTanhOp::getOperationName(),
+              SiluOp::getOperationName(), TopKOp::getOperationName()},
+             name.getStringRef());
 }
 
 //===----------------------------------------------------------------------===//

@@ -79,7 +79,7 @@ private:
   SizeAnalysis sizes;
   OpBuilder builder;
   TensorBuilder b;
-  Evaluator evaluator{b, /*limit=*/256, /*wantsSizes=*/true};
+  SizeReader reader{b};
   IRMapping values;
   SmallVector<Region *> open;
   bool hasFailed = false;
@@ -335,6 +335,21 @@ FailureOr<Values> Importer::buildOpaque(Source &s) {
                     .getResults());
 }
 
+/// Later ops rely on the declared sizes, as a broadcast does on a 1.
+static Value takeStaticSizes(TensorBuilder &b, Value value, Type declared) {
+  if (!isWeftTensor(declared))
+    return value;
+  Shape shape = b.shape(value);
+  bool gains = false;
+  for (auto [axis, size] :
+       llvm::enumerate(cast<ShapedType>(declared).getShape()))
+    if (ShapedType::isStatic(size) && typeOf(value).isDynamicDim(axis)) {
+      b.assumeEqual(std::exchange(shape[axis], size), size);
+      gains = true;
+    }
+  return gains ? b.reshape(value, shape) : value;
+}
+
 LogicalResult Importer::import(Operation &op) {
   // The regions of an unknown op need not define values before their uses.
   SetVector<Value> used(llvm::from_range, op.getOperands());
@@ -350,7 +365,7 @@ LogicalResult Importer::import(Operation &op) {
       &op,
       llvm::map_to_vector(op.getOperands(),
                           [&](Value value) { return values.lookup(value); }),
-      b, evaluator, applyOrNot};
+      b, reader, applyOrNot};
   std::optional<Values> results = build(source);
   b.setLoc(op.getLoc());
   if (hasFailed || b.hasFailed())
@@ -361,6 +376,8 @@ LogicalResult Importer::import(Operation &op) {
            << op.getName() << " do not give the result that it declares";
   if (!results && !(results = buildOpaque(source)))
     return failure();
+  for (auto [result, type] : llvm::zip_equal(*results, op.getResultTypes()))
+    result = takeStaticSizes(b, result, type);
   values.map(op.getResults(), *results);
   return success();
 }

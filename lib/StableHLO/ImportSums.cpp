@@ -102,7 +102,7 @@ static Axes findMeantOrder(Source &s, const Side &lhs, const Side &rhs) {
     StringRef name = op->getName().stripDialect();
     Axes next =
         name == "transpose"
-            ? Source{op, {}, s.b, s.evaluator, s.apply}.getInts("permutation")
+            ? Source{op, {}, s.b, s.sizes, s.apply}.getInts("permutation")
             : Axes();
     if (llvm::size(next) == rank && isPermutationVector(next))
       order = applyPermutation(order, next);
@@ -431,7 +431,7 @@ static bool picksBest(Source &s, bool wantsLargest) {
                     {b.scalar(value, lhs), b.scalar(index, first),
                      b.scalar(value, rhs), b.scalar(index, !first)});
         const KnownTensor *known =
-            kept.size() == 2 ? s.evaluator.evaluate(kept[1]) : nullptr;
+            kept.size() == 2 ? s.sizes.evaluator.evaluate(kept[1]) : nullptr;
         int best = getScore(lhs) == getScore(rhs)  ? 0
                    : getScore(lhs) > getScore(rhs) ? first
                                                    : !first;
@@ -452,7 +452,7 @@ SmallVector<Value> hlo::importArgMax(Source &s) {
   Operation *counter = s.op->getOperand(1).getDefiningOp();
   if (s.lacks(counter && counter->getName().getStringRef().ends_with("iota") &&
               s.op->getResult(0).use_empty() &&
-              Source{counter, {}, b, s.evaluator, s.apply}.getInts(
+              Source{counter, {}, b, s.sizes, s.apply}.getInts(
                   "iota_dimension") == Axes{axis} &&
               getSplat(s.inputs[3]) == 0.0))
     return {};

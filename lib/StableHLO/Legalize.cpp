@@ -20,7 +20,7 @@ using namespace mlir::weft;
 static void peelShortIteration(TensorBuilder &b, scf::ForOp loop) {
   SizeExpr end = b.size(loop.getUpperBound());
   std::optional<int64_t> step = b.size(loop.getStep()).getConstant();
-  if (!end.getConstant() || !(step > 1) || b.size(loop.getLowerBound()) != 0)
+  if (isDataDependent(end) || !(step > 1) || b.size(loop.getLowerBound()) != 0)
     return;
   SizeExpr rest = minOf(end - b.size(loop.getInductionVar()), *step);
   SmallVector<Value> counts;
@@ -32,9 +32,11 @@ static void peelShortIteration(TensorBuilder &b, scf::ForOp loop) {
   if (counts.empty())
     return;
 
-  Value full = b.materialize(*step);
+  // A loop that never runs must still fit its tensors.
+  Value full = b.materialize(minOf(end, *step));
   if (SizeExpr whole = floorDiv(end, *step) * *step; whole != end) {
     loop.setUpperBound(b.materialize(whole));
+    Value left = b.materialize(end - whole);
     IRMapping last;
     last.map(loop.getInductionVar(), loop.getUpperBound());
     last.map(loop.getRegionIterArgs(), loop.getResults());
@@ -46,6 +48,8 @@ static void peelShortIteration(TensorBuilder &b, scf::ForOp loop) {
       use->set(last.lookupOrDefault(
           loop.getYieldedValues()[cast<OpResult>(use->get())
                                       .getResultNumber()]));
+    for (Value count : counts)
+      last.lookup(count).replaceAllUsesWith(left);
   }
   for (Value count : counts)
     count.replaceAllUsesWith(full);

@@ -11,6 +11,48 @@ using namespace mlir;
 using namespace mlir::weft;
 using namespace mlir::weft::hlo;
 
+std::optional<Shape> SizeReader::readFormula(Operation *op, int depth) {
+  // In i32 a formula over data could wrap around.
+  bool computes = isa_and_present<AddOp, MaxOp, MinOp, MulOp, SubOp>(op) &&
+                  elementOf(op->getResult(0)).isSignlessInteger(64);
+  bool joins = isa_and_present<ConcatOp>(op) && rankOf(op->getResult(0)) == 1;
+  if (depth == 0 || (!computes && !joins && !isa_and_present<ReshapeOp>(op)) ||
+      !typeOf(op->getOperand(0)).hasStaticShape())
+    return std::nullopt;
+  Shape sizes = read(op->getOperand(0), depth - 1);
+  if (joins)
+    for (Value part : op->getOperands().drop_front())
+      sizes.append(read(part, depth - 1));
+  if (computes)
+    for (auto [lhs, rhs] :
+         llvm::zip_equal(sizes, read(op->getOperand(1), depth - 1)))
+      lhs = isa<AddOp>(op)   ? lhs + rhs
+            : isa<SubOp>(op) ? lhs - rhs
+            : isa<MulOp>(op) ? lhs * rhs
+            : isa<MinOp>(op) ? minOf(lhs, rhs)
+                             : maxOf(lhs, rhs);
+  return llvm::any_of(sizes, std::mem_fn(&SizeExpr::isLong))
+             ? std::nullopt
+             : std::optional(sizes);
+}
+
+Shape SizeReader::read(Value tensor, int depth) {
+  if (const KnownTensor *numbers = evaluator.evaluate(tensor))
+    return llvm::map_to_vector<4>(numbers->elements,
+                                  std::mem_fn(&Number::integer));
+  if (auto found = known.find(tensor); found != known.end())
+    return found->second;
+  Shape sizes = readFormula(tensor.getDefiningOp(), depth).value_or(Shape());
+  // Whoever can see the tensor can then see its symbols.
+  OpBuilder::InsertionGuard guard(b.getBuilder());
+  b.getBuilder().setInsertionPointAfterValue(tensor);
+  for (int64_t i = sizes.size(); i < typeOf(tensor).getNumElements(); ++i)
+    sizes.push_back(
+        b.toSize(b.cast(b.reshape(b.slice(b.flatten(tensor), 0, i, 1), {}),
+                        b.getBuilder().getI64Type())));
+  return known[tensor] = sizes;
+}
+
 Attribute Source::get(StringRef name) const {
   auto properties =
       dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute());
@@ -89,15 +131,7 @@ Shape Source::getSizes(Value tensor, size_t count) {
   if (lacks(type.getElementType().isInteger() && type.hasStaticShape() &&
             type.getNumElements() == static_cast<int64_t>(count)))
     return Shape(count);
-  Shape sizes;
-  const KnownTensor *known = evaluator.evaluate(tensor);
-  for (size_t i = 0; i < count; ++i)
-    sizes.push_back(
-        known ? known->elements[i].integer
-              : b.toSize(
-                    b.cast(b.reshape(b.slice(b.flatten(tensor), 0, i, 1), {}),
-                           b.getBuilder().getI64Type())));
-  return sizes;
+  return sizes.read(tensor);
 }
 
 Shape Source::getStaticShape() {

@@ -1,5 +1,4 @@
-//===- Source.h - One op of StableHLO, as an import rule sees it -*- C++
-//-*-===//
+//===- Source.h - An op, as an import rule sees it --------------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -14,6 +13,25 @@
 namespace mlir::weft::hlo {
 
 using Axes = SmallVector<int64_t>;
+
+/// Reads tensors of integers as sizes. Those that depend on data get a symbol
+/// for each element that is not computed from others.
+class SizeReader {
+public:
+  explicit SizeReader(TensorBuilder &b)
+      : evaluator(b, /*limit=*/256, /*wantsSizes=*/true), b(b) {}
+
+  /// `tensor` must have a static shape.
+  Shape read(Value tensor, int depth = 16);
+
+  Evaluator evaluator;
+
+private:
+  std::optional<Shape> readFormula(Operation *op, int depth);
+
+  TensorBuilder &b;
+  DenseMap<Value, Shape> known;
+};
 
 /// No verifier has seen the op. So the readers of attributes check them, and
 /// remember in `isOdd` if one is missing or unsuitable.
@@ -49,7 +67,7 @@ struct Source {
   /// What the operands have become.
   SmallVector<Value> inputs;
   TensorBuilder &b;
-  Evaluator &evaluator;
+  SizeReader &sizes;
   /// Imports a region on other values. Returns nothing if that fails.
   function_ref<SmallVector<Value>(Region &, ValueRange)> apply;
   bool isOdd = false;

@@ -1,5 +1,4 @@
-//===- Compiler.h - Calls Weft's compiler in a process of its own -*- C++
-//-*-===//
+//===- Compiler.h - Compiles in a process of its own ------------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

@@ -1,5 +1,4 @@
-//===- Context.h - Compiled code in ONNX Runtime's EPContext nodes -*- C++
-//-*-===//
+//===- Context.h - Compiled code in EPContext nodes -------------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

@@ -1,5 +1,4 @@
-//===- Kernel.h - Runs a compiled model for a node of ONNX Runtime's -*- C++
-//-*-===//
+//===- Kernel.h - Runs a compiled model for a node --------------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

@@ -1,5 +1,4 @@
-//===- OnnxRuntime.h - ONNX Runtime's interface, as a plugin sees it -*- C++
-//-*-===//
+//===- OnnxRuntime.h - The host's interface ---------------------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 using namespace weft::provider;
 
@@ -37,20 +38,20 @@ static bool canCrossBorder(Ort::ConstValueInfo value) {
 }
 
 /// Native code would draw the same numbers in every run.
-static bool isRandom(Ort::ConstNode node) {
-  for (const Ort::AttrNameSubgraph &body : node.GetSubgraphs())
-    for (Ort::ConstNode inner : body.sub_graph.GetNodes())
-      if (isRandom(inner))
-        return true;
-  std::string type = node.GetOperatorType();
+static bool isRandom(const std::string &type) {
   return type.rfind("Random", 0) == 0 || type == "Bernoulli" ||
          type == "Multinomial";
 }
 
-static bool isTaken(Ort::ConstNode node) {
+static bool staysWithHost(Ort::ConstNode node) {
+  for (const Ort::AttrNameSubgraph &body : node.GetSubgraphs())
+    for (Ort::ConstNode inner : body.sub_graph.GetNodes())
+      if (staysWithHost(inner))
+        return true;
   const char *provider = nullptr;
   Ort::ThrowOnError(Ort::GetApi().Node_GetEpName(node, &provider));
-  return (provider && *provider) || node.GetOperatorType() == "EPContext";
+  std::string type = node.GetOperatorType();
+  return (provider && *provider) || type == "EPContext" || isRandom(type);
 }
 
 static void appendPresent(std::vector<Ort::ConstValueInfo> &list,
@@ -65,7 +66,7 @@ Partition::Partition(Ort::ConstGraph graph) {
     graphOutputs.insert(output.GetName());
   // ONNX Runtime lists the nodes in an order that they can run in.
   for (Ort::ConstNode handle : graph.GetNodes()) {
-    Node node{handle, {}, {}, {}, {}, isTaken(handle) || isRandom(handle)};
+    Node node{handle, {}, {}, {}, {}, staysWithHost(handle)};
     appendPresent(node.inputs, handle.GetInputs());
     appendPresent(node.inputs, handle.GetImplicitInputs());
     appendPresent(node.outputs, handle.GetOutputs());
@@ -79,6 +80,17 @@ Partition::Partition(Ort::ConstGraph graph) {
       producers[output.GetName()] = nodes.size();
     nodes.push_back(std::move(node));
   }
+}
+
+std::string Partition::listRefusedOperators() const {
+  std::set<std::string> types;
+  for (const Node &node : nodes)
+    if (node.isRefused)
+      types.insert(node.handle.GetOperatorType());
+  std::string list;
+  for (const std::string &type : types)
+    list += (list.empty() ? "" : ", ") + type;
+  return list;
 }
 
 size_t Partition::countRefused() const {

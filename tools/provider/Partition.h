@@ -36,6 +36,7 @@ public:
   Ort::ConstNode getNode(size_t place) const { return nodes[place].handle; }
   void refuse(size_t place) { nodes[place].isRefused = true; }
   size_t countRefused() const;
+  std::string listRefusedOperators() const;
 
   /// Returns the fewest groups that hold all other nodes, each after those that
   /// it reads from. It refuses nodes where a cut could not be described.

@@ -7,6 +7,8 @@
 
 #include "Planner.h"
 
+#include <algorithm>
+
 using namespace weft::provider;
 
 Planner::Attempt Planner::attempt(const Group &group,
@@ -28,30 +30,52 @@ Planner::Attempt Planner::attempt(const Group &group,
   return result;
 }
 
-/// ONNX Runtime offers the bodies of a branch or a loop first. Weft would
-/// rather have them as part of the graph around them, if it supports their
-/// operators.
-bool Planner::isLeftToParent() {
-  Ort::ConstNode parent = graph.GetParentNode();
-  std::string type = parent ? parent.GetOperatorType() : "";
-  if ((type != "If" && type != "Loop" && type != "Scan") ||
-      partition.countRefused() > 0)
+/// The graph around a body may tell what else it lacks, such as ranks.
+bool Planner::supportsOperators() {
+  if (partition.countRefused() > 0)
     return false;
-  // The graph around it tells what the body lacks, such as ranks.
-  Partition whole = partition;
-  for (const Group &group : whole.findGroups())
+  for (const Group &group : partition.findGroups())
     if (!attempt(group, ScratchFolder(), "/dev/null", {"emit=exec", "O0"})
              .culprits.empty())
       return false;
   return true;
 }
 
+/// ONNX Runtime offers the bodies of a branch or a loop first. Weft would
+/// rather have them as part of the graph around them, if it supports them all.
+bool Planner::isLeftToParent() {
+  Ort::ConstNode parent = graph.GetParentNode();
+  std::string type = parent ? parent.GetOperatorType() : "";
+  if (type != "If" && type != "Loop" && type != "Scan")
+    return false;
+  std::vector<Ort::AttrNameSubgraph> bodies = parent.GetSubgraphs();
+  return std::all_of(
+      bodies.begin(), bodies.end(), [&](const Ort::AttrNameSubgraph &body) {
+        return Planner(body.sub_graph, options, logger).supportsOperators();
+      });
+}
+
+std::vector<std::string> Planner::getFlags(const Group &group) const {
+  bool isWholeModel =
+      group.nodes.size() == partition.size() && !graph.GetParentNode();
+  std::vector<std::string> flags = {"cached"};
+  for (const std::string &option : options) {
+    // These speak of the model's inputs and outputs, which a part does not
+    // have.
+    if (isWholeModel ||
+        (option.rfind("logits=", 0) != 0 && option.rfind("dim=", 0) != 0))
+      flags.push_back(option);
+    else
+      log(logger, ORT_LOGGING_LEVEL_WARNING,
+          option + " is ignored, as Weft has only a part of the model");
+  }
+  return flags;
+}
+
 std::shared_ptr<const Library> Planner::compile(const Group &group) {
   ScratchFolder scratch;
-  std::vector<std::string> flags = {"cached"};
-  flags.insert(flags.end(), options.begin(), options.end());
   std::string path = scratch / "group.so";
-  auto [outcome, culprits] = attempt(group, scratch, path, flags);
+  auto [outcome, culprits] = attempt(group, scratch, path, getFlags(group));
 
   if (outcome.status != 0) {
     log(logger, ORT_LOGGING_LEVEL_WARNING,
@@ -107,5 +131,10 @@ std::vector<CompiledGroup> Planner::run() {
           std::to_string(partition.size() - partition.countRefused()) + " of " +
           std::to_string(partition.size()) +
           " nodes; groups: " + std::to_string(compiled.size()));
+  if (partition.countRefused() > 0)
+    log(logger, ORT_LOGGING_LEVEL_INFO,
+        "ONNX Runtime keeps what Weft lacks, what is random, and what reads no "
+        "tensor of known rank: " +
+            partition.listRefusedOperators());
   return compiled;
 }

@@ -39,7 +39,9 @@ private:
 
   Attempt attempt(const Group &group, const ScratchFolder &scratch,
                   const std::string &output, std::vector<std::string> flags);
+  bool supportsOperators();
   bool isLeftToParent();
+  std::vector<std::string> getFlags(const Group &group) const;
   /// Returns null after refusing some of the nodes.
   std::shared_ptr<const Library> compile(const Group &group);
 

@@ -29,8 +29,8 @@ void Provider::readOptions(Ort::ConstSessionOptions session) {
     const char *end = value.data() + value.size();
     if (name != "device")
       options.push_back(name.append("=").append(value));
-    else if (std::from_chars(value.data(), end, device).ptr != end ||
-             device < 0)
+    else if (auto [rest, error] = std::from_chars(value.data(), end, device);
+             rest != end || error != std::errc() || device < 0)
       throw std::runtime_error("Weft: device needs a GPU's number, not '" +
                                value + "'");
   }
@@ -78,8 +78,14 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo *support) {
     if (isOwnContext(node))
       groups.push_back({{node}, nullptr});
   // In a context model, the other nodes were left to ONNX Runtime on purpose.
-  if (groups.empty())
-    groups = Planner(graph, options, logger).run();
+  try {
+    if (groups.empty())
+      groups = Planner(graph, options, logger).run();
+  } catch (const std::exception &) {
+    // It is no fault of the model's. Claiming a node leads on to `bind`.
+    failure = std::current_exception();
+    groups = {{{graph.GetNodes().at(0)}, nullptr}};
+  }
 
   // The compiled code holds the weights, so ONNX Runtime can free them.
   OrtNodeFusionOptions fusion = {ORT_API_VERSION,
@@ -95,6 +101,8 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo *support) {
 void Provider::bind(const OrtGraph **graphs, const OrtNode **nodes,
                     size_t count, OrtNodeComputeInfo **kernels,
                     OrtNode **contexts) {
+  if (failure)
+    std::rethrow_exception(failure);
   std::vector<std::unique_ptr<Kernel>> made;
   std::vector<Ort::Node> saved;
   for (size_t i = 0; i < count; ++i) {

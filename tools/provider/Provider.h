@@ -28,6 +28,8 @@ private:
   ContextOptions contextOptions;
   std::vector<std::string> options;
   int64_t device = 0;
+  /// What went wrong while claiming, which ONNX Runtime would only log.
+  std::exception_ptr failure;
   /// The code for the graph that was last offered, by the ids of its nodes.
   std::unordered_map<size_t, std::shared_ptr<const Library>> claimed;
 };

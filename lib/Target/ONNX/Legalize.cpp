@@ -220,6 +220,11 @@ LogicalResult onnx_export::legalize(func::FuncOp function,
         "a sharded model cannot be written as ONNX: its multi-device fields "
         "cannot say that heads are repeated or rows padded, and ONNX Runtime "
         "ignores them; give --rank, or write .mlir or .so");
+  if (function->hasAttr(shardAttrName) &&
+      !output.target.reaches(OnnxTarget::oldestRelease))
+    return emitError(
+        function.getLoc(),
+        "a shard needs AllReduce and AllGather, which only ONNX Runtime has");
   inlineRegions(function);
   if (failed(stateAssumptions(function)))
     return failure();

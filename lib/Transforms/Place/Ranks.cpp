@@ -134,6 +134,10 @@ LogicalResult weft::stackShards(func::FuncOp function) {
   rewriter.forEach<ShardOp>([&](ShardOp op) {
     Partition partition = getPartition(op);
     int64_t ranks = partition.positions.size();
+    if (op.getAxis() == 0 &&
+        op.getParts() == getEvenParts(op.getContext(), ranks, 1) &&
+        typeOf(op.getInput()).getDimSize(0) == ranks)
+      return;
     FailureOr<Value> stack =
         ranks > 1 ? storeParts(b, op, partition.positions, ".ranks") : Value();
     if (hasFailed |= failed(stack); hasFailed)
@@ -178,7 +182,7 @@ LogicalResult weft::selectShard(func::FuncOp function, int64_t shard) {
     });
   }
   simplifyGathers(function);
-  tidyUp(function);
+  foldShapeArithmetic(function);
   function->setAttr(shardAttrName, Builder(function).getI64IntegerAttr(shard));
   return failure(hasFailed);
 }

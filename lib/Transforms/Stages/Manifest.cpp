@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "weft/Dialect/Entry.h"
+#include "weft/Dialect/Placement.h"
 #include "weft/Support/Files.h"
 #include "weft/Transforms/Outline.h"
 #include "llvm/Support/Path.h"
@@ -51,6 +52,7 @@ weft::describeOutline(func::FuncOp function, const Outline &outline,
                      {"from", toUTF8(outline.links[link].name)}});
   return json::Object{
       {"version", manifestVersion},
+      {"shards", std::max<int64_t>(getShardCount(function), 1)},
       {"inputs", getNames(llvm::seq(function.getNumArguments()))},
       {"stretches", std::move(stretches)},
       {"outputs", std::move(results)}};
