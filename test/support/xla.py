@@ -1,7 +1,7 @@
 """Runs the output of --emit=stablehlo in XLA, on the CPU."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -58,8 +58,18 @@ def parsed(text: str) -> Iterator[Any]:
         yield ir.Module.parse(text)
 
 
-def _names(attributes: Any, key: str) -> list[str | None]:
-    return [each[key].value if key in each else None for each in attributes]
+def write_function(function: Callable[..., Any], inputs: Any, path: Path) -> Path:
+    """Exports a JAX function, and prints it in generic form as the manual says."""
+    text = jax.export.export(jax.jit(function))(*inputs).mlir_module()
+    with parsed(text) as module:
+        path.write_text(module.operation.get_asm(print_generic_op_form=True))
+    return path
+
+
+def _names(function: Any, table: str, count: int, key: str) -> list[str | None]:
+    if table not in function.attributes:
+        return [None] * count
+    return [x[key].value if key in x else None for x in function.attributes[table]]
 
 
 def _fix_sizes(module: Any, arguments: Sequence[Array]) -> None:
@@ -68,7 +78,7 @@ def _fix_sizes(module: Any, arguments: Sequence[Array]) -> None:
         for value in arguments
     )
     passmanager.PassManager.parse(
-        "builtin.module(func.func(stablehlo-legalize-composite-to-call),inline,"
+        "builtin.module(func.func(stablehlo-legalize-composite-to-call),"
         f"stablehlo-refine-arguments{{types='{types}'}},stablehlo-refine-shapes,"
         "func.func(stablehlo-canonicalize-dynamism,stablehlo-check-shape-assertions))"
     ).run(module.operation)
@@ -86,17 +96,17 @@ class XlaModel:
         self._refines = refines
         self._programs: dict[object, Any] = {}
         with parsed(self._text) as module:
-            (main,) = (op for op in module.body if op.name.value == "main")
-            arguments, results = (
-                main.attributes[key] if key in main.attributes else [{}] * len(types)
-                for key, types in (
-                    ("arg_attrs", main.type.inputs),
-                    ("res_attrs", main.type.results),
+            (main,) = (op for op in module.body if op.sym_name.value == "main")
+            inputs, outputs = len(main.type.inputs), len(main.type.results)
+            self._input_names = _names(main, "arg_attrs", inputs, "weft.name")
+            self._weight_names = _names(main, "arg_attrs", inputs, "weft.weight")
+            self.output_names = [
+                name or f"output_{index}"
+                for index, name in enumerate(
+                    _names(main, "res_attrs", outputs, "weft.name")
                 )
-            )
-            self._input_names = _names(arguments, "weft.name")
-            self._weight_names = _names(arguments, "weft.weight")
-            self._output_names = _names(results, "weft.name")
+            ]
+            self._shapes = [tuple(each.shape) for each in main.type.inputs]
             count = "mhlo.num_replicas"
             known = module.operation.attributes
             self.replicas: int = known[count].value if count in known else 1
@@ -105,8 +115,10 @@ class XlaModel:
         """Inputs go by their names where the file has names, and else by order."""
         in_order = iter(inputs.values())
         arguments = []
-        for name, weight in zip(self._input_names, self._weight_names, strict=True):
-            if weight and weight.endswith(".ranks"):
+        for name, weight, shape in zip(
+            self._input_names, self._weight_names, self._shapes, strict=True
+        ):
+            if weight and self._weights[weight].shape != shape:
                 arguments.append(self._weights[weight][replica : replica + 1])
             elif weight:
                 arguments.append(self._weights[weight])
@@ -149,8 +161,8 @@ class XlaModel:
         pieces = results.disassemble_into_single_device_arrays()
         return [
             {
-                name or f"output_{index}": np.array(pieces[index][replica])
-                for index, name in enumerate(self._output_names)
+                name: np.array(values[replica])
+                for name, values in zip(self.output_names, pieces, strict=True)
             }
             for replica in range(self.replicas)
         ]

@@ -61,3 +61,47 @@ func.func @refined(%x: tensor<1x1x20x8xf32>) -> tensor<1x1x20x8xf32> {
       : tensor<1x1x20x8xf32>, tensor<1x1x20x8xf32>, tensor<1x1x20x8xf32> to tensor<1x1x20x8xf32>
   return %y : tensor<1x1x20x8xf32>
 }
+
+!flags = tensor<1x2x3x3xi1>
+
+// A product with the mask changes only rows that are all hidden, to 0.
+// CHECK-LABEL: @times_mask(
+// CHECK: weft.attention {{.*}} mask(%arg3 {{.*}}nan_guard
+func.func @times_mask(%q: !rows, %k: !columns, %v: !rows, %mask: !flags) -> !rows {
+  %fill = weft.constant dense<-1.0e9> : !scores
+  %product = weft.matmul %q, %k : !rows, !columns to !scores
+  %scores = weft.select %mask, %product, %fill : !scores
+  %p = weft.softmax %scores axis 3 : !scores
+  %factors = weft.cast %mask : !flags to !scores
+  %cleared = weft.mul %p, %factors : !scores
+  %y = weft.matmul %cleared, %v : !scores, !rows to !rows
+  return %y : !rows
+}
+
+// Beside a moderate fill, hidden keys may take a share of the softmax.
+// CHECK-LABEL: @times_mask_with_moderate_fill(
+// CHECK-NOT: weft.attention
+func.func @times_mask_with_moderate_fill(%q: !rows, %k: !columns, %v: !rows, %mask: !flags) -> !rows {
+  %fill = weft.constant dense<-1.0e4> : !scores
+  %product = weft.matmul %q, %k : !rows, !columns to !scores
+  %scores = weft.select %mask, %product, %fill : !scores
+  %p = weft.softmax %scores axis 3 : !scores
+  %factors = weft.cast %mask : !flags to !scores
+  %cleared = weft.mul %p, %factors : !scores
+  %y = weft.matmul %cleared, %v : !scores, !rows to !rows
+  return %y : !rows
+}
+
+// CHECK-LABEL: @times_another_mask(
+// CHECK-NOT: weft.attention
+// CHECK: return
+func.func @times_another_mask(%q: !rows, %k: !columns, %v: !rows, %mask: !flags, %other: !flags) -> !rows {
+  %fill = weft.constant dense<-1.0e9> : !scores
+  %product = weft.matmul %q, %k : !rows, !columns to !scores
+  %scores = weft.select %mask, %product, %fill : !scores
+  %p = weft.softmax %scores axis 3 : !scores
+  %factors = weft.cast %other : !flags to !scores
+  %cleared = weft.mul %p, %factors : !scores
+  %y = weft.matmul %cleared, %v : !scores, !rows to !rows
+  return %y : !rows
+}

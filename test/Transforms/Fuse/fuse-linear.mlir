@@ -51,3 +51,23 @@ func.func @no_weight(%x: tensor<4x4xf32>, %i: tensor<4x4xi32>)
   %1 = weft.matmul %i, %i : tensor<4x4xi32>, tensor<4x4xi32> to tensor<4x4xi32>
   return %0, %1 : tensor<4x4xf32>, tensor<4x4xi32>
 }
+
+// An argument may have an axis for the heads, and may be a table.
+// CHECK-LABEL: @arguments(
+// CHECK: %[[ROWS:.*]] = weft.embedding %arg1[%arg0]
+// CHECK: weft.linear %[[ROWS]],
+func.func @arguments(%ids: tensor<3xi64>, %table: tensor<9x4xf32>, %w: tensor<4x2x3xf32>)
+    -> tensor<3x6xf32> {
+  %x = weft.gather %table[%ids] axis 0 : tensor<9x4xf32>, tensor<3xi64> to tensor<3x4xf32>
+  %matrix = weft.reshape %w : tensor<4x2x3xf32> to tensor<4x6xf32>
+  %y = weft.matmul %x, %matrix : tensor<3x4xf32>, tensor<4x6xf32> to tensor<3x6xf32>
+  return %y : tensor<3x6xf32>
+}
+
+// An argument of a dynamic size is an activation.
+// CHECK-LABEL: @dynamic_table(
+// CHECK-NEXT: weft.gather
+func.func @dynamic_table(%ids: tensor<3xi64>, %table: tensor<?x4xf32>) -> tensor<3x4xf32> {
+  %x = weft.gather %table[%ids] axis 0 : tensor<?x4xf32>, tensor<3xi64> to tensor<3x4xf32>
+  return %x : tensor<3x4xf32>
+}

@@ -60,3 +60,55 @@ func.func @columns(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
   %y = weft.div %x, %roots : tensor<8x8xf32>
   return %y : tensor<8x8xf32>
 }
+
+// Keras writes x * gain + (-mean * gain + bias).
+// CHECK-LABEL: @negated_mean(
+// CHECK-NEXT: %[[Y:.*]] = weft.norm layer %arg0 scale(%arg1 : tensor<8xf32>) bias(%arg2 : tensor<8xf32>)
+// CHECK-NEXT: return %[[Y]]
+func.func @negated_mean(%x: tensor<3x8xf32>, %w: tensor<8xf32>, %b: tensor<8xf32>) -> tensor<3x8xf32> {
+  %eighth = weft.constant dense<0.125> : tensor<3x1xf32>
+  %sum = weft.reduce add %x over [1] : tensor<3x8xf32> to tensor<3x1xf32>
+  %mean = weft.mul %sum, %eighth : tensor<3x1xf32>
+  %means = weft.broadcast %mean : tensor<3x1xf32> to tensor<3x8xf32>
+  %centered = weft.sub %x, %means : tensor<3x8xf32>
+  %squares = weft.mul %centered, %centered : tensor<3x8xf32>
+  %total = weft.reduce add %squares over [1] : tensor<3x8xf32> to tensor<3x1xf32>
+  %variance = weft.mul %total, %eighth : tensor<3x1xf32>
+  %root = weft.sqrt %variance : tensor<3x1xf32>
+  %roots = weft.broadcast %root : tensor<3x1xf32> to tensor<3x8xf32>
+  %scales = weft.broadcast %w : tensor<8xf32> to tensor<3x8xf32>
+  %biases = weft.broadcast %b : tensor<8xf32> to tensor<3x8xf32>
+  %gain = weft.div %scales, %roots : tensor<3x8xf32>
+  %negated = weft.neg %mean : tensor<3x1xf32>
+  %offsets = weft.broadcast %negated : tensor<3x1xf32> to tensor<3x8xf32>
+  %offset = weft.mul %offsets, %gain : tensor<3x8xf32>
+  %shift = weft.add %offset, %biases : tensor<3x8xf32>
+  %scaled = weft.mul %x, %gain : tensor<3x8xf32>
+  %y = weft.add %scaled, %shift : tensor<3x8xf32>
+  return %y : tensor<3x8xf32>
+}
+
+// Without the minus, the mean is added.
+// CHECK-LABEL: @added_mean(
+// CHECK-NOT: weft.norm
+// CHECK: return
+func.func @added_mean(%x: tensor<3x8xf32>, %w: tensor<8xf32>, %b: tensor<8xf32>) -> tensor<3x8xf32> {
+  %eighth = weft.constant dense<0.125> : tensor<3x1xf32>
+  %sum = weft.reduce add %x over [1] : tensor<3x8xf32> to tensor<3x1xf32>
+  %mean = weft.mul %sum, %eighth : tensor<3x1xf32>
+  %means = weft.broadcast %mean : tensor<3x1xf32> to tensor<3x8xf32>
+  %centered = weft.sub %x, %means : tensor<3x8xf32>
+  %squares = weft.mul %centered, %centered : tensor<3x8xf32>
+  %total = weft.reduce add %squares over [1] : tensor<3x8xf32> to tensor<3x1xf32>
+  %variance = weft.mul %total, %eighth : tensor<3x1xf32>
+  %root = weft.sqrt %variance : tensor<3x1xf32>
+  %roots = weft.broadcast %root : tensor<3x1xf32> to tensor<3x8xf32>
+  %scales = weft.broadcast %w : tensor<8xf32> to tensor<3x8xf32>
+  %biases = weft.broadcast %b : tensor<8xf32> to tensor<3x8xf32>
+  %gain = weft.div %scales, %roots : tensor<3x8xf32>
+  %offset = weft.mul %means, %gain : tensor<3x8xf32>
+  %shift = weft.add %offset, %biases : tensor<3x8xf32>
+  %scaled = weft.mul %x, %gain : tensor<3x8xf32>
+  %y = weft.add %scaled, %shift : tensor<3x8xf32>
+  return %y : tensor<3x8xf32>
+}

@@ -97,3 +97,63 @@ func.func @neutral_operands(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>,
   %3 = weft.div %one, %x : tensor<4xf32>
   return %1, %2, %3 : tensor<4xf32>, tensor<4xf32>, tensor<4xf32>
 }
+
+// No number is below -inf or above inf. The other infinity is no neutral operand.
+// CHECK-LABEL: @infinite_bounds(
+// CHECK: %[[HIGH:.*]] = weft.max %arg0,
+// CHECK-NEXT: return %arg0, %[[HIGH]]
+func.func @infinite_bounds(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+  %low = weft.constant dense<0xFF800000> : tensor<4xf32>
+  %high = weft.constant dense<0x7F800000> : tensor<4xf32>
+  %0 = weft.max %low, %x : tensor<4xf32>
+  %1 = weft.min %0, %high : tensor<4xf32>
+  %2 = weft.max %x, %high : tensor<4xf32>
+  return %1, %2 : tensor<4xf32>, tensor<4xf32>
+}
+
+// Transposes cancel around elementwise ops whose other operands are broadcasts.
+// CHECK-LABEL: @transposes_around_ops(
+// CHECK-NOT: weft.transpose
+// CHECK: %[[SCALED:.*]] = weft.mul %arg0, %{{.*}} : tensor<3x4xf32>
+// CHECK-NEXT: %[[Y:.*]] = weft.tanh %[[SCALED]]
+// CHECK-NEXT: return %[[Y]]
+func.func @transposes_around_ops(%x: tensor<3x4xf32>, %scale: tensor<f32>) -> tensor<3x4xf32> {
+  %0 = weft.transpose %x [1, 0] : tensor<3x4xf32> to tensor<4x3xf32>
+  %1 = weft.broadcast %scale : tensor<f32> to tensor<4x3xf32>
+  %2 = weft.mul %0, %1 : tensor<4x3xf32>
+  %3 = weft.tanh %2 : tensor<4x3xf32>
+  %4 = weft.transpose %3 [1, 0] : tensor<4x3xf32> to tensor<3x4xf32>
+  return %4 : tensor<3x4xf32>
+}
+
+// They stay if a whole operand would be transposed, or an op computed twice.
+// CHECK-LABEL: @transposes_that_stay(
+// CHECK-DAG: weft.add %{{.*}}, %arg1 : tensor<4x3xf32>
+// CHECK-DAG: weft.tanh %{{.*}} : tensor<4x3xf32>
+// CHECK-NOT: weft.tanh
+// CHECK: return
+func.func @transposes_that_stay(%x: tensor<3x4xf32>, %y: tensor<4x3xf32>)
+    -> (tensor<3x4xf32>, tensor<3x4xf32>, tensor<4x3xf32>) {
+  %0 = weft.transpose %x [1, 0] : tensor<3x4xf32> to tensor<4x3xf32>
+  %1 = weft.add %0, %y : tensor<4x3xf32>
+  %2 = weft.transpose %1 [1, 0] : tensor<4x3xf32> to tensor<3x4xf32>
+  %3 = weft.tanh %0 : tensor<4x3xf32>
+  %4 = weft.transpose %3 [1, 0] : tensor<4x3xf32> to tensor<3x4xf32>
+  return %2, %4, %3 : tensor<3x4xf32>, tensor<3x4xf32>, tensor<4x3xf32>
+}
+
+// A reduction reads a transpose that exists anyway, but none is made for it.
+// CHECK-LABEL: @transposed_reductions(
+// CHECK-DAG: %[[T:.*]] = weft.transpose %arg0 [2, 0, 1]
+// CHECK-DAG: weft.reduce max %[[T]] over [2] : tensor<4x2x3xf32> to tensor<4x2x1xf32>
+// CHECK-DAG: weft.reduce max %arg1 over [1]
+// CHECK: return
+func.func @transposed_reductions(%x: tensor<2x3x4xf32>, %y: tensor<2x3x4xf32>)
+    -> (tensor<4x2x3xf32>, tensor<4x2x1xf32>, tensor<4x2x1xf32>) {
+  %0 = weft.transpose %x [2, 0, 1] : tensor<2x3x4xf32> to tensor<4x2x3xf32>
+  %1 = weft.reduce max %x over [1] : tensor<2x3x4xf32> to tensor<2x1x4xf32>
+  %2 = weft.transpose %1 [2, 0, 1] : tensor<2x1x4xf32> to tensor<4x2x1xf32>
+  %3 = weft.reduce max %y over [1] : tensor<2x3x4xf32> to tensor<2x1x4xf32>
+  %4 = weft.transpose %3 [2, 0, 1] : tensor<2x1x4xf32> to tensor<4x2x1xf32>
+  return %0, %2, %4 : tensor<4x2x3xf32>, tensor<4x2x1xf32>, tensor<4x2x1xf32>
+}
