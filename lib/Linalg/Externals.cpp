@@ -22,7 +22,8 @@ Externals::Externals(ModuleOp module, bool includesWeights)
 LogicalResult Externals::keep(StringRef name) {
   name.consume_front("weft.");
   std::optional<RegisteredOperationName> op = RegisteredOperationName::lookup(
-      ("weft." + name).str(), module.getContext());
+      name.contains('.') ? name.str() : ("weft." + name).str(),
+      module.getContext());
   if (!op || !op->hasInterface<SizedOp>() || name == "weight" ||
       name == "constant")
     return emitError(module.getLoc(), "there is no op '")

@@ -216,7 +216,7 @@ struct WeftToLinalgPass : weft::impl::WeftToLinalgBase<WeftToLinalgPass> {
     target.markUnknownOpDynamicallyLegal([&](Operation *op) {
       auto function = dyn_cast<func::FuncOp>(op);
       return function ? converter.isSignatureLegal(function.getFunctionType())
-                      : converter.isLegal(op);
+                      : converter.isLegal(op) && !externals.isKept(op);
     });
     RewritePatternSet patterns(context);
     patterns.add<LowerSizedOp>(converter, context, sizes, externals);

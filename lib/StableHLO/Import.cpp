@@ -439,8 +439,17 @@ LogicalResult weft::importStableHLO(ModuleOp module) {
   if (!holdsStableHLO(module))
     return success();
   module.getContext()->loadDialect<WeftDialect>();
+  // Inlining drops private functions, and cannot see that a composite names
+  // one.
+  auto helpers = llvm::filter_to_vector(
+      module.getOps<func::FuncOp>(),
+      [](func::FuncOp function) { return function.isPrivate(); });
+  for (func::FuncOp helper : helpers)
+    helper.setNested();
   if (failed(inlineCalls(module)))
     return failure();
+  for (func::FuncOp helper : helpers)
+    helper.setPrivate();
   SymbolTable symbols(module);
   SmallVector<std::pair<func::FuncOp, OwningOpRef<func::FuncOp>>> imported;
   for (auto function : module.getOps<func::FuncOp>()) {
@@ -463,7 +472,7 @@ LogicalResult weft::importStableHLO(ModuleOp module) {
   }
   for (auto function :
        llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
-    if (function.isPrivate() && holdsStableHLO(function) &&
+    if (function.isPrivate() && !function.isExternal() &&
         !StringRef(payloads).contains("@" + function.getName().str()))
       function.erase();
   return success();
@@ -473,8 +482,7 @@ namespace {
 struct FromStableHLOPass
     : weft::impl::WeftFromStableHLOBase<FromStableHLOPass> {
   void runOnOperation() override {
-    if (!holdsStableHLO(getOperation()))
-      emitRemark(getOperation().getLoc(), "there is no StableHLO to import");
+
     if (failed(importStableHLO(getOperation())))
       signalPassFailure();
   }

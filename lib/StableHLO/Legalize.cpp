@@ -89,8 +89,6 @@ void hlo::decomposeStatically(func::FuncOp function) {
     GraphRewriter rewriter(function);
     rewriter.forEach<MoeOp>(
         [&](MoeOp op) { rewriter.replace(op, runAllExperts(rewriter.b, op)); });
-    rewriter.forEach<AppendOp>(
-        [&](AppendOp op) { rewriter.replace(op, op.gatherRows(rewriter.b)); });
   }
   // StableHLO has a convolution of its own.
   decomposeOps(function, [](CompositeOp op) { return !isa<ConvOp>(op); });
@@ -106,6 +104,12 @@ LogicalResult hlo::legalize(func::FuncOp function) {
     auto linear = dyn_cast<LinearOp>(*op);
     return linear && linear.getReduces();
   });
+  // Nor may a size, which StableHLO's passes cannot fix inside one.
+  {
+    GraphRewriter rewriter(function);
+    rewriter.forEach<AppendOp>(
+        [&](AppendOp op) { rewriter.replace(op, op.gatherRows(rewriter.b)); });
+  }
   if (failed(stackShards(function)))
     return failure();
   simplifyGathers(function);

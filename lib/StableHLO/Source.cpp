@@ -81,7 +81,7 @@ SmallVector<int64_t> Source::getInts(StringRef name) {
   if (!field.empty()) {
     lacks(attribute != nullptr);
     std::string text = getText(whole);
-    llvm::erase(text, ' ');
+    llvm::erase_if(text, llvm::isSpace);
     size_t start = std::min(text.find(("<" + field + "=").str()),
                             text.find(("," + field + "=").str()));
     StringRef rest = StringRef(text).substr(start).split('=').second;

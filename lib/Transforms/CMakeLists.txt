@@ -29,6 +29,7 @@ weft_library(WeftTransforms
   Place/HeadLoops.cpp
   Place/LogitUses.cpp
   Place/Parts.cpp
+  Place/QuantizedParts.cpp
   Place/Ranks.cpp
   Place/RowSelection.cpp
   Place/Shard.cpp

@@ -18,11 +18,12 @@ class Flags(TypedDict, total=False):
     list repeats its flag. None and False leave a flag out.
     """
 
-    emit: Literal["weft", "linalg", "exec", "ptx"] | None
+    emit: Literal["weft", "linalg", "stablehlo", "exec", "ptx"] | None
     keep: Sequence[str] | None
     weights: Literal["file", "inline", "reference"] | None
-    onnx_target: Literal["standard", "ort"] | None
+    onnx_target: str | None
     opset: int | None
+    rank: int | None
     extract: str | None
     target: Literal["cpu", "cuda", "cuda-sim"] | None
     cpu: str | None
@@ -37,6 +38,9 @@ class Flags(TypedDict, total=False):
     skip: Sequence[str] | None
     decompose: Sequence[str] | None
     pass_pipeline: str | None
+    after: Sequence[str] | None
+    load_pass_plugin: Sequence[str] | None
+    load_dialect_plugin: Sequence[str] | None
     lm_head_chunk: int | Literal["auto", "off"] | None
     logits: Literal["all", "last"] | None
     head: Literal["logits", "argmax", "logprobs", "loss"] | None
@@ -55,6 +59,9 @@ class Flags(TypedDict, total=False):
     layers_per_stage: Sequence[int] | None
     stage_memory: int | str | None
     stage_positions: int | None
+    operation_rate: float | None
+    read_rate: float | None
+    send_rate: float | None
     train: bool | None
     trainable: Sequence[str] | None
     optimizer: Literal["sgd", "adagrad", "adam", "adamw", "prodigy"] | None

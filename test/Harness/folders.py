@@ -16,6 +16,7 @@ ORDER = [
     "Analysis",
     "Transforms",
     "Linalg",
+    "StableHLO",
     "Import",
     "Exec",
     "Target",

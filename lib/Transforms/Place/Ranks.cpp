@@ -7,6 +7,7 @@
 
 #include "weft/Transforms/Ranks.h"
 
+#include "QuantizedParts.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Cleanup.h"
@@ -81,39 +82,6 @@ static void writePart(raw_ostream &stream, const char *bytes,
   }
 }
 
-/// Returns the `parts` of a stored weight along a new first axis, or null if
-/// `op` reads no such weight.
-static FailureOr<Value> storeParts(TensorBuilder &b, ShardOp op, Parts parts,
-                                   StringRef suffix) {
-  std::optional<StridedView> view = matchStridedView(op.getInput());
-  auto weight = view ? view->source.getDefiningOp<WeightOp>() : nullptr;
-  if (!weight || !weight.hasData())
-    return Value();
-  StringRef stored = getBytes(weight.getValue());
-  MappedFile file;
-  if (failed(emitIfError(op.getLoc(),
-                         mapScratch([&](raw_ostream &stream) {
-                           for (ArrayRef<int64_t> positions : parts)
-                             writePart(stream,
-                                       stored.data() +
-                                           view->offset *
-                                               getByteWidth(elementOf(weight)),
-                                       *view, op.getType().getShape(),
-                                       op.getAxis(), positions);
-                         }).moveInto(file))))
-    return failure();
-  releasePages(stored);
-  SmallVector<int64_t> shape(op.getType().getShape());
-  if (parts.size() > 1)
-    shape.insert(shape.begin(), parts.size());
-  RankedTensorType type = weight.getType().clone(shape);
-  return WeightOp::create(
-             b.getBuilder(), weight.getLoc(), type,
-             makeWeightAttr(type, (weight.getWeightName() + suffix).str(),
-                            file->getBuffer(), file))
-      .getResult();
-}
-
 static Value takePart(TensorBuilder &b, ShardOp op,
                       SmallVector<int64_t> positions) {
   Value input = op.getInput();
@@ -127,34 +95,85 @@ static Value takePart(TensorBuilder &b, ShardOp op,
   return b.take(input, axis, positions);
 }
 
+/// Gives each rank its position of the first axis.
+static Value takeOwn(TensorBuilder &b, Value stack) {
+  SmallVector<int64_t> shape(typeOf(stack).getShape());
+  int64_t ranks = std::exchange(shape[0], 1);
+  return b.squeeze(ShardOp::create(b.getBuilder(), b.getLoc(),
+                                   typeOf(stack).clone(shape), stack, 0,
+                                   getEvenParts(stack.getContext(), ranks, 1)),
+                   0);
+}
+
+/// Returns what `op` gives, from only `parts` of its input: those of all ranks,
+/// or of the one that is left. Stored parts get `suffix` in their names.
+static FailureOr<Value> cut(TensorBuilder &b, ShardOp op, Parts parts,
+                            StringRef suffix) {
+  bool isStack = parts.size() > 1, hasFailed = false;
+  auto write = [&](WeightOp source, RankedTensorType type,
+                   function_ref<void(raw_ostream &)> contents) -> Value {
+    MappedFile file;
+    if (hasFailed |=
+        failed(emitIfError(op.getLoc(), mapScratch(contents).moveInto(file)));
+        hasFailed)
+      return nullptr;
+    if (source)
+      releasePages(getBytes(source.getValue()));
+    StringRef name = source ? source.getWeightName() : "constant";
+    if (isStack)
+      type = RankedTensorType::Builder(type).insertDim(parts.size(), 0);
+    Value stored = WeightOp::create(
+        b.getBuilder(), op.getLoc(), type,
+        makeWeightAttr(type, (name + suffix).str(), file->getBuffer(), file));
+    return isStack ? takeOwn(b, stored) : stored;
+  };
+
+  Value part = cutQuantized(
+      b, op, parts,
+      [&](WeightOp source, RankedTensorType type, StringRef bytes) {
+        return write(source, type,
+                     [&](raw_ostream &stream) { stream << bytes; });
+      });
+  std::optional<StridedView> view = matchStridedView(op.getInput());
+  if (auto weight = view ? view->source.getDefiningOp<WeightOp>() : nullptr;
+      weight && weight.hasData())
+    part = write(weight, op.getType().clone(elementOf(weight)),
+                 [&](raw_ostream &stream) {
+                   const char *first =
+                       getBytes(weight.getValue()).data() +
+                       view->offset * getByteWidth(elementOf(weight));
+                   for (ArrayRef<int64_t> positions : parts)
+                     writePart(stream, first, *view, op.getType().getShape(),
+                               op.getAxis(), positions);
+                 });
+  if (hasFailed)
+    return failure();
+  if (part)
+    return b.cast(part, elementOf(op));
+  if (!isStack)
+    return takePart(b, op, parts.front());
+  return takeOwn(b, b.concat(llvm::map_to_vector(
+                                 parts,
+                                 [&](const SmallVector<int64_t> &positions) {
+                                   return b.unsqueeze(
+                                       takePart(b, op, positions), 0);
+                                 }),
+                             0));
+}
+
 LogicalResult weft::stackShards(func::FuncOp function) {
   GraphRewriter rewriter(function);
-  TensorBuilder &b = rewriter.b;
   bool hasFailed = false;
   rewriter.forEach<ShardOp>([&](ShardOp op) {
-    Partition partition = getPartition(op);
-    int64_t ranks = partition.positions.size();
+    int64_t ranks = op.getParts().size();
     if (op.getAxis() == 0 &&
         op.getParts() == getEvenParts(op.getContext(), ranks, 1) &&
         typeOf(op.getInput()).getDimSize(0) == ranks)
       return;
-    FailureOr<Value> stack =
-        ranks > 1 ? storeParts(b, op, partition.positions, ".ranks") : Value();
-    if (hasFailed |= failed(stack); hasFailed)
-      return;
-    if (!*stack)
-      stack = b.concat(llvm::map_to_vector(
-                           partition.positions,
-                           [&](const SmallVector<int64_t> &positions) {
-                             return b.unsqueeze(takePart(b, op, positions), 0);
-                           }),
-                       0);
-    SmallVector<int64_t> shape(typeOf(*stack).getShape());
-    shape[0] = 1;
-    Value own = ShardOp::create(b.getBuilder(), op.getLoc(),
-                                typeOf(*stack).clone(shape), *stack, 0,
-                                getEvenParts(op.getContext(), ranks, 1));
-    rewriter.replace(op, b.cast(b.squeeze(own, 0), elementOf(op)));
+    FailureOr<Value> part =
+        cut(rewriter.b, op, getPartition(op).positions, ".ranks");
+    if (hasFailed |= failed(part); !hasFailed)
+      rewriter.replace(op, *part);
   });
   return failure(hasFailed);
 }
@@ -173,12 +192,11 @@ LogicalResult weft::selectShard(func::FuncOp function, int64_t shard) {
   {
     GraphRewriter rewriter(function);
     rewriter.forEach<ShardOp>([&](ShardOp op) {
-      SmallVector<int64_t> positions = getPartition(op).positions[shard];
-      FailureOr<Value> part = storeParts(rewriter.b, op, positions,
-                                         ".shard" + std::to_string(shard));
+      FailureOr<Value> part =
+          cut(rewriter.b, op, getPartition(op).positions[shard],
+              ".shard" + std::to_string(shard));
       if (hasFailed |= failed(part); !hasFailed)
-        rewriter.replace(op, *part ? rewriter.b.cast(*part, elementOf(op))
-                                   : takePart(rewriter.b, op, positions));
+        rewriter.replace(op, *part);
     });
   }
   simplifyGathers(function);
