@@ -68,6 +68,24 @@ def test_unequal_layers_with_and_without_a_limit(folder):
     )
 
 
+def test_rates_move_the_cut(folder):
+    source = save_model(model_of(chain), folder)
+
+    def cut(*flags):
+        return forecast(source, "--pipeline-stages=3", *flags)
+
+    # With a slow link the narrowest tensors are sent, and else the work counts.
+    assert cut("--send-rate=1e6")["layers"] == [3, 2, 1]
+    assert cut("--send-rate=1e15")["layers"][0] == 2
+    for flag, work in (("--operation-rate", 2 * 128 / 4), ("--read-rate", 1)):
+        found = cut("--send-rate=1e6", f"{flag}=1")
+        assert found["layers"][0] == 2
+        for time, size in zip(
+            found["predicted_ms"], found["weight_bytes"], strict=True
+        ):
+            assert time >= 1000 * work * size
+
+
 def test_a_large_head_counts(folder):
     for tied, expected in ((True, [0, 3]), (False, [3, 0])):
         decoder = Decoder(vocabulary=4000, layer_count=3, tied_head=tied)
@@ -93,6 +111,9 @@ def test_refusals(folder):
         (["--pipeline-stages=-2"], "above 0"),
         (["--layers-per-stage=2,0", "--stage-memory=1000"], "stage 0 needs", "1000"),
         (["--pipeline-stages=2", "--stage-memory=lots"], "number of bytes"),
+        (["--pipeline-stages=2", "--operation-rate=0"], "above 0"),
+        (["--pipeline-stages=2", "--read-rate=nan"], "above 0"),
+        (["--pipeline-stages=2", "--send-rate=fast"], "needs a number"),
         (["--tensor-parallel=0"], "above 0"),
         (["--tensor-parallel=-1"], "above 0"),
     ):
