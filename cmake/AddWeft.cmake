@@ -80,12 +80,21 @@ function(weft_library name)
   target_link_libraries(${name} PUBLIC WeftOptions ${ARG_LINK})
   target_precompile_headers(${name} REUSE_FROM WeftPrecompiled)
   add_dependencies(${name} WeftGenerated)
+  set_property(GLOBAL APPEND PROPERTY WEFT_LIBRARIES ${name})
   if(NOT ARG_INTERNAL)
     string(REGEX REPLACE "^Weft" "" exported ${name})
     set_target_properties(${name} PROPERTIES EXPORT_NAME ${exported})
     install(TARGETS ${name} EXPORT WeftTargets
       ARCHIVE DESTINATION lib COMPONENT development)
   endif()
+endfunction()
+
+# weft_link_archives(<target>) links Weft's libraries, but not what they need.
+function(weft_link_archives target)
+  get_property(libraries GLOBAL PROPERTY WEFT_LIBRARIES)
+  add_dependencies(${target} ${libraries})
+  list(TRANSFORM libraries REPLACE ".+" "$<TARGET_FILE:\\0>")
+  target_link_libraries(${target} PRIVATE -Wl,--start-group ${libraries} -Wl,--end-group)
 endfunction()
 
 # weft_tool(<name> <sources>...)

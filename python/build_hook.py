@@ -5,11 +5,14 @@ absolute paths, so nothing that is built there could be used again. The sources 
 therefore mirrored in Weft's cache and built there, and a later install compiles only
 what has changed. WEFT_CACHE and MLIR_DIR mean what they do for the scripts in utils,
 and CMAKE_ARGS adds to the configuration.
+
+utils/build_wheel.sh instead names a finished build in WEFT_BUNDLE_FROM.
 """
 
 import fcntl
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -88,6 +91,17 @@ def get_onnx_root(root: Path) -> Path:
     return CACHE / get_pin(root, "onnx").replace("==", "-")
 
 
+def fetch_onnxruntime_headers(root: Path) -> Path:
+    """Does what utils/setup.sh does. Without them, there is no provider."""
+    script = root / "utils/fetch_onnxruntime_headers.py"
+    pin = re.search(r"onnxruntime_version=(.+)", (root / "utils/common.sh").read_text())
+    assert pin
+    folder = CACHE / f"onnxruntime-headers-{pin[1]}"
+    if not folder.is_dir():
+        subprocess.run([sys.executable, script, pin[1], folder], check=False)
+    return folder
+
+
 def has_onnx_library(prefix: Path) -> bool:
     return (prefix / "lib/libonnx.a").is_file() and (prefix / "include/onnx").is_dir()
 
@@ -145,7 +159,19 @@ def mirror_sources(root: Path, mirror: Path) -> None:
             copy.write_bytes(contents)
 
 
-def build_tools(source: Path, onnx_root: Path, prefix: Path) -> None:
+def install(build: Path, component: str, prefix: Path) -> None:
+    cmake("--install", build, "--component", component, "--strip", "--prefix", prefix)
+
+
+def install_bundle(build: Path, prefix: Path) -> None:
+    install(build, "tools", prefix)
+    # MPI must be the machine's own, and the bundle has another libWeft.so.
+    for name in ("libWeftMPI.so", "libWeft.so"):
+        (prefix / "lib" / name).unlink(missing_ok=True)
+    install(build, "bundle", prefix)
+
+
+def build_tools(source: Path, onnx_root: Path, headers: Path, prefix: Path) -> None:
     build = source / "build"
     # Settings of an earlier install must not linger.
     (build / "CMakeCache.txt").unlink(missing_ok=True)
@@ -158,6 +184,7 @@ def build_tools(source: Path, onnx_root: Path, prefix: Path) -> None:
         "-DLLVM_USE_LINKER=lld",
         f"-DMLIR_DIR={MLIR_DIR}",
         f"-DWEFT_ONNX_ROOT={onnx_root}",
+        f"-DWEFT_ONNXRUNTIME_HEADERS={headers}",
         "-DWEFT_ENABLE_TESTS=OFF",
         "-DWEFT_WARNINGS_AS_ERRORS=OFF",
         *shlex.split(os.environ.get("CMAKE_ARGS", "")),
@@ -169,28 +196,35 @@ def build_tools(source: Path, onnx_root: Path, prefix: Path) -> None:
         CCACHE_NOHASHDIR="1",
         CCACHE_SLOPPINESS="pch_defines,time_macros,include_file_mtime,include_file_ctime",
     )
-    cmake("--install", build, "--component", "tools", "--strip", "--prefix", prefix)
+    install(build, "tools", prefix)
+
+
+def build_from_sources(root: Path, prefix: Path) -> None:
+    check_system()
+    onnx_root = get_onnx_root(root)
+    with lock("setup"):
+        if not has_onnx_library(onnx_root):
+            build_onnx_library(root, onnx_root)
+        headers = fetch_onnxruntime_headers(root)
+    with lock("package"):
+        mirror_sources(root, CACHE / "package")
+        build_tools(CACHE / "package", onnx_root, headers, prefix)
 
 
 class ToolsHook(BuildHookInterface):
     def dependencies(self) -> list[str]:
         root = Path(self.root)
-        needed = [get_pin(root, "cmake")]
+        needed = [get_pin(root, "cmake"), get_pin(root, "py-rattler")]
         if not has_onnx_library(get_onnx_root(root)):
             needed.append(get_pin(root, "onnx"))
         return needed
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        check_system()
-        root = Path(self.root)
-        onnx_root = get_onnx_root(root)
-        with lock("setup"):
-            if not has_onnx_library(onnx_root):
-                build_onnx_library(root, onnx_root)
         self._prefix = tempfile.TemporaryDirectory(prefix="weft-")
-        with lock("package"):
-            mirror_sources(root, CACHE / "package")
-            build_tools(CACHE / "package", onnx_root, Path(self._prefix.name))
+        if build := os.environ.get("WEFT_BUNDLE_FROM"):
+            install_bundle(Path(build), Path(self._prefix.name))
+        else:
+            build_from_sources(Path(self.root), Path(self._prefix.name))
 
         # Outside the package, whose folder in an editable install is the checkout's.
         build_data["force_include"][self._prefix.name] = "_weft_tools"

@@ -5,18 +5,20 @@
 # Usage: utils/try_installs.sh [WAY ...]      (by default all of them)
 #
 #   wheel    pip wheel, then pip install into a new environment
+#   bundle   utils/build_wheel.sh, then pip install in a Debian root with only Python
 #   git      pip install from a git URL, which takes the last commit
 #   cmake    cmake --install, then examples/outside_compiler against that
 #   deb      cpack, then apt-get install in a bare Debian root
 #   readme   the README's two commands on the last commit, in a bare Debian root
 #
-# The last two need root and debootstrap, and use this host's apt sources. cmake and
-# deb run utils/build.sh, unless WEFT_BUILD_DIR names a finished build.
+# bundle, deb and readme need root and debootstrap, and use this host's apt sources.
+# cmake and deb run utils/build.sh, unless WEFT_BUILD_DIR names a finished build. If
+# WEFT_CHAT_MODEL names a model's folder, bundle also asks it a question.
 set -euo pipefail
 # shellcheck source=utils/common.sh
 source "$(dirname "$0")/common.sh"
 
-all_ways=(wheel git cmake deb readme)
+all_ways=(wheel bundle git cmake deb readme)
 readme_commands=(utils/example.sh utils/test.sh)
 build=$(realpath -m "${WEFT_BUILD_DIR:-$root/build}")
 
@@ -162,6 +164,40 @@ try_deb() {
   compare_outputs debian/example
 }
 
+try_bundle() {
+  step "$root/utils/build_wheel.sh" dist
+  step "$venv/bin/auditwheel" show dist/weft-*.whl
+  step du --si dist/weft-*.whl
+  [[ -z $(find dist -size +100000000c) ]] || fail "the wheel has more than 100 MB"
+  make_debian
+  step in_debian apt-get update -qq
+  step in_debian apt-get install -y -qq --no-install-recommends python3-venv >apt.log
+  [[ -z $(find debian/usr -name 'libLLVM*' -o -name 'libprotobuf*' -o -name 'ld.*lld*') ]] ||
+    fail "the Debian root has what the wheel should bring"
+  cp dist/weft-*.whl debian/tmp
+  step in_debian python3 -m venv /env
+  step in_debian /env/bin/pip install --quiet "/tmp/$(basename dist/weft-*.whl)" onnxruntime
+  make_example debian/example
+  step in_debian /env/bin/opt-tool /example/model.onnx -o /example/model.so --verify
+  step in_debian /env/bin/weft-run /example/model.so --inputs /example/inputs \
+    --outputs /example/outputs
+  compare_outputs debian/example
+  step in_debian /env/bin/python - <<'PYTHON'
+import onnxruntime as ort
+import weft
+
+ort.register_execution_provider_library("WeftExecutionProvider", weft.get_provider_path())
+options = ort.SessionOptions()
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+devices = [d for d in ort.get_ep_devices() if d.ep_name == "WeftExecutionProvider"]
+options.add_provider_for_devices(devices, {})
+ort.InferenceSession("/example/model.onnx", options, enable_fallback=False)
+PYTHON
+  [[ -n ${WEFT_CHAT_MODEL:-} ]] || return 0
+  cp -rL "$WEFT_CHAT_MODEL" debian/chat
+  step in_debian /env/bin/weft chat /chat "What is the capital of France?" --temperature 0
+}
+
 try_readme() {
   local command
   make_debian
@@ -177,7 +213,7 @@ ways=("$@")
 for way in "${ways[@]}"; do
   [[ $way != *' '* && " ${all_ways[*]} " == *" $way "* ]] ||
     fail "there is no way called '$way'; choose from: ${all_ways[*]}"
-  if [[ $way == deb || $way == readme ]]; then
+  if [[ $way == bundle || $way == deb || $way == readme ]]; then
     ((EUID == 0)) || fail "'$way' needs root"
     command -v debootstrap >/dev/null || fail "'$way' needs the package debootstrap"
   fi
