@@ -26,3 +26,16 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = weft.neg %x {weft.name = "y"} : tensor<4xf32>
   return %y : tensor<4xf32>
 }
+
+// -----
+
+// expected-error @+1 {{the input 0 is sharded, and so needs an axis, a size, and a part for each rank}}
+func.func @main(%x: tensor<4xf32> {weft.sharded = {axis = 3, size = "8"}}) -> tensor<4xf32> {
+  return %x : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @+1 {{the attribute 'weft.source' must have a dictionary, with integers as opsets}}
+module attributes {weft.source = {opsets = {"ai.onnx" = "18"}}} {
+}

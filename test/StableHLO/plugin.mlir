@@ -14,8 +14,8 @@
 // FOREIGN: remark: the function 'main' has none of Weft's ops, so its passes do nothing; run weft-from-stablehlo first
 
 // RUN: %{opt} %s --pass-pipeline='builtin.module(weft-from-stablehlo,weft-from-stablehlo)' 2>&1 \
-// RUN:   | FileCheck %s --check-prefix=TWICE
-// TWICE: remark: there is no StableHLO to import
+// RUN:   | FileCheck %s --check-prefix=TWICE --implicit-check-not=remark
+// TWICE: weft.matmul
 
 !t = tensor<4x4xf32>
 

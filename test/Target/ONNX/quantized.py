@@ -24,6 +24,8 @@ TYPES = {
 }
 # ONNX Runtime's own rewrites may round the activations of each product to int8.
 ROUNDING_ERROR = 0.05
+# Otherwise int8 rounds the activations too; see integer_products.py.
+FLOAT_ACTIVATIONS = "--quantize-activations=float"
 
 
 def count_elements(graph):
@@ -42,7 +44,8 @@ def check(decoder, folder, *flags, tolerance=MODEL_TOLERANCE):
     outputs = {}
     for scheme in SCHEMES:
         rounded = with_rounded_weights(source, scheme)
-        outputs[scheme] = output = write_onnx(source, f"--quantize={scheme}", *flags)
+        output = write_onnx(source, f"--quantize={scheme}", FLOAT_ACTIVATIONS, *flags)
+        outputs[scheme] = output
         output.check_values(rounded, steps, tolerance)
         optimised = onnxruntime.InferenceSession(output.path)
         actual = run_session(optimised, steps["prefill"])["logits"]
@@ -110,7 +113,7 @@ def test_output_is_read_back(folder):
     decoder = Decoder(layer_count=1)
     source = save_model(decoder.model(), folder)
     for scheme in SCHEMES:
-        once = write_onnx(source, f"--quantize={scheme}")
+        once = write_onnx(source, f"--quantize={scheme}", FLOAT_ACTIVATIONS)
         twice = write_onnx(once.path)
         assert count_elements(twice.model.graph) == count_elements(once.model.graph)
         twice.check_values(once.model, {"": decoder.inputs(5)}, MODEL_TOLERANCE)
