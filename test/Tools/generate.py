@@ -97,6 +97,33 @@ def test_sampling(folder):
     assert (abs(shares - chances) < 4 * np.sqrt(chances * (1 - chances) / draws)).all()
 
 
+def test_top_p(folder):
+    model, draws, temperature = build(folder), 2000, 0.25
+    chances = np.exp(next_logits(PROMPT).astype(np.float64) / temperature)
+    order = np.argsort(-chances)
+    sample = (model, [PROMPT] * draws, 1, f"--temperature={temperature}")
+    # The share is of what top-k keeps. It is passed by the third token.
+    for count in (len(order), 4):
+        sums = np.cumsum(chances[order[:count]]) / chances[order[:count]].sum()
+        flags = (f"--top-k={count}", f"--top-p={sums[1:3].mean()}")
+        assert set(np.ravel(generate(*sample, *flags))) == set(order[:3])
+    assert set(np.ravel(generate(*sample, "--top-p=0"))) == {order[0]}
+
+
+def test_repetition_penalty(folder):
+    model = build(folder)
+    for penalty in (0.3, 3):
+        row = list(PROMPT)
+        for _ in range(11):
+            logits = next_logits(row)
+            logits[row] *= np.where(logits[row] < 0, penalty, 1 / penalty)
+            row.append(int(logits.argmax()))
+        expected = row[len(PROMPT) :]
+        assert expected != greedy(PROMPT, 11), "the penalty changes nothing"
+        flag = f"--repetition-penalty={penalty}"
+        assert generate(model, [PROMPT], 11, flag) == [expected]
+
+
 def test_a_prompt_on_each_line(folder):
     chat = [*PROMPT, *greedy(PROMPT, 3), 8, 6]
     prompts = [[PROMPT], [chat], [chat], [[5, 9, 1]], [[3], PROMPT], [[7, 3], [2]]]
@@ -135,6 +162,15 @@ def test_full_cache_keeps_the_tokens_so_far(folder):
     assert "the cache is full: it holds 16 positions" in done.stderr
 
 
+def test_a_prompt_that_is_too_long_fails_alone(folder):
+    model, rows = build(folder), [PROMPT, [1] * 17, [4, 7]]
+    for flags in ([], ["--batch=1"]):
+        done = run_tool(*command(model, rows, 3, *flags), status=1)
+        tokens = [[x for x in row if x is not None] for row in parse(done.stdout)]
+        assert tokens == [greedy(PROMPT, 3), [], greedy([4, 7], 3)]
+        assert "it holds 16 positions, and 17 are needed" in done.stderr
+
+
 def test_refusals(folder):
     model = build(folder)
     plain = compile_model(folder / "model.onnx", folder / "plain.so")
@@ -146,6 +182,8 @@ def test_refusals(folder):
         (command(model, [[1], []], 2), "each row of a prompt needs a token"),
         (command(model, [[101]], 2), "Gather"),
         (command(model, [PROMPT], 2, "--temperature=-1"), "--temperature"),
+        (command(model, [PROMPT], 2, "--top-p=1.5"), "top-p"),
+        (command(model, [PROMPT], 2, "--repetition-penalty=0"), "penalty"),
         (["weft-run", model, "--generate=2"], "need each other"),
         (["weft-run", model, "--prompt=1"], "need each other"),
     ):
