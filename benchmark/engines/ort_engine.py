@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import onnxruntime
 
+from support.provider import add_provider
 from support.reference import run_session
 from support.tensors import Tensors
 
@@ -22,7 +23,8 @@ def median_ms(run: Callable[[], object], repeat: int) -> float:
     return statistics.median(times)
 
 
-def open_session(model: Path, threads: int) -> Any:
+def open_session(model: Path, threads: int, provider: Path | None = None) -> Any:
+    """Given the library of Weft's provider, every node must run there."""
     options = onnxruntime.SessionOptions()
     levels = onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL
@@ -30,6 +32,10 @@ def open_session(model: Path, threads: int) -> Any:
     options.log_severity_level = 3
     # Its threads spin within a run as usual, but not during another's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if provider:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        add_provider(options, {}, provider)
+        return onnxruntime.InferenceSession(model, options, enable_fallback=False)
     return onnxruntime.InferenceSession(
         model, options, providers=["CPUExecutionProvider"]
     )
@@ -38,9 +44,11 @@ def open_session(model: Path, threads: int) -> Any:
 class OnnxRuntime:
     """One model with all of ONNX Runtime's optimisations, and the inputs to time."""
 
-    def __init__(self, model: Path, inputs: Tensors, threads: int) -> None:
+    def __init__(
+        self, model: Path, inputs: Tensors, threads: int, provider: Path | None = None
+    ) -> None:
         self._inputs = inputs
-        self._session = open_session(model, threads)
+        self._session = open_session(model, threads, provider)
 
     def with_inputs(self, inputs: Tensors) -> Self:
         """Shares the session, which is slow to load."""
