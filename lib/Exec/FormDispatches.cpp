@@ -56,9 +56,10 @@ static void findFormulas(Block &block, DispatchRules &rules,
                          Clusters &clusters) {
   DenseMap<Operation *, Operation *> rootOf;
   for (Operation &op : llvm::reverse(block)) {
-    if (!isa<ElementwiseOp, LinearOp>(op) || taken.contains(&op))
+    bool isProduct = rules.takesEpilogue(&op);
+    if (!(isProduct || isa<ElementwiseOp>(op)) || taken.contains(&op))
       continue;
-    bool isLinear = isa<LinearOp>(op);
+    size_t share = isa<LinearOp>(op) ? 1 : rules.mostProducts;
     auto getRoot = [&](Operation *user) {
       return isa<ElementwiseOp>(user) ? rootOf.lookup(user) : nullptr;
     };
@@ -68,8 +69,8 @@ static void findFormulas(Block &block, DispatchRules &rules,
                    return getRoot(user) == root;
                  });
     // An epilogue's result takes one of its operands' places.
-    if (joins && isLinear)
-      joins = clusters[root].products < rules.mostProducts;
+    if (joins && isProduct)
+      joins = clusters[root].products + share <= rules.mostProducts;
     else if (joins)
       joins = clusters[root].inputs.size() + op.getNumOperands() <
               rules.mostOperands;
@@ -78,8 +79,8 @@ static void findFormulas(Block &block, DispatchRules &rules,
     Cluster &cluster = clusters[root];
     cluster.ops.push_back(&op);
     cluster.inputs.remove(op.getResult(0));
-    if (isLinear) {
-      ++cluster.products;
+    if (isProduct) {
+      cluster.products += share;
       cluster.kernel = rules.chooseKernel(&op);
       SmallVector<StringRef> layouts = rules.chooseLayouts(&op);
       cluster.layouts.insert(cluster.layouts.begin(), layouts.begin(),
@@ -102,13 +103,29 @@ static bool needsKernel(Operation *op) {
               ReshapeOp, weft::ShardOp, TransposeOp, WeightOp>(op);
 }
 
+/// Padding joins along each axis in turn, but one copy will do.
+static void absorbParts(ConcatOp op, Cluster &cluster, Clusters &clusters) {
+  constexpr size_t mostJoins = 8;
+  for (Value part : op.getInputs()) {
+    auto inner = part.getDefiningOp<ConcatOp>();
+    auto *found = clusters.find(inner);
+    if (found == clusters.end() || found->second.kernel != copyKernel ||
+        !part.hasOneUse() || inner->getBlock() != op->getBlock() ||
+        inner.getAxis() == op.getAxis() ||
+        found->second.ops.size() >= mostJoins)
+      continue;
+    cluster.ops.append(found->second.ops);
+    found->second.ops.clear();
+  }
+}
+
 static void findClusters(Block &block, DispatchRules &rules,
                          Clusters &clusters) {
   DenseSet<Operation *> taken = findChains(block, rules, clusters);
   findFormulas(block, rules, taken, clusters);
   for (Operation &op : block) {
-    if (isa<ElementwiseOp, LinearOp>(op) || !needsKernel(&op) ||
-        taken.contains(&op))
+    if (isa<ElementwiseOp>(op) || rules.takesEpilogue(&op) ||
+        !needsKernel(&op) || taken.contains(&op))
       continue;
     Cluster &cluster = clusters[&op];
     cluster.ops = {&op};
@@ -117,6 +134,8 @@ static void findClusters(Block &block, DispatchRules &rules,
           std::pair(own, rules.chooseLayouts(&op));
     else if (isa<ConcatOp, InsertOp>(op))
       cluster.kernel = copyKernel;
+    if (isa<ConcatOp>(op) && cluster.kernel == copyKernel)
+      absorbParts(cast<ConcatOp>(op), cluster, clusters);
   }
 }
 
@@ -144,5 +163,6 @@ void exec::formDispatches(ModuleOp module, const Target &target) {
         findClusters(*block, *rules, clusters);
     });
   for (const auto &[root, cluster] : clusters)
-    wrap(root, cluster);
+    if (!cluster.ops.empty())
+      wrap(root, cluster);
 }

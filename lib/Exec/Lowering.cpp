@@ -89,13 +89,15 @@ View Lowering::asMatrix(const View &view) {
 // Primitives
 //===----------------------------------------------------------------------===//
 
-View Lowering::concatenate(ConcatOp op) {
-  View result = allocateLike(op);
+View Lowering::concatenate(ConcatOp op, const View &result) {
   SizeExpr start = 0;
   for (Value input : op.getInputs()) {
-    View part = getView(input);
-    const SizeExpr &length = part.sizes[op.getAxis()];
-    launch({}, {part, result.slice(op.getAxis(), start, length)});
+    SizeExpr length = getShape(input)[op.getAxis()];
+    View place = result.slice(op.getAxis(), start, length);
+    if (hasView(input))
+      launch({}, {getView(input), place});
+    else
+      concatenate(input.getDefiningOp<ConcatOp>(), place);
     start = start + length;
     // Each start would otherwise be summed up from all the lengths before it.
     if (start.isLong()) {
@@ -201,8 +203,8 @@ void Lowering::visit(const Dispatch &dispatch) {
     auto copyPart = [&](const View &place) {
       launch({}, {getView(op->getOperand(1)), place});
     };
-    bind(result,
-         concat ? concatenate(concat) : insert(cast<InsertOp>(op), copyPart));
+    bind(result, concat ? concatenate(concat, allocateLike(result))
+                        : insert(cast<InsertOp>(op), copyPart));
   } else if (dispatch.kernel != generatedKernel) {
     target.lower(*this, dispatch);
   } else if (!isa<ElementwiseOp>(op)) {
@@ -335,7 +337,10 @@ Lowering::unwrapDispatches(func::FuncOp function) {
     Dispatch dispatch = describe(op);
     Operation *root = dispatch.root;
     rewriter.eraseOp(op.getBody()->getTerminator());
-    SetVector<Value> inputs(dispatch.products.begin(), dispatch.products.end());
+    SetVector<Value> inputs;
+    for (Operation &member : *op.getBody())
+      if (isa<LinearOp, ConvOp>(member))
+        inputs.insert_range(member.getResults());
     for (ElementwiseOp member : llvm::reverse(dispatch.formula.ops))
       for (Value operand : member->getOperands())
         if (operand.getParentBlock() != op.getBody() && !getSplat(operand))

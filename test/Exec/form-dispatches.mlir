@@ -80,3 +80,38 @@ func.func @views(%x: tensor<2x4xf32>) -> tensor<4x2xf32> {
   %y = weft.transpose %x [1, 0] : tensor<2x4xf32> to tensor<4x2xf32>
   return %y : tensor<4x2xf32>
 }
+
+// A convolution takes an epilogue too, but shares it with no other product.
+// CHECK-LABEL: func @convolutions
+// CHECK-NEXT: %[[A:.*]] = exec.dispatch "conv"
+// CHECK-NEXT:   weft.conv
+// CHECK-NEXT:   exec.yield
+// CHECK:      exec.dispatch "conv"
+// CHECK-NEXT:   weft.conv
+// CHECK-NEXT:   weft.add %[[A]]
+// CHECK-NEXT:   weft.tanh
+func.func @convolutions(%x: tensor<1x2x9xf32>, %f: tensor<4x2x3xf32>, %g: tensor<4x2x3xf32>)
+    -> tensor<1x4x7xf32> {
+  %a = weft.conv %x, %f strides [1] dilations [1] : tensor<1x2x9xf32>, tensor<4x2x3xf32> to tensor<1x4x7xf32>
+  %b = weft.conv %x, %g strides [1] dilations [1] : tensor<1x2x9xf32>, tensor<4x2x3xf32> to tensor<1x4x7xf32>
+  %sum = weft.add %a, %b : tensor<1x4x7xf32>
+  %y = weft.tanh %sum : tensor<1x4x7xf32>
+  return %y : tensor<1x4x7xf32>
+}
+
+// Padding along two axes copies once, unless something reads the step between.
+// CHECK-LABEL: func @padding
+// CHECK-NEXT: exec.dispatch "copy"
+// CHECK-NEXT:   weft.concat {{.*}} axis 0
+// CHECK-NEXT:   weft.concat {{.*}} axis 1
+// CHECK:      exec.dispatch "copy"
+// CHECK-NEXT:   weft.concat {{.*}} axis 0
+// CHECK-NEXT:   exec.yield
+func.func @padding(%x: tensor<2x3xf32>, %row: tensor<1x3xf32>, %column: tensor<3x1xf32>)
+    -> (tensor<3x4xf32>, tensor<3x3xf32>, tensor<3x4xf32>) {
+  %a = weft.concat %x, %row axis 0 : tensor<2x3xf32>, tensor<1x3xf32> to tensor<3x3xf32>
+  %y = weft.concat %a, %column axis 1 : tensor<3x3xf32>, tensor<3x1xf32> to tensor<3x4xf32>
+  %b = weft.concat %row, %x axis 0 : tensor<1x3xf32>, tensor<2x3xf32> to tensor<3x3xf32>
+  %z = weft.concat %b, %column axis 1 : tensor<3x3xf32>, tensor<3x1xf32> to tensor<3x4xf32>
+  return %y, %b, %z : tensor<3x4xf32>, tensor<3x3xf32>, tensor<3x4xf32>
+}

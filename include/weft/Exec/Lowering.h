@@ -22,7 +22,7 @@ struct Dispatch {
   /// The first op, and the one that gives the result.
   Operation *first, *root;
   SmallVector<LinearOp> products;
-  /// For elementwise ops and linears. Its first inputs are the products.
+  /// The elementwise ops. Its first inputs are the products, or a convolution.
   Formula formula;
 };
 
@@ -103,7 +103,8 @@ private:
   LogicalResult visit(Operation *op);
   void visit(const Dispatch &dispatch);
 
-  View concatenate(ConcatOp op);
+  /// Fills `result`, and returns it.
+  View concatenate(ConcatOp op, const View &result);
   void checkSliceBounds(SliceOp op);
   void checkZero(const SizeExpr &fault, const Twine &message);
 

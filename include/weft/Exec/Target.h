@@ -24,11 +24,13 @@ public:
 
   /// Returns true if `result` need not exist in memory.
   virtual bool mayFuse(Value result) = 0;
-  /// Returns the target's own kernel for `op`, or nothing. That of a linear
-  /// takes an epilogue of elementwise ops.
+  /// Returns the target's own kernel for `op`, or nothing.
   virtual StringRef chooseKernel(Operation *op) = 0;
   /// Returns how that kernel reads the weights or the caches of `op`.
   virtual SmallVector<StringRef> chooseLayouts(Operation *op) = 0;
+  /// Returns true if that kernel also computes the elementwise ops that follow.
+  /// Only linears share such an epilogue.
+  virtual bool takesEpilogue(Operation *op) { return isa<LinearOp>(op); }
 
   /// Returns true if the kernel that `first` has got can go on to compute
   /// `next`, the only user of `last`, which is what it computes so far.

@@ -26,6 +26,9 @@ public:
   }
   StringRef chooseKernel(Operation *op) override;
   SmallVector<StringRef> chooseLayouts(Operation *op) override;
+  bool takesEpilogue(Operation *op) override {
+    return isa<LinearOp>(op) || (isa<ConvOp>(op) && !chooseKernel(op).empty());
+  }
 
 private:
   /// These return true if `op` multiplies bf16 with bf16 as the CPU does

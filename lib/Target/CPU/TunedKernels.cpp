@@ -245,11 +245,13 @@ static View multiply(Lowering &l, MatmulOp op) {
   return result;
 }
 
-static View convolve(Lowering &l, ConvOp op) {
+static View convolve(Lowering &l, const Dispatch &dispatch) {
+  const Formula &epilogue = dispatch.formula;
+  auto op = epilogue.inputs.front().getDefiningOp<ConvOp>();
   View input = l.withDenseRows(l.getView(op.getInput())),
        filter = l.asDense(l.getView(op.getFilter()));
-  View result = l.allocateLike(op);
-  ArrayRef<SizeExpr> shape = result.sizes;
+  Shape shape = l.getShape(op);
+  SizeExpr windows = product(ArrayRef(shape).drop_front(2));
   ArrayRef<int64_t> sizes = op.getFilter().getType().getShape();
   int64_t groups = op.getGroups(),
           depth = ShapedType::getNumElements(sizes.drop_front());
@@ -258,13 +260,27 @@ static View convolve(Lowering &l, ConvOp op) {
     input.sizes.insert(input.sizes.begin() + 2, 1);
     input.strides.insert(input.strides.begin() + 2, 0);
   }
-  Arguments words = {
-      input, l.reshape(filter, {groups, sizes[0] / groups, depth}),
-      l.reshape(result, {shape[0], shape[1], product(shape.drop_front(2))})};
+  Arguments words = {KernelName(), llvm::size(epilogue.inputs), input,
+                     l.reshape(filter, {groups, sizes[0] / groups, depth})};
   for (ArrayRef<int64_t> pair :
        {sizes.drop_front(2), op.getStrides(), op.getDilations()})
     words.append({pair.size() == 2 ? pair.front() : 1, pair.back()});
   words.push_back(shape.back());
+  SmallVector<View, 4> tiles = {
+      View::getDense(nullptr, elementOf(op), {shape[1], windows})};
+  auto addOperand = [&](const View &whole) {
+    View view = l.reshape(whole, {shape[0], shape[1], windows});
+    words.append({view, getByteWidth(view.element)});
+    view.sizes.erase(view.sizes.begin());
+    view.strides.erase(view.strides.begin());
+    tiles.push_back(view);
+  };
+  for (Value operand : llvm::drop_begin(epilogue.inputs))
+    addOperand(l.getView(operand));
+  View result = l.allocateLike(dispatch.root->getResult(0));
+  addOperand(result);
+  words[0] =
+      KernelName{l.getLibrary().addFormula(epilogue, tiles, /*isTiled=*/true)};
   l.launch("weftConvolution", words, product(shape) * depth, result.buffer);
   return result;
 }
@@ -368,11 +384,12 @@ static View rotate(Lowering &l, RopeOp op) {
 static View launch(Lowering &l, const Dispatch &dispatch, VectorUnit unit) {
   if (!dispatch.products.empty())
     return computeProducts(l, dispatch, unit);
+  if (dispatch.kernel == "conv")
+    return convolve(l, dispatch);
   return llvm::TypeSwitch<Operation *, View>(dispatch.root)
       .Case([&](AttentionOp op) { return attend(l, op, dispatch); })
       // The attention that reads it fills it.
       .Case([&](ConcatOp op) { return l.allocateLike(op); })
-      .Case([&](ConvOp op) { return convolve(l, op); })
       .Case([&](EmbeddingOp op) {
         return lookUp(l, op, dispatch.layouts.front(), unit);
       })

@@ -76,6 +76,26 @@ def test_more_than_one_block_of_depth_and_outputs(folder: Path) -> None:
     check(folder, "Conv", cases, (2, 89, 7, 19))
 
 
+def test_epilogues(folder: Path) -> None:
+    """A residual block, whose sum two convolutions feed, and a gate for each row."""
+    g = Graph()
+    shape = ["batch", 6, "height", "width"]
+    x = g.input("x", shape)
+    inner = g.op("Conv", x, g.weight("a", [6, 3, 3, 3], 0.2), group=2, pads=[1] * 4)
+    inner = g.op("Mul", inner, g.weight("scale", [6, 1, 1]))
+    y = g.op("Relu", g.op("Add", inner, g.op("Conv", x, g.weight("b", [6, 6, 1, 1]))))
+    g.output(y, "y", shape)
+    gated = g.op("Conv", y, g.weight("c", [2100, 6, 1, 1], 0.1))
+    gated = g.op("Mul", gated, g.op("ReduceMax", x, [1, 3]))
+    g.output(gated, "z", ["batch", 2100, "height", "width"])
+    random = np.random.default_rng(0)
+    data_sets = {
+        str(batch): {"x": normal(random, batch, 6, 5, width)}
+        for batch, width in ((3, 15), (1, 1))
+    }
+    check_contrib(g.model(), folder, {}, data_sets)
+
+
 def test_transposed_lines(folder: Path) -> None:
     cases: Cases = {
         "even": ([4, 3, 8], {"strides": [4], "pads": [2, 2]}),

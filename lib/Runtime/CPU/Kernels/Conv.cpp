@@ -10,18 +10,29 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Tile.h"
+#include "Epilogue.h"
 
 using namespace mlir::weft::runtime;
 
 namespace {
+struct ImageOperand {
+  /// [batch, outputs, windows].
+  View<char, 3> view;
+  int64_t elementBytes;
+};
+
+/// The epilogue's other operands follow, and then its result.
 struct ConvolutionArguments {
+  const ImageOperand *getOperands() const {
+    return reinterpret_cast<const ImageOperand *>(this + 1);
+  }
+
+  Kernel epilogue;
+  int64_t operandCount;
   /// [batch, channels, height, width], with dense rows.
   View<const float, 4> input;
   /// [groups, outputs of a group, depth].
   View<const float, 3> filter;
-  /// [batch, outputs, windows].
-  View<float, 3> result;
   int64_t taps[2], strides[2], dilations[2], across;
 };
 
@@ -91,9 +102,15 @@ extern "C" void weftConvolution(const ConvolutionArguments *arguments,
                                 Worker *worker) {
   const ConvolutionArguments &a = *arguments;
   auto [groups, outputs, depth] = a.filter.sizes;
-  int64_t images = a.result.sizes[0] * groups, windows = a.result.sizes[2];
-  Tiling tiling(outputs, windows,
-                divideUp(worker->count, std::max<int64_t>(images, 1)));
+  const View<char, 3> &result = a.getOperands()[a.operandCount - 1].view;
+  int64_t images = result.sizes[0] * groups, windows = result.sizes[2];
+  // Each tile packs its windows anew, so it takes as much of the filter as
+  // stays in L2.
+  constexpr int64_t cachedDepth = 512;
+  static_assert(cachedDepth <= sliceDepth);
+  Tiling tiling(
+      outputs, windows, divideUp(worker->count, std::max<int64_t>(images, 1)),
+      tileRows * cachedDepth / std::clamp<int64_t>(depth, 1, cachedDepth));
   for (Tasks tasks(*worker, images * tiling.getCount()); tasks.take();) {
     int64_t image = tasks.current / tiling.getCount(), row = image / groups,
             group = image % groups;
@@ -112,12 +129,14 @@ extern "C" void weftConvolution(const ConvolutionArguments *arguments,
     Tile tile = tiling.getTile(tasks.current % tiling.getCount());
     TileProduct product;
     product.start(operands, tile, worker->scratch, &patches);
-    for (int64_t first = 0; first < tile.rows; first += blockRows) {
-      const float *sums = product.finish(first);
-      for (int64_t i = first; i < std::min(first + blockRows, tile.rows);
-           ++i, sums += tileStride)
-        copyRun(sums, 1, tile.columns,
-                a.result.at(row, group * outputs + tile.row + i, tile.column));
+    EpilogueOperand matrices[mostEpilogueOperands];
+    for (int64_t i = 0; i < a.operandCount; ++i) {
+      const auto &[view, bytes] = a.getOperands()[i];
+      matrices[i] = {{view.at(row * bytes, group * outputs * bytes),
+                      {outputs, windows},
+                      {view.strides[1], view.strides[2]}},
+                     bytes};
     }
+    Epilogue{a.epilogue, matrices, a.operandCount}.finish(&product, 1, tile);
   }
 }

@@ -5,23 +5,14 @@
 //
 //===----------------------------------------------------------------------===//
 //
-// A worker computes a few rows of each product into its scratch memory. While
-// they are still in its cache, generated code turns them into the result.
-//
-//===----------------------------------------------------------------------===//
 
-#include "Tile.h"
+#include "Epilogue.h"
 
 using namespace mlir::weft::runtime;
 
 static_assert(mostFusedProducts * TileProduct::memoryFloats <= scratchFloats);
 
 namespace {
-struct EpilogueOperand {
-  View<char, 2> view;
-  int64_t elementBytes;
-};
-
 /// The products follow, then the epilogue's other operands and its result.
 struct LinearArguments {
   const Product *getProducts() const {
@@ -46,45 +37,14 @@ struct MatmulArguments {
 
 } // namespace
 
-/// The rows of a tile are too short for the hardware to fetch them ahead.
-static void fetchOperands(const LinearArguments &a, const Tile &block) {
-  for (int64_t i = 0; i < a.operandCount; ++i) {
-    const auto &[view, bytes] = a.getOperands()[i];
-    if (view.strides[0] == 0 || view.strides[1] != 1)
-      continue;
-    const char *start = view.at(block.row * bytes, block.column * bytes);
-    for (int64_t row = 0; row < block.rows;
-         ++row, start += view.strides[0] * bytes)
-      for (int64_t line = 0; line < block.columns * bytes; line += 64)
-        __builtin_prefetch(start + line, /*rw=*/1, /*locality=*/2);
-  }
-}
-
 static void computeTile(const LinearArguments &a, const Tile &tile,
                         float *scratch) {
   TileProduct products[mostFusedProducts];
   for (int64_t i = 0; i < a.productCount; ++i)
     products[i].start(a.getProducts()[i], tile,
                       scratch + i * TileProduct::memoryFloats);
-  for (int64_t row = 0; row < tile.rows; row += blockRows) {
-    Tile block = {tile.row + row, std::min(blockRows, tile.rows - row),
-                  tile.column, tile.columns};
-    fetchOperands(a, block);
-    View<char, 2> views[mostFusedProducts + mostEpilogueOperands];
-    View<char, 2> *view = views;
-    for (int64_t i = 0; i < a.productCount; ++i)
-      *view++ = {reinterpret_cast<char *>(products[i].finish(row)),
-                 {block.rows, block.columns},
-                 {tileStride, 1}};
-    for (int64_t i = 0; i < a.operandCount; ++i) {
-      const auto &[whole, bytes] = a.getOperands()[i];
-      *view++ = {whole.at(block.row * bytes, block.column * bytes),
-                 {block.rows, block.columns},
-                 {whole.strides[0], whole.strides[1]}};
-    }
-    Worker alone = {0, 1, nullptr, nullptr};
-    a.epilogue(reinterpret_cast<const int64_t *>(views), &alone);
-  }
+  Epilogue{a.epilogue, a.getOperands(), a.operandCount}.finish(
+      products, a.productCount, tile);
 }
 
 extern "C" void weftLinear(const LinearArguments *arguments, Worker *worker) {

@@ -49,11 +49,13 @@ struct Patches {
 /// Numbers the tiles so that a worker's share is a band of rows if there are
 /// many, and so keeps to the rows that it had in the kernel before.
 struct Tiling {
-  Tiling(int64_t rows, int64_t columns, int64_t workers)
+  /// Only a product of one slice may have more than `tileRows` in a tile.
+  Tiling(int64_t rows, int64_t columns, int64_t workers,
+         int64_t mostRows = tileRows)
       : rows(rows), columns(columns), across(divideUp(columns, tileColumns)),
-        down(divideUp(rows, tileRows)) {
+        down(divideUp(rows, mostRows)) {
     if (int64_t even = divideUp(down, workers) * workers;
-        down > 1 && rows >= even * tileRows / 2)
+        down > 1 && rows >= even * mostRows / 2)
       down = even;
     // A narrow product must still give each worker something.
     while (down > 0 && across * down < workers && rows / down > 2 * blockRows)

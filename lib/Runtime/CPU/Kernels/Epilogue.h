@@ -1,0 +1,69 @@
+//===- Epilogue.h - What follows a product ----------------------*- C++ -*-===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef WEFT_LIB_RUNTIME_CPU_KERNELS_EPILOGUE_H
+#define WEFT_LIB_RUNTIME_CPU_KERNELS_EPILOGUE_H
+
+#include "Tile.h"
+
+namespace mlir::weft::runtime {
+
+struct EpilogueOperand {
+  View<char, 2> view;
+  int64_t elementBytes;
+};
+
+/// Generated code that turns a few rows of sums into the result, while they are
+/// still in the worker's cache.
+struct Epilogue {
+  /// Completes the products of `tile`, which have been started.
+  void finish(TileProduct *products, int64_t productCount,
+              const Tile &tile) const {
+    for (int64_t row = 0; row < tile.rows; row += blockRows) {
+      Tile block = {tile.row + row, std::min(blockRows, tile.rows - row),
+                    tile.column, tile.columns};
+      fetchOperands(block);
+      View<char, 2> views[mostFusedProducts + mostEpilogueOperands];
+      View<char, 2> *view = views;
+      for (int64_t i = 0; i < productCount; ++i)
+        *view++ = {reinterpret_cast<char *>(products[i].finish(row)),
+                   {block.rows, block.columns},
+                   {tileStride, 1}};
+      for (int64_t i = 0; i < operandCount; ++i) {
+        const auto &[whole, bytes] = operands[i];
+        *view++ = {whole.at(block.row * bytes, block.column * bytes),
+                   {block.rows, block.columns},
+                   {whole.strides[0], whole.strides[1]}};
+      }
+      Worker alone = {0, 1, nullptr, nullptr};
+      formula(reinterpret_cast<const int64_t *>(views), &alone);
+    }
+  }
+
+  /// The rows of a tile are too short for the hardware to fetch them ahead.
+  void fetchOperands(const Tile &block) const {
+    for (int64_t i = 0; i < operandCount; ++i) {
+      const auto &[view, bytes] = operands[i];
+      if (view.strides[0] == 0 || view.strides[1] != 1)
+        continue;
+      const char *start = view.at(block.row * bytes, block.column * bytes);
+      for (int64_t row = 0; row < block.rows;
+           ++row, start += view.strides[0] * bytes)
+        for (int64_t line = 0; line < block.columns * bytes; line += 64)
+          __builtin_prefetch(start + line, /*rw=*/1, /*locality=*/2);
+    }
+  }
+
+  Kernel formula;
+  /// What the formula reads besides the products, and then its result.
+  const EpilogueOperand *operands;
+  int64_t operandCount;
+};
+
+} // namespace mlir::weft::runtime
+
+#endif // WEFT_LIB_RUNTIME_CPU_KERNELS_EPILOGUE_H
