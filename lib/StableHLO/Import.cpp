@@ -188,6 +188,16 @@ std::optional<Values> Importer::buildLoop(Source &s) {
 
 std::optional<Values> Importer::buildFused(Source &s, OperationName name,
                                            DictionaryAttr attributes) {
+  // A later release may mean something else by the name.
+  auto version = dyn_cast_if_present<IntegerAttr>(s.get("version"));
+  auto isKnown = [&](NamedAttribute attribute) {
+    return attribute.getName() == sizeOperandsKey ||
+           attribute.getName().getValue().starts_with("weft.") ||
+           llvm::is_contained(name.getAttributeNames(), attribute.getName());
+  };
+  if ((version && version.getValue().sgt(formatVersion)) ||
+      !llvm::all_of(attributes, isKnown))
+    return std::nullopt;
   auto listed = attributes.getAs<DenseIntElementsAttr>(sizeOperandsKey);
   Values operands;
   for (auto [index, input, declared] :

@@ -134,12 +134,30 @@ static Value importAtan2(Source &s) {
   return b.cast(b.select(isNegative(y), b.neg(angle), angle), s.getElement());
 }
 
+/// Returns the operands of the op that gives `value`, if it has this name.
+static ValueRange getOperandsOf(StringRef name, Value value) {
+  Operation *op = value.getDefiningOp();
+  return op && op->getName().stripDialect() == name ? op->getOperands()
+                                                    : ValueRange();
+}
+
+/// Returns true if each user multiplies `erfc(-x * c)` with x, or a multiple.
+static bool isGate(Operation *erfc) {
+  ValueRange scaled = getOperandsOf("multiply", erfc->getOperand(0));
+  ValueRange x = scaled.empty() ? scaled : getOperandsOf("negate", scaled[0]);
+  auto isGated = [&](Value factor) {
+    return factor == x[0] ||
+           llvm::is_contained(getOperandsOf("multiply", factor), x[0]);
+  };
+  return !x.empty() && llvm::all_of(erfc->getUsers(), [&](Operation *user) {
+    return user->getName().stripDialect() == "multiply" &&
+           llvm::any_of(user->getOperands(), isGated);
+  });
+}
+
 /// 1 - erf loses the far tail, which a GELU only adds to larger numbers.
 static Value importErfc(Source &s) {
-  auto isProduct = [](Operation *user) {
-    return user->getName().getStringRef() == "stablehlo.multiply";
-  };
-  if (!hasFloats(s) || !llvm::all_of(s.op->getUsers(), isProduct))
+  if (!hasFloats(s) || !isGate(s.op))
     return nullptr;
   Value x = s.inputs[0];
   // JAX writes a GELU as 0.5 * x * erfc(-x * sqrt(0.5)).
@@ -150,6 +168,28 @@ static Value importErfc(Source &s) {
     return nullptr;
   return s.b.shift(
       s.b.map(Kind::Erf, s.b.mul(negated.getInput(), scaled.getRhs())), 1);
+}
+
+/// StableHLO leaves floats beyond an integer's range open. Programs rely on
+/// XLA, which saturates them and makes NaN 0.
+static Value importConvert(Source &s) {
+  TensorBuilder &b = s.b;
+  Value result = b.cast(s.inputs[0], s.getElement());
+  auto type = dyn_cast<IntegerType>(s.getElement());
+  if (!type || type.getWidth() == 1 || !isa<FloatType>(elementOf(s.inputs[0])))
+    return result;
+  auto getIdentity = [&](Combiner combiner) {
+    return b.constant(
+        DenseElementsAttr::get(RankedTensorType::get({}, type),
+                               Attribute(getIdentityAttr(combiner, type))));
+  };
+  Value x = b.widen(s.inputs[0]);
+  double limit = std::ldexp(1, type.getWidth() - !type.isUnsigned());
+  result = b.select(b.eq(x, x), result, b.scalar(type, 0));
+  result = b.select(b.le(x, b.scalarLike(x, type.isUnsigned() ? 0 : -limit)),
+                    getIdentity(Combiner::Max), result);
+  return b.select(b.le(b.scalarLike(x, limit), x), getIdentity(Combiner::Min),
+                  result);
 }
 
 /// Shifts are products and quotients of unsigned numbers.
@@ -229,8 +269,7 @@ void hlo::addElementwiseRules(Rules &rules) {
                                  : Value();
                     }};
   rules["compare"] = {2, importCompare};
-  rules["convert"] = {
-      1, [](Source &s) { return s.b.cast(s.inputs[0], s.getElement()); }};
+  rules["convert"] = {1, importConvert};
   rules["cosine"] = {1, mapFloats<Kind::Cos>};
   rules["divide"] = {2, mapNumbers<Kind::Div>};
   rules["exponential"] = {1, mapFloats<Kind::Exp>};

@@ -122,11 +122,21 @@ static Shape getPerAxis(Source &s, size_t operand, StringRef attribute) {
                                          attribute, rank, std::nullopt));
 }
 
+/// Where data gives the starts, the lengths need not depend on it.
+static Shape getLimits(Source &s, Shape starts) {
+  auto sum = s.inputs.size() > 2 ? s.inputs[2].getDefiningOp<AddOp>() : nullptr;
+  if (!sum || sum.getLhs() != s.inputs[1])
+    return getPerAxis(s, 2, "limit_indices");
+  for (auto [start, length] :
+       llvm::zip(starts, s.getSizes(sum.getRhs(), starts.size())))
+    start = start + length;
+  return starts;
+}
+
 static Value importSlice(Source &s) {
   TensorBuilder &b = s.b;
   Shape starts = getPerAxis(s, 1, "start_indices"),
-        limits = getPerAxis(s, 2, "limit_indices"),
-        steps = getPerAxis(s, 3, "strides");
+        limits = getLimits(s, starts), steps = getPerAxis(s, 3, "strides");
   if (s.lacks(llvm::all_of(
           steps, [](const SizeExpr &step) { return step.getConstant() > 0; })))
     return nullptr;

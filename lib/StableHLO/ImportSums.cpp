@@ -459,6 +459,14 @@ SmallVector<Value> hlo::importArgMax(Source &s) {
   bool wantsLargest = picksBest(s, /*wantsLargest=*/true);
   if (!wantsLargest && !picksBest(s, /*wantsLargest=*/false))
     return {};
+  Value neutral = b.constant(DenseElementsAttr::get(
+      RankedTensorType::get({}, elementOf(input)),
+      getIdentityAttr(wantsLargest ? Combiner::Max : Combiner::Min,
+                      elementOf(input))));
+  if (elementOf(input).isInteger(1))
+    neutral = b.scalarLike(input, !wantsLargest);
+  if (getSplat(s.inputs[2]) != getSplat(neutral))
+    return {};
   // Weft ranks NaN above all numbers, so floats are negated for the smallest.
   bool negates = !wantsLargest && isa<FloatType>(elementOf(input));
   Value rows = b.moveAxis(elementOf(input).isInteger(1)

@@ -2,13 +2,11 @@
 
 !t = tensor<3x8xf32>
 
-// Weft's composites become its ops. One that is not Weft's, or whose attributes
+// Weft's composites become its ops. One that is not Weft's, is newer, or whose attributes
 // do not fit, becomes its decomposition.
 // CHECK-LABEL: @composites(
 // CHECK-NEXT: weft.norm layer %arg0 {epsilon = 2.500000e-01 : f32}
-// CHECK-NEXT: weft.tanh
-// CHECK-NEXT: weft.tanh
-// CHECK-NEXT: weft.tanh
+// CHECK-COUNT-5: weft.tanh
 // CHECK-NEXT: return
 // CHECK-NOT: @definition
 func.func @composites(%x: !t) -> !t {
@@ -18,8 +16,12 @@ func.func @composites(%x: !t) -> !t {
   %1 = "stablehlo.composite"(%0) <{name = "acme.norm", decomposition = @definition}> : (!t) -> !t
   %2 = "stablehlo.composite"(%1) <{name = "weft.softmax", decomposition = @definition,
       composite_attributes = {axis = 7}}> : (!t) -> !t
-  %3 = call @definition(%2) : (!t) -> !t
-  return %3 : !t
+%3 = "stablehlo.composite"(%2) <{name = "weft.silu", decomposition = @definition,
+      version = 99 : i32}> : (!t) -> !t
+  %4 = "stablehlo.composite"(%3) <{name = "weft.silu", decomposition = @definition,
+      composite_attributes = {beta = 2.0}}> : (!t) -> !t
+  %5 = call @definition(%4) : (!t) -> !t
+  return %5 : !t
 }
 
 func.func private @definition(%x: !t) -> !t {
@@ -51,15 +53,17 @@ func.func @sizes(%x: tensor<?x4xf32>) -> tensor<?x2x2xf32> {
 // erfc becomes erf only in a GELU, since 1 - erf loses the far tail.
 // CHECK-LABEL: @erfc(
 // CHECK: weft.erf
-// CHECK: weft.opaque "chlo.erfc"(%arg0)
-func.func @erfc(%x: !t) -> (!t, !t) {
+// CHECK-COUNT-2: weft.opaque "chlo.erfc"
+func.func @erfc(%x: !t) -> (!t, !t, !t) {
   %root = "stablehlo.constant"() <{value = dense<0.707106769> : !t}> : () -> !t
   %negated = "stablehlo.negate"(%x) : (!t) -> !t
   %scaled = "stablehlo.multiply"(%negated, %root) : (!t, !t) -> !t
   %gate = "chlo.erfc"(%scaled) : (!t) -> !t
   %gelu = "stablehlo.multiply"(%x, %gate) : (!t, !t) -> !t
   %tail = "chlo.erfc"(%x) : (!t) -> !t
-  return %gelu, %tail : !t, !t
+%twice = "chlo.erfc"(%scaled) : (!t) -> !t
+  %cdf = "stablehlo.multiply"(%root, %twice) : (!t, !t) -> !t
+  return %gelu, %tail, %cdf : !t, !t, !t
 }
 
 // -----

@@ -42,6 +42,9 @@ def elementwise(x, n):
         lax.clamp(-0.5, x, 1.0),
         ~n & 6 | 1,
         (x * 3).astype(np.int32),
+        *(edges.astype(t) for t in (np.int32, np.uint8)),
+        *((x * 200).astype(t) for t in (np.int8, np.uint8)),
+        (x * 3e9).astype(np.int32),
     ]
 
 
@@ -69,6 +72,7 @@ def indexing(x, n):
         *lax.top_k(x, 2),
         jnp.argmax(x, 1),
         jnp.argmin(n, 1),
+        *(f(n > 2, 1) for f in (jnp.argmax, jnp.argmin)),
     ]
 
 
@@ -129,6 +133,32 @@ def test_fixed_sizes(folder):
 
 def test_symbolic_sizes(folder):
     check(folder, layout, indexing, sums, control_flow, is_symbolic=True)
+
+
+def check_in_xla(function, folder, is_symbolic=False):
+    source, expected = export(function, folder, is_symbolic)
+    output = compile_model(source, folder / "hlo.mlir", "--emit=stablehlo")
+    assert_same(XlaModel(output).run(INPUTS), expected)
+
+
+def test_slice_from_a_computed_start_keeps_known_sizes(folder):
+    def function(x, n):
+        return [lax.dynamic_slice_in_dim(x, n[0, 1], 2, 1)]
+
+    check_in_xla(function, folder, is_symbolic=True)
+
+
+def test_argmax_with_another_initial_value(folder):
+    def pick(a, b):
+        wins = (a[0] > b[0]) | (a[0] != a[0])
+        is_first = wins | ((a[0] == b[0]) & (a[1] < b[1]))
+        return lax.select(wins, a[0], b[0]), lax.select(is_first, a[1], b[1])
+
+    def function(x, n):
+        operands = x, lax.broadcasted_iota(np.int32, x.shape, 1)
+        return [lax.reduce(operands, (np.float32(9), np.int32(0)), pick, (1,))[1]]
+
+    check_in_xla(function, folder)
 
 
 def test_unknown_ops(folder):
