@@ -16,7 +16,9 @@ from rattler.package_streaming import download_and_extract
 async def fetch(version: str, folder: Path) -> None:
     # The headers are the same for all platforms.
     spec = f"onnxruntime-cpp =={version} *_cpu"
-    found = await Gateway().query(["conda-forge"], ["linux-64"], [spec], recursive=False)
+    found = await Gateway().query(
+        ["conda-forge"], ["linux-64"], [spec], recursive=False
+    )
     package = found[0][0]
     with tempfile.TemporaryDirectory(dir=folder.parent) as work:
         await download_and_extract(Client(), package.url, Path(work), package.sha256)

@@ -62,9 +62,8 @@ std::unique_ptr<CompiledModel> Job::readBack(ModuleOp module,
       return nullptr;
     path = copy.getTemporaryPath(target);
   }
-  // ONNX Runtime's CPU build has no bf16, of which the summary warns.
   if (options.writes(OutputKind::ONNX) && !witness.release.empty() &&
-      options.autocast != NarrowType::BF16)
+      !witness.needsBF16)
     if (Error error =
             OnnxRuntimeModel::load(path, std::nullopt, /*optimizes=*/true)
                 .moveInto(witness.output))
@@ -100,9 +99,13 @@ void Job::reproduce(const PassRun &culprit, ArrayRef<Tensor> inputs) {
 
 /// Returns the trials with the outputs that the source has in ONNX Runtime, but
 /// for those that it refuses.
+static bool readsOnnxFile(const CompileOptions &options) {
+  return StringRef(options.input).ends_with_insensitive(".onnx");
+}
+
 static Expected<std::vector<Trial>> runSource(const CompileOptions &options,
                                               ArrayRef<Trial> trials) {
-  if (!StringRef(options.input).ends_with_insensitive(".onnx"))
+  if (!readsOnnxFile(options))
     return makeError("it is no .onnx file");
   Expected<std::unique_ptr<OnnxRuntimeModel>> source = OnnxRuntimeModel::load(
       options.input, options.contents, /*optimizes=*/false);
@@ -147,7 +150,9 @@ bool Job::askOnnxRuntime(CompiledModel &result, Witness &witness,
   }
 
   // What it lacks for the source, it may lack for the output.
-  bool owesOutput = runsSource || asksOtherValues;
+  bool owesOutput = runsSource || asksOtherValues || !readsOnnxFile(options);
+  if (witness.needsBF16 && options.writes(OutputKind::ONNX))
+    log << "verify: " << who << " has no bf16, and so skips the output\n";
   if (!witness.refusal.empty()) {
     log << "verify: " << who
         << " does not load the output: " << makePrintable(witness.refusal)
@@ -180,6 +185,9 @@ static void setExpectations(Witness &witness, ModuleOp module,
   witness.tolerance = tolerance;
   module.walk([&](Operation *op) {
     witness.isRandom |= isa<NoiseOp>(op);
+    witness.needsBF16 |= llvm::any_of(op->getResultTypes(), [](Type type) {
+      return getElementTypeOrSelf(type).isBF16();
+    });
     if (isa<DequantizeOp, RoundOp>(op))
       witness.tolerance = std::max(tolerance, toleranceOfIntegers);
   });
@@ -191,6 +199,9 @@ LogicalResult Job::verify(ModuleOp module, OwningOpRef<ModuleOp> expanded) {
       llvm::toString(OnnxRuntimeModel::getRelease().moveInto(witness.release));
   setExpectations(witness, expanded ? *expanded : module,
                   checker->getTolerance());
+  // A source that it runs shows that it has what the output needs.
+  witness.needsBF16 = options.autocast == NarrowType::BF16 ||
+                      (witness.needsBF16 && !readsOnnxFile(options));
   if (options.verifyTolerance)
     witness.tolerance = *options.verifyTolerance;
   std::unique_ptr<CompiledModel> result = readBack(module, witness);

@@ -32,12 +32,12 @@ static StringRef getDomain(StringRef domain) {
 }
 
 /// Returns the operator that `value` lacks a type because of.
-static StringRef findUnknownOperator(Value value) {
+static OpaqueOp findUnknownOperator(Value value) {
   while (true) {
     auto op = value.getDefiningOp<OpaqueOp>();
     auto earlier = llvm::find_if(op.getInputs(), isUntyped);
     if (earlier == op.getInputs().end())
-      return op.getOperatorName();
+      return op;
     value = *earlier;
   }
 }
@@ -317,11 +317,13 @@ GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
     if (!outputs.back())
       return emitError(loc, "nothing computes the output '")
              << output.name() << "'";
-    if (isUntyped(outputs.back()))
-      return emitError(outputs.back().getLoc(), "the output '")
+    if (isUntyped(outputs.back())) {
+      OpaqueOp cause = findUnknownOperator(outputs.back());
+      return emitError(cause.getLoc(), "the output '")
              << output.name() << "' follows the unknown operator "
-             << findUnknownOperator(outputs.back())
+             << cause.getOperatorName()
              << ", so it must be declared as a tensor with a rank";
+    }
   }
   return outputs;
 }

@@ -134,8 +134,8 @@ Expected<std::vector<Tensor>> LoadedModel::run(ArrayRef<Tensor> inputs,
         return error;
       Tensor &result = results.emplace_back(
           Tensor::getZeros(name, *element, type.GetShape()));
-      std::copy_n(value.GetTensorData<char>(), result.bytes.size(),
-                  result.bytes.data());
+      std::copy_n(static_cast<char *>(value.GetTensorMutableRawData()),
+                  result.bytes.size(), result.bytes.data());
     }
     return results;
   });

@@ -79,6 +79,13 @@ def test_embedded_context(folder):
     assert_raises(Exception, "cut short", Session, path)
 
 
+def test_context_of_an_input_with_a_default(folder):
+    model = build()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, []))
+    Session(save_model(model, folder), config={"ep.context_enable": "1"})
+    check_context(folder / "model_ctx.onnx")
+
+
 def test_context_beside_the_model(folder):
     path = write_context(folder, embedded=False)
     library, _ = path.parent.glob("model*.weft-*.so")

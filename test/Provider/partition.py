@@ -10,7 +10,7 @@ from support.graph import Graph
 from support.provider import Session
 from support.runner import run_tests
 
-HEADER = '<ir_version: 10, opset_import: ["": 18, "local": 1]>'
+HEADER = '<ir_version: 10, opset_import: ["": 18, "local": 1, "com.microsoft": 1]>'
 X = {"x": np.random.default_rng(0).standard_normal((3, 2, 2), np.float32)}
 
 
@@ -39,6 +39,22 @@ def test_unknown_operator_in_the_middle(folder):
         {"x": X["x"][:1]},
     )
     assert "left to ONNX Runtime" in session.log and "culprit" in session.log
+
+
+def test_operator_of_unknown_rank_takes_nothing_with_it(folder):
+    text = """g (float[n, 2, 2] x) => (float[n, 2, 2] y) {
+      a = Tanh(x)
+      b = com.microsoft.Inverse(a)
+      c = Tanh(b)
+      d = Sin(c)
+      y = Neg(d)
+    }"""
+    check(text, (1, 2))
+
+
+def test_squeeze_of_dynamic_sizes(folder):
+    text = "g (float[n, m] x) => (float[k] y) { a = Tanh(x)  y = Squeeze(a) }"
+    check(text, (1, 1), {"x": X["x"][0, :1]}, {"x": X["x"][0, :, :1].copy()})
 
 
 def test_parallel_branches_share_their_groups(folder):

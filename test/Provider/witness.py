@@ -32,6 +32,14 @@ def test_it_names_its_witnesses(folder):
         assert ("the output in ONNX Runtime 1." in log) == (name == "out.onnx"), log
 
 
+def test_output_from_mlir_is_run_too(folder):
+    *words, output = command(rotation_model(), folder / "out.mlir")
+    run_tool(*words, output)
+    env = words[:2]
+    log = run_tool(*env, "opt-tool", output, "--verify", "-o", folder / "o.onnx").stderr
+    assert "the output in ONNX Runtime 1." in log, log
+
+
 def test_without_the_library(folder):
     model = parse("g (float[n] x) => (float[n] y) { y = Tanh(x) }")
     for library in ("", folder / "missing.so", "libm.so.6"):

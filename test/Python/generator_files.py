@@ -99,6 +99,7 @@ def test_stop_tokens_and_sampling_defaults(folder):
     for changes, expected in [
         ({generation: {"eos_token_id": [GREEDY[5]]}}, cut_after(GREEDY[5])),
         ({generation: None}, cut_after(GREEDY[1])),
+        ({generation: {"top_p": 0.0, "top_k": -1}}, cut_after(GREEDY[1])),
         ({generation: None, "config.json": None, genai: builder}, cut_after(GREEDY[3])),
         ({generation: {"eos_token_id": [], "max_new_tokens": 4}}, GREEDY[:4]),
     ]:
@@ -168,7 +169,10 @@ def test_bad_folders(folder):
             ("tokenizer.json cannot be read", {"tokenizer.json": "{}"}),
             ("config.json is not valid JSON", {"config.json": "{"}),
             ("does not hold a JSON object", {"generation_config.json": []}),
-            ("top_p must be", {"generation_config.json": {"top_p": 7}}),
+            (
+                "top_p must be",
+                {"generation_config.json": {"do_sample": True, "top_p": 7}},
+            ),
             (
                 "is not text",
                 {"tokenizer_config.json": {"chat_template": [1]}} | NO_JINJA,

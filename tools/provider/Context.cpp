@@ -16,8 +16,8 @@
 #include <algorithm>
 #include <climits>
 #include <fstream>
-#include <optional>
 #include <onnxruntime_session_options_config_keys.h>
+#include <optional>
 #include <unistd.h>
 
 using namespace weft::provider;

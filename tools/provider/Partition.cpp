@@ -43,6 +43,20 @@ static bool isRandom(const std::string &type) {
          type == "Multinomial";
 }
 
+/// Compiled code has one rank for each tensor.
+static bool hasVaryingRank(Ort::ConstNode node) {
+  std::vector<Ort::ConstValueInfo> inputs = node.GetInputs();
+  if (node.GetOperatorType() != "Squeeze" || !node.GetAttributes().empty() ||
+      (inputs.size() > 1 && inputs[1]))
+    return false;
+  std::optional<Ort::ConstTensorTypeAndShapeInfo> type =
+      findTensorType(inputs[0]);
+  if (!type || !type->HasShape())
+    return true;
+  std::vector<int64_t> shape = type->GetShape();
+  return std::count(shape.begin(), shape.end(), -1) > 0;
+}
+
 static bool staysWithHost(Ort::ConstNode node) {
   for (const Ort::AttrNameSubgraph &body : node.GetSubgraphs())
     for (Ort::ConstNode inner : body.sub_graph.GetNodes())
@@ -51,7 +65,8 @@ static bool staysWithHost(Ort::ConstNode node) {
   const char *provider = nullptr;
   Ort::ThrowOnError(Ort::GetApi().Node_GetEpName(node, &provider));
   std::string type = node.GetOperatorType();
-  return (provider && *provider) || type == "EPContext" || isRandom(type);
+  return (provider && *provider) || type == "EPContext" || isRandom(type) ||
+         hasVaryingRank(node);
 }
 
 static void appendPresent(std::vector<Ort::ConstValueInfo> &list,

@@ -87,10 +87,12 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo *support) {
     groups = {{{graph.GetNodes().at(0)}, nullptr}};
   }
 
-  // The compiled code holds the weights, so ONNX Runtime can free them.
-  OrtNodeFusionOptions fusion = {ORT_API_VERSION,
-                                 /*drop_constant_initializers=*/true};
   for (const CompiledGroup &group : groups) {
+    // The compiled code holds the weights, so ONNX Runtime can free them. What
+    // a context node reads is the default of an input.
+    OrtNodeFusionOptions fusion = {
+        ORT_API_VERSION,
+        /*drop_constant_initializers=*/group.library != nullptr};
     Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(
         support, group.nodes.data(), group.nodes.size(), &fusion));
     for (const OrtNode *node : group.nodes)

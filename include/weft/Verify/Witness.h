@@ -41,6 +41,8 @@ struct Witness {
   double tolerance = 0;
   /// The model draws random numbers, so its values cannot be compared.
   bool isRandom = false;
+  /// Its CPU build has no bf16, of which the summary warns.
+  bool needsBF16 = false;
   /// ONNX output, or why it does not load.
   std::unique_ptr<OnnxRuntimeModel> output;
   std::string refusal;

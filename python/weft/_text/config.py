@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from weft._text.folder import ModelFolder, look_up
-from weft._text.options import Sampling, is_integer, read_sampling
+from weft._text.options import Sampling, is_integer, is_valid, read_sampling
 from weft._tools import Error
 
 # Models claim contexts whose caches would take tens of gigabytes.
@@ -82,8 +82,13 @@ class Config:
         stop = self._find("eos_token_id")
         stop = tokenizer_eos if stop is None else stop
         settings["stop_tokens"] = [stop] if isinstance(stop, int) else stop
+        samples = bool(self._defaults.get("do_sample"))
+        # Greedy models often fill these with values that mean "none".
+        for name in () if samples else ("temperature", "top_k", "top_p"):
+            if not is_valid(name, settings[name]):
+                del settings[name]
         try:
             checked = read_sampling(settings)
         except Error as error:
             raise Error(f"in the configuration of {self._name}, {error}") from None
-        return Sampling(do_sample=bool(self._defaults.get("do_sample")), **checked)
+        return Sampling(do_sample=samples, **checked)

@@ -68,6 +68,10 @@ def _check_names(names: Iterable[str]) -> None:
             raise TypeError(f"unexpected keyword argument {name!r}{hint}")
 
 
+def is_valid(name: str, value: Any) -> bool:
+    return _RULES[name][1](value)
+
+
 def read_sampling(options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the options that are fields of `Sampling` and not None, checked."""
     given = {x: options[x] for x in _RULES if options.get(x) is not None}
