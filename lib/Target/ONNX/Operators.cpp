@@ -218,8 +218,11 @@ Name Translator::translate(RopeOp op) {
     Name batch = getDim(inputs[1], 0), length = getDim(inputs[1], 1);
     Name count = g.share("Mul", {batch, length});
     Name rows = g.share("Range", {getScalar(0), toScalar(count), getScalar(1)});
+    // It wants a row for each position even if the batch is empty.
+    Name lack = g.share("Max", {g.share("Sub", {length, count}), getInts(0)});
+    Name pads = g.share("Concat", {getInts({0, 0}), lack, getInts(0)}, 0);
     for (Name &table : llvm::drop_begin(inputs))
-      table = g.share("Flatten", table, 2);
+      table = g.share("Pad", {g.share("Flatten", table, 2), pads});
     inputs.insert(&inputs[1],
                   reshape(rows, g.share("Concat", {batch, length}, 0)));
   }

@@ -7,6 +7,7 @@ from support import bert
 from support.check_model import MODEL_TOLERANCE, save_model
 from support.decoder import Decoder
 from support.onnx_output import write_onnx
+from support.reference import Reference
 from support.runner import run_tests
 from support.tools import run_tool
 
@@ -44,6 +45,13 @@ def test_each_release_gets_only_its_operators(folder):
         output = write_decoder(folder, f"--onnx-target=ort-1.{release}")
         assert contrib_operators(output) == expected, release
         assert output.opsets()[""] == 18
+
+
+def test_rotation_of_an_empty_batch(folder):
+    decoder = Decoder(layer_count=1)
+    output = write_decoder(folder, "--onnx-target=ort")
+    inputs = {name: x[:0] for name, x in decoder.inputs(5).items()}
+    assert Reference(output.path).run(inputs)["logits"].shape == (0, 5, 101)
 
 
 def test_attention_has_four_axes(folder):
