@@ -66,15 +66,11 @@ static LogicalResult extractByNames(func::FuncOp function, StringRef range,
 
 LogicalResult Job::runOnOnnx() {
   ImportOptions import;
-  import.recordsModules =
-      !options.keepWide.empty() || !options.trainable.empty();
+
   import.defaults = options.defaults.value_or(Defaults::Auto);
-  // Other dialects have no optional arguments, and an input cannot be learned.
+  // Other dialects have no optional arguments.
   if (import.defaults == Defaults::Auto && options.leavesWeft())
     import.defaults = Defaults::Weights;
-  else if (import.defaults == Defaults::Auto &&
-           (options.train || !options.trainedWeights.empty()))
-    import.defaults = Defaults::Parameters;
 
   import.fixedSizes = options.dims;
   if (options.contents)
@@ -245,8 +241,8 @@ LogicalResult Job::compile(OwningOpRef<ModuleOp> module,
     // A context has one weight of each name, so the copy must share these.
     PassManager freeing(module->getContext());
     if (!options.trainedWeights.empty())
-      freeing.addNestedPass<func::FuncOp>(
-          createWeftFreeParameters({/*infers=*/true}));
+      freeing.addNestedPass<func::FuncOp>(createWeftFreeParameters(
+          {/*infers=*/true, pipeline.keepsOptionalInputs}));
     OwningOpRef<ModuleOp> reference =
         succeeded(freeing.run(*module)) ? withHead(*module) : nullptr;
     if (!reference ||

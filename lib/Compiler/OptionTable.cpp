@@ -63,8 +63,6 @@ static cl::ValuesClass list(Defaults) {
       clEnumValN(Defaults::Auto, "auto",
                  "Optional inputs, unless all weights are listed so (default)"),
       clEnumValN(Defaults::Inputs, "inputs", "Optional inputs"),
-      clEnumValN(Defaults::Parameters, "parameters",
-                 "As auto, but weights if they can be learned"),
       clEnumValN(Defaults::Weights, "weights", "Weights"));
 }
 

@@ -251,5 +251,6 @@ PipelineOptions weft::getPipelineOptions(const CompileOptions &options) {
   takeRates(options, pipeline);
   pipeline.trainedWeights.path = options.trainedWeights;
   pipeline.tiesEqualWeights = options.tieWeights;
+  pipeline.keepsOptionalInputs = options.defaults == Defaults::Inputs;
   return pipeline;
 }

@@ -50,6 +50,34 @@ static bool isPairOfStrings(Attribute value) {
   return isListOf<is<StringAttr>>(value) && cast<ArrayAttr>(value).size() == 2;
 }
 
+static bool isRequired(DictionaryAttr fields, StringRef key,
+                       bool (*fits)(Attribute)) {
+  return fields && fields.contains(key) && fits(fields.get(key));
+}
+
+static bool isReference(Attribute value) {
+  auto fields = dyn_cast<DictionaryAttr>(value);
+  auto arePlaces = [](Attribute places) {
+    return isa<DictionaryAttr>(places) &&
+           llvm::all_of(cast<DictionaryAttr>(places), [](NamedAttribute each) {
+             auto place = dyn_cast<DenseI64ArrayAttr>(each.getValue());
+             return place && place.size() == 2;
+           });
+  };
+  return isRequired(fields, "path", is<StringAttr>) &&
+         isRequired(fields, "size", isCount) &&
+         isRequired(fields, "weights", arePlaces);
+}
+
+static bool isForecast(Attribute value) {
+  auto fields = dyn_cast<DictionaryAttr>(value);
+  return isRequired(fields, "layers", isCount) &&
+         isRequired(fields, "weight_bytes", isCount) &&
+         isRequired(fields, "sent_bytes", isCount) &&
+         isRequired(fields, "predicted_ms", is<FloatAttr>) &&
+         isRequired(fields, "predicted_share", is<FloatAttr>);
+}
+
 static bool isOptional(DictionaryAttr fields, StringRef key,
                        bool (*fits)(Attribute)) {
   return !fields.contains(key) || fits(fields.get(key));
@@ -85,8 +113,9 @@ static constexpr Rule rules[] = {
     {ranksAttrName, OnFunction, "a count", isCount},
     {stagesAttrName, OnFunction, "a count", isCount},
     {batchedAttrName, OnFunction, "an array of i64", is<DenseI64ArrayAttr>},
-    {forecastAttrName, OnFunction, "a list of dictionaries",
-     isListOf<is<DictionaryAttr>>},
+    {forecastAttrName, OnFunction,
+     "a dictionary of layers, bytes and times for each stage",
+     isListOf<isForecast>},
     {propertiesAttrName, OnFunction, "a list of pairs of strings",
      isListOf<isPairOfStrings>},
     {learnsAttrName, OnFunction, "no value", is<UnitAttr>},
@@ -100,8 +129,9 @@ static constexpr Rule rules[] = {
      "a dictionary, with integers as opsets and pairs of strings as metadata",
      isSource},
     {"weft.weights", OnModule, "a string", is<StringAttr>},
-    {"weft.references", OnModule, "a list of dictionaries",
-     isListOf<is<DictionaryAttr>>},
+    {"weft.references", OnModule,
+     "a path, a size and the places of weights for each file",
+     isListOf<isReference>},
 };
 
 static LogicalResult verify(Operation *op, NamedAttribute attribute,

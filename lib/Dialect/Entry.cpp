@@ -114,6 +114,13 @@ void weft::removeDefault(BlockArgument input) {
       .removeArgAttr(input.getArgNumber(), defaultAttrName);
 }
 
+bool weft::mayBeLearned(StringRef name, ShapedType type) {
+  // Only its name tells a parameter of one number from a constant.
+  bool isNamedSo = name.ends_with("bias") || name.ends_with("weight");
+  return isa<FloatType>(type.getElementType()) &&
+         type.getNumElements() > (isNamedSo ? 0 : 1);
+}
+
 SmallVector<Property> weft::getProperties(func::FuncOp function) {
   SmallVector<Property> properties;
   auto list = function->getAttrOfType<ArrayAttr>(propertiesAttrName);

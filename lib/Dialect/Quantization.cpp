@@ -193,3 +193,14 @@ Factors FakeQuantizeOp::getFactors() { return Factors::getElementwise(*this); }
 
 /// It is narrower already, and its kernels sum in f32.
 Precision FakeQuantizeOp::getPrecision() { return Precision::Wide; }
+
+// Rounding has no slope.
+FailureOr<Gradients> DequantizeOp::differentiate(TensorBuilder &, Value,
+                                                 GradientQuery &query) {
+  return query.refuse();
+}
+
+FailureOr<Gradients> FakeQuantizeOp::differentiate(TensorBuilder &, Value,
+                                                   GradientQuery &query) {
+  return query.refuse();
+}

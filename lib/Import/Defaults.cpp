@@ -32,14 +32,6 @@ static bool isWeight(const TensorProto &tensor) {
                                                   : largestInlineIntegers);
 }
 
-bool weft::isParameter(const TensorProto &tensor) {
-  // Only its name tells a parameter of one number from a constant.
-  StringRef name = tensor.name();
-  return holdsFloats(tensor) &&
-         isLargerThan(tensor,
-                      !name.ends_with("bias") && !name.ends_with("weight"));
-}
-
 ListedInitializers weft::sortListedInitializers(const onnx::ModelProto &model,
                                                 const ImportOptions &options) {
   // Before this version, every initializer had to be listed.
@@ -60,8 +52,7 @@ ListedInitializers weft::sortListedInitializers(const onnx::ModelProto &model,
     // Such a file lists its shapes and axes too, which fusion must know.
     return model.ir_version() < firstWithDefaults ||
            (listsAll &&
-            (isWeight(tensor) || tensor.data_type() == TensorProto::INT64)) ||
-           (options.defaults == Defaults::Parameters && isParameter(tensor));
+            (isWeight(tensor) || tensor.data_type() == TensorProto::INT64));
   };
   ListedInitializers listed;
   for (const TensorProto &tensor : model.graph().initializer()) {

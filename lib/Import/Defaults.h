@@ -27,9 +27,6 @@ struct ListedInitializers {
 ListedInitializers sortListedInitializers(const onnx::ModelProto &model,
                                           const ImportOptions &options);
 
-/// Returns true for an initializer that may have been learned.
-bool isParameter(const onnx::TensorProto &tensor);
-
 } // namespace mlir::weft
 
 #endif // WEFT_LIB_IMPORT_DEFAULTS_H

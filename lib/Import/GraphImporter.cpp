@@ -11,6 +11,7 @@
 #include "OnnxLibrary.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Remarks.h"
+#include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Quantization.h"
 #include "weft/Support/ElementTypes.h"
 #include "weft/Weights/Weights.h"
@@ -198,7 +199,7 @@ Value GraphImporter::importTensor(const onnx::TensorProto &tensor,
                         : b.constant(cast<DenseElementsAttr>(*data));
   if (!isInitializer)
     stored = keepFixed(stored);
-  else if (!weight && isParameter(tensor))
+  else if (!weight && mayBeLearned(name, data->getShapedType()))
     stored.getDefiningOp<ConstantOp>().setParameter(name);
   const ElementTypeInfo &info = *findElementType(tensor.data_type());
   if (!weight || !info.packedBits)
@@ -417,7 +418,7 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
   const Frame &frame = scope.frame;
   if (frame.namesNodes) {
     StringAttr name = builder.getStringAttr(frame.prefix + findNodeName(proto));
-    std::string module = options.recordsModules ? getModulePath(proto) : "";
+    std::string module = getModulePath(proto);
     b.setLoc(module.empty() ? NameLoc::get(name)
                             : NameLoc::get(name, locate(module)));
   }

@@ -251,11 +251,18 @@ LogicalResult GraphImporter::keepNode(Node &node, Block::iterator first) {
              expansion.contains(Value(atom.value).getDefiningOp());
     });
   };
-  for (Operation *op : expansion)
-    if (isa<AssumeOp>(op) && llvm::any_of(op->getOperands(), [&](Value size) {
+  for (Operation *op : expansion) {
+    auto assumption = dyn_cast<AssumeOp>(op);
+    if (!assumption)
+      continue;
+    // A standard operator may broadcast where Weft assumed that it does not.
+    assumption.setDelegated(getOperatorName(node.proto).find('.') !=
+                            std::string::npos);
+    if (llvm::any_of(op->getOperands(), [&](Value size) {
           return isInner(sizes.getRawSize(size));
         }))
       discard(op);
+  }
 
   SmallVector<Value> expanded;
   for (auto [index, value] : llvm::enumerate(node.getOutputs()))

@@ -51,7 +51,6 @@ weft_library(WeftTransforms
   Stages/Manifest.cpp
   Stages/Outline.cpp
   Stages/StageBuilder.cpp
-  Train/AttentionBackward.cpp
   Train/Backward.cpp
   Train/Derivatives.cpp
   Train/FreeParameters.cpp

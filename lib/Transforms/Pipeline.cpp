@@ -31,8 +31,10 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
          [=] { return createWeftKeepWide(options.keepWide); });
   bool trains = options.train.has_value(),
        loads = !options.trainedWeights.path.empty();
-  onlyIf(trains || loads, "free-parameters",
-         [=] { return createWeftFreeParameters({/*infers=*/!trains}); });
+  onlyIf(trains || loads, "free-parameters", [=] {
+    return createWeftFreeParameters(
+        {/*infers=*/!trains, options.keepsOptionalInputs});
+  });
   // Folding would make an overflow look as if it were meant.
   always("hoist-mask",
          [] { return createWeftHoistMask({/*onlyInfinite=*/true}); });

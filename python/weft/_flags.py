@@ -32,7 +32,7 @@ class Flags(TypedDict, total=False):
     weight_storage: Literal["exact", "f32"] | None
     cached: bool | None
     dim: Mapping[str, int] | None
-    defaults: Literal["auto", "inputs", "parameters", "weights"] | None
+    defaults: Literal["auto", "inputs", "weights"] | None
     O0: bool | None
     stop_after: Literal["import", "normalize", "fuse", "interface", "precision", "place", "train"] | None
     skip: Sequence[str] | None

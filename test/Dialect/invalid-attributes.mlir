@@ -39,3 +39,8 @@ func.func @main(%x: tensor<4xf32> {weft.sharded = {axis = 3, size = "8"}}) -> te
 // expected-error @+1 {{the attribute 'weft.source' must have a dictionary, with integers as opsets}}
 module attributes {weft.source = {opsets = {"ai.onnx" = "18"}}} {
 }
+
+// -----
+
+// expected-error @below {{'weft.forecast' must have a dictionary of layers, bytes and times}}
+func.func private @forecast() attributes {weft.forecast = [{layers = "two"}]}

@@ -157,6 +157,30 @@ public:
   virtual double countBytes(Value tensor) = 0;
 };
 
+//===----------------------------------------------------------------------===//
+// Gradients
+//===----------------------------------------------------------------------===//
+
+/// For each operand of an op, its gradient or null.
+using Gradients = SmallVector<Value>;
+
+/// Stands for one op in the backward pass.
+class GradientQuery {
+public:
+  virtual ~GradientQuery() = default;
+  virtual bool isWanted(unsigned operand) const = 0;
+  /// Calls `derive` for each operand whose gradient is wanted.
+  virtual Gradients byOperand(function_ref<Value(unsigned)> derive) = 0;
+  /// Differentiates what `build` computes from `inputs`, which take the places
+  /// of the op's operands.
+  virtual FailureOr<Gradients>
+  through(ValueRange inputs, Value gradient,
+          function_ref<Value(ValueRange)> build) = 0;
+  virtual FailureOr<Gradients> throughDecomposition() = 0;
+  /// Reports that the op has no derivative.
+  virtual LogicalResult refuse() = 0;
+};
+
 /// The trait by which a composite op says that an interface does not apply to
 /// it, or that the default suits it.
 template <typename Interface>

@@ -12,8 +12,9 @@ include "weft/Dialect/CompositeOps.td"
 
 def Weft_AppendOp : Weft_DecomposedOp<"append", [
     Weft_KeepsElementType<["past", "part"]>, Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_DifferentiableOp, ["simplifyForTraining"]>,
     Weft_OptsOutOf<[Weft_WeightedOp, Weft_PrecisionOp, Weft_CostedOp,
-                    Weft_StatefulOp, Weft_DifferentiableOp]>]> {
+                    Weft_StatefulOp]>]> {
   let summary = "Appends keys or values to rows of different lengths";
   let description = [{
     Tensors are [batch, heads, positions, size], and the result has `size`

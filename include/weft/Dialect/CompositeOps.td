@@ -22,7 +22,7 @@ def Weft_RopeOp : Weft_DecomposedOp<"rope", [
     AllTypesMatch<["input", "result"]>, AllTypesMatch<["cos", "sin"]>,
     Weft_Answers<Weft_FactoredOp>,
     Weft_Answers<Weft_PrecisionOp, ["getOperandRole"]>,
-    Weft_Answers<Weft_DifferentiableOp, ["hasDerivative"]>,
+    Weft_Answers<Weft_DifferentiableOp, ["differentiate"]>,
     Weft_OptsOutOf<[Weft_WeightedOp, Weft_CostedOp, Weft_StatefulOp]>]> {
   let summary = "Rotary position embedding";
   let description = [{
@@ -59,9 +59,9 @@ def Weft_AttentionOp : Weft_DecomposedOp<"attention", [
     Weft_Answers<Weft_PrecisionOp, ["getOperandRole", "estimateReach",
                                     "normalizes", "takesMasks"]>,
     Weft_Answers<Weft_CostedOp, ["isProduct"]>,
-    // Training differentiates its decomposition, one slice of queries at a time.
-    Weft_OptsOutOf<[Weft_WeightedOp, Weft_StatefulOp,
-                    Weft_DifferentiableOp]>]> {
+    Weft_Answers<Weft_DifferentiableOp, ["simplifyForTraining",
+                                         "differentiate"]>,
+    Weft_OptsOutOf<[Weft_WeightedOp, Weft_StatefulOp]>]> {
   let summary = "Scaled dot-product attention";
   let description = [{
     The operands are laid out as [batch, heads, positions, size]. Where the keys
@@ -167,7 +167,7 @@ class Weft_ProjectionOp<string mnemonic, dag extra, list<Trait> traits>
 
 def Weft_LinearOp : Weft_ProjectionOp<"linear", (ins UnitAttr:$reduces), [
     Weft_Answers<Weft_FactoredOp, ["buildSumOverRanks"]>,
-    Weft_Answers<Weft_DifferentiableOp, ["hasDerivative"]>]> {
+    Weft_Answers<Weft_DifferentiableOp, ["differentiate"]>]> {
   let summary = "`input · weight + bias` on the last axis";
   let description = [{
     The weight is [inputs, outputs], or [outputs, inputs] if `transposed`.
@@ -201,8 +201,9 @@ def Weft_EmbeddingOp : Weft_DecomposedOp<"embedding", [
 
 def Weft_NoiseOp : Weft_DecomposedOp<"noise", [
     AllTypesMatch<["like", "result"]>,
+    Weft_Answers<Weft_DifferentiableOp, ["simplifyForTraining"]>,
     Weft_OptsOutOf<[Weft_FactoredOp, Weft_WeightedOp, Weft_PrecisionOp,
-                    Weft_CostedOp, Weft_StatefulOp, Weft_DifferentiableOp]>]> {
+                    Weft_CostedOp, Weft_StatefulOp]>]> {
   let summary = "Uniform numbers from 0 to 1, in the shape of a tensor";
   let description = [{
     Each is a hash of `seed` and its own place, and so the same in every run.
@@ -216,7 +217,7 @@ def Weft_SoftmaxOp : Weft_DecomposedOp<"softmax", [
     AllTypesMatch<["input", "result"]>, Weft_Answers<Weft_FactoredOp>,
     Weft_Answers<Weft_PrecisionOp, ["estimateReach", "normalizes",
                                     "takesMasks"]>,
-    Weft_Answers<Weft_DifferentiableOp>,
+    Weft_Answers<Weft_DifferentiableOp, ["differentiate"]>,
     Weft_OptsOutOf<[Weft_WeightedOp, Weft_CostedOp, Weft_StatefulOp]>]> {
   let summary = "Softmax along one axis, computed in f32 or wider";
   let arguments = (ins Weft_FloatTensor:$input, SI64Attr:$axis);

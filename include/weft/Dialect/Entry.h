@@ -44,6 +44,9 @@ inline constexpr llvm::StringLiteral defaultAttrName = "weft.default";
 ElementsAttr getDefault(BlockArgument input);
 void removeDefault(BlockArgument input);
 
+/// Returns true if an initializer of this name and type may be a parameter.
+bool mayBeLearned(StringRef name, ShapedType type);
+
 /// The attribute of a function that lists, as pairs of strings, what whoever
 /// runs it must know. Compiled models keep them; see `weftGetProperties`.
 inline constexpr llvm::StringLiteral propertiesAttrName = "weft.properties";

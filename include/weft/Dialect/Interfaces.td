@@ -158,16 +158,23 @@ def Weft_StatefulOp : Weft_Interface<"StatefulOp", [{
 }
 
 def Weft_DifferentiableOp : Weft_Interface<"DifferentiableOp", [{
-    Asked by training. Without it, or without a derivative for an operand that
-    needs one, the op's decomposition is differentiated.
+    Asked by training. Without it, the op's decomposition is differentiated.
   }]> {
   let methods = [
-    InterfaceMethod<"Returns true if `differentiate` serves the operand.",
-      "bool", "hasDerivative", (ins "unsigned":$operand), "", "return true;">,
-    InterfaceMethod<"Builds an operand's gradient from that of the result.",
-      "::mlir::Value", "differentiate",
+    InterfaceMethod<[{
+        Builds the op's results in the form that the forward pass must have.
+        Returns none if the op has that form.
+      }],
+      "::llvm::SmallVector<::mlir::Value>", "simplifyForTraining",
+      (ins "::mlir::weft::TensorBuilder &":$b), "", "return {};">,
+    InterfaceMethod<[{
+        Builds the operands' gradients from that of the result, or emits an
+        error. By default they are those of the decomposition.
+      }],
+      "::mlir::FailureOr<::mlir::weft::Gradients>", "differentiate",
       (ins "::mlir::weft::TensorBuilder &":$b, "::mlir::Value":$gradient,
-           "unsigned":$operand)>
+           "::mlir::weft::GradientQuery &":$query), "",
+      "return query.throughDecomposition();">
   ];
 }
 

@@ -16,7 +16,8 @@ def Weft_MoeOp : Weft_DecomposedOp<"moe", [
     Weft_Answers<Weft_WeightedOp, ["roundActivations"]>,
     Weft_Answers<Weft_PrecisionOp, ["getOperandRole", "estimateReach"]>,
     Weft_Answers<Weft_CostedOp, ["isProduct"]>,
-    Weft_OptsOutOf<[Weft_StatefulOp, Weft_DifferentiableOp]>]> {
+    Weft_Answers<Weft_DifferentiableOp, ["simplifyForTraining"]>,
+    Weft_OptsOutOf<[Weft_StatefulOp]>]> {
   let summary = "A layer of routed experts";
   let description = [{
     `input` is [tokens, width]. `indices` and `shares` are [tokens, slots], and

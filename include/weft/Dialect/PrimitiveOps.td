@@ -115,10 +115,11 @@ def Weft_AssumeOp : Weft_Op<"assume"> {
     block as they can, so those about the inputs form one list at the entry.
 
     The message is followed by the two sizes, unless they only encode a
-    condition: if `rhs` is the constant 0, or with `condition`.
+    condition: if `rhs` is the constant 0, or with `condition`. With
+    `delegated`, an operator that is passed through checks the same itself.
   }];
   let arguments = (ins Index:$lhs, Index:$rhs, StrAttr:$message,
-                       UnitAttr:$condition);
+                       UnitAttr:$condition, UnitAttr:$delegated);
   let assemblyFormat = "$lhs `,` $rhs `,` $message attr-dict";
 }
 

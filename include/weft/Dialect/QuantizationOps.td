@@ -11,8 +11,9 @@
 include "weft/Dialect/CompositeOps.td"
 
 def Weft_DequantizeOp : Weft_DecomposedOp<"dequantize", [
+    Weft_Answers<Weft_DifferentiableOp, ["differentiate"]>,
     Weft_OptsOutOf<[Weft_FactoredOp, Weft_WeightedOp, Weft_PrecisionOp,
-                    Weft_CostedOp, Weft_StatefulOp, Weft_DifferentiableOp]>]> {
+                    Weft_CostedOp, Weft_StatefulOp]>]> {
   let summary = "A matrix that is stored as narrow values and scales";
   let description = [{
     Each element is `(value - zero point) * scale`. The elements of a block,
@@ -43,8 +44,8 @@ def Weft_DequantizeOp : Weft_DecomposedOp<"dequantize", [
 def Weft_FakeQuantizeOp : Weft_DecomposedOp<"fake_quantize", [
     AllTypesMatch<["input", "result"]>, Weft_Answers<Weft_FactoredOp>,
     Weft_Answers<Weft_PrecisionOp>,
-    Weft_OptsOutOf<[Weft_WeightedOp, Weft_CostedOp, Weft_StatefulOp,
-                    Weft_DifferentiableOp]>]> {
+    Weft_Answers<Weft_DifferentiableOp, ["differentiate"]>,
+    Weft_OptsOutOf<[Weft_WeightedOp, Weft_CostedOp, Weft_StatefulOp]>]> {
   let summary = "Activations, rounded to 8 bits and scaled back";
   let description = [{
     Each row, or each `block` elements of it, is scaled so that its largest

@@ -44,8 +44,6 @@ enum class Defaults {
   /// An optional input, unless the file lists all its weights so.
   Auto,
   Inputs,
-  /// As `Auto`, but a weight if it can be learned.
-  Parameters,
   Weights,
 };
 
@@ -55,8 +53,6 @@ struct ImportOptions {
   MappedFile contents;
   /// Sizes for the axes of inputs that carry these labels.
   llvm::StringMap<int64_t> fixedSizes;
-  /// Puts the path of the module that a node came from into its location.
-  bool recordsModules = false;
 
   Defaults defaults = Defaults::Auto;
   /// Called for each tensor of the main graph, with its ONNX name.

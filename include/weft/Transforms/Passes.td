@@ -425,13 +425,16 @@ def WeftTrain : Weft_FunctionPass<"weft-train"> {
 def WeftFreeParameters : Weft_FunctionPass<"weft-free-parameters"> {
   let summary = "Make weights of exactly the tensors that training may change";
   let description = [{
-    Each `parameter` becomes a weight of its own, and each `fixed` weight a
-    constant. No later pass folds a float weight of the function. This must run
-    before normalising, which drops the parameters' names.
+    Each `parameter` becomes a weight of its own, and so does the default of an
+    optional float input. Each `fixed` weight becomes a constant. No later pass
+    folds a float weight of the function. This must run before normalising,
+    which drops the parameters' names.
   }];
   let options = [
     Option<"infers", "infers", "bool", "false",
-           "The model is trained already, so its dropout does nothing">
+           "The model is trained already, so its dropout does nothing">,
+    Option<"keepsInputs", "keeps-inputs", "bool", "false",
+           "Optional inputs stay inputs, and so are not trained">
   ];
 }
 

@@ -27,6 +27,8 @@ struct PipelineOptions {
   WeftLoadWeightsOptions trainedWeights;
   /// Otherwise training ties only a head and its embedding.
   bool tiesEqualWeights = false;
+  /// Otherwise training takes their defaults for weights.
+  bool keepsOptionalInputs = false;
 };
 
 struct PipelineStep {

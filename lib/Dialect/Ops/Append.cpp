@@ -108,3 +108,7 @@ Factors AppendOp::getFactors() {
     factors.add(axis).on(0, axis).on(1, axis);
   return factors;
 }
+
+SmallVector<Value> AppendOp::simplifyForTraining(TensorBuilder &b) {
+  return {gatherRows(b)};
+}

@@ -116,14 +116,12 @@ void LinearOp::refineCost(CostQuery &query, Cost &cost) {
   countProducts(getInput(), query, cost);
 }
 
-bool LinearOp::hasDerivative(unsigned) { return !getReduces(); }
-
-Value LinearOp::differentiate(TensorBuilder &b, Value gradient,
-                              unsigned operand) {
+static Value deriveOperand(TensorBuilder &b, LinearOp op, Value gradient,
+                           unsigned operand) {
   Type element = elementOf(gradient);
   if (operand == 0)
-    return b.create<LinearOp>(element, gradient, getWeight(), Value(),
-                              !getTransposed());
+    return b.create<LinearOp>(element, gradient, op.getWeight(), Value(),
+                              !op.getTransposed());
   auto asMatrix = [&](Value tensor) {
     Shape shape = b.shape(tensor);
     return b.reshape(tensor,
@@ -131,11 +129,21 @@ Value LinearOp::differentiate(TensorBuilder &b, Value gradient,
   };
   if (operand == 2)
     return b.reduce(Combiner::Add, asMatrix(gradient), 0);
-  Value lhs = asMatrix(getInput()), rhs = asMatrix(gradient);
-  if (getTransposed())
+  Value lhs = asMatrix(op.getInput()), rhs = asMatrix(gradient);
+  if (op.getTransposed())
     std::swap(lhs, rhs);
   return b.create<LinearOp>(element, b.swapAxes(lhs, 0, 1), rhs, Value(),
                             false);
+}
+
+FailureOr<Gradients> LinearOp::differentiate(TensorBuilder &b, Value gradient,
+                                             GradientQuery &query) {
+  // A sum over ranks must be split off first.
+  if (getReduces())
+    return query.refuse();
+  return query.byOperand([&](unsigned operand) {
+    return deriveOperand(b, *this, gradient, operand);
+  });
 }
 
 //===----------------------------------------------------------------------===//

@@ -218,3 +218,8 @@ void MoeOp::refineCost(CostQuery &query, Cost &cost) {
   }
   cost.bytes = std::max(cost.bytes, 0.);
 }
+
+/// The backward pass cannot follow sizes that the op finds in its data.
+SmallVector<Value> MoeOp::simplifyForTraining(TensorBuilder &b) {
+  return decompose(b);
+}

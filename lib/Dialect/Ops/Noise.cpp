@@ -47,3 +47,7 @@ SmallVector<Value> NoiseOp::decompose(TensorBuilder &b) {
       b, b.shape(getLike()),
       {b.fromSize(getSeed() >> 32), b.fromSize(getSeed() & UINT32_MAX)})};
 }
+
+SmallVector<Value> NoiseOp::simplifyForTraining(TensorBuilder &b) {
+  return decompose(b);
+}

@@ -95,11 +95,13 @@ OperandRole RopeOp::getOperandRole(unsigned operand) {
 }
 
 /// The transpose of a rotation is its inverse, if the lanes share their angle.
-bool RopeOp::hasDerivative(unsigned operand) {
-  return operand == 0 && hasPairTables();
-}
-
-Value RopeOp::differentiate(TensorBuilder &b, Value gradient, unsigned) {
-  return b.create<RopeOp>(elementOf(gradient), getLayout(), gradient, getCos(),
-                          getSin(), getPositions(), getWidth(), !getReversed());
+FailureOr<Gradients> RopeOp::differentiate(TensorBuilder &b, Value gradient,
+                                           GradientQuery &query) {
+  if (!hasPairTables() || query.isWanted(1) || query.isWanted(2))
+    return query.throughDecomposition();
+  return query.byOperand([&](unsigned) -> Value {
+    return b.create<RopeOp>(elementOf(gradient), getLayout(), gradient,
+                            getCos(), getSin(), getPositions(), getWidth(),
+                            !getReversed());
+  });
 }

@@ -34,11 +34,13 @@ double SoftmaxOp::estimateReach(ReachQuery &) { return 1; }
 bool SoftmaxOp::normalizes() { return true; }
 bool SoftmaxOp::takesMasks() { return true; }
 
-Value SoftmaxOp::differentiate(TensorBuilder &b, Value gradient, unsigned) {
+FailureOr<Gradients> SoftmaxOp::differentiate(TensorBuilder &b, Value gradient,
+                                              GradientQuery &) {
   // A row that sees nothing is NaN, which a finite loss cannot depend on.
   Value y = b.widen(*this);
   y = b.select(b.eq(y, y), y, b.scalarLike(y, 0));
   Value weighted = b.mul(b.widen(gradient), y);
   Value mean = b.reduce(Combiner::Add, weighted, getAxis());
-  return b.cast(b.sub(weighted, b.mul(y, mean)), elementOf(getInput()));
+  return Gradients{
+      b.cast(b.sub(weighted, b.mul(y, mean)), elementOf(getInput()))};
 }

@@ -181,23 +181,16 @@ static Value legalizeAllGather(TensorBuilder &b, AllGatherOp op) {
       .front();
 }
 
-/// Returns true if `size` is that of an input which the operator at `loc`
-/// reads, and on which no op depends that is not passed through.
-static bool isOnlyPassedOn(Value size, Location loc) {
+/// Returns true if `size` is that of an input on which no op depends that is
+/// not passed through.
+static bool isOnlyPassedOn(Value size) {
   Operation *op = size.getDefiningOp();
   auto dim = dyn_cast_if_present<tensor::DimOp>(op);
   if (!dim)
     return op && isa<arith::ArithDialect>(op->getDialect()) &&
-           llvm::any_of(op->getOperands(),
-                        [&](Value each) { return isOnlyPassedOn(each, loc); });
+           llvm::any_of(op->getOperands(), isOnlyPassedOn);
   if (!isa<BlockArgument>(dim.getSource()) ||
-      llvm::none_of(dim.getSource().getUsers(), [&](Operation *user) {
-        // A standard operator may broadcast where Weft assumed that it does
-        // not.
-        auto opaque = dyn_cast<OpaqueOp>(user);
-        return opaque && opaque.getLoc() == loc &&
-               opaque.getOperatorName().contains('.');
-      }))
+      llvm::none_of(dim.getSource().getUsers(), llvm::IsaPred<OpaqueOp>))
     return false;
   SetVector<Operation *> users(llvm::from_range, dim.getSource().getUsers());
   users.remove_if([&](Operation *user) {
@@ -279,9 +272,7 @@ LogicalResult onnx_export::legalize(func::FuncOp function,
   // An operator that comes out as it went in checks its own inputs.
   function.walk([](AssumeOp op) {
     if (op.getMessage() == provedMessage ||
-        llvm::any_of(op.getOperands(), [&](Value size) {
-          return isOnlyPassedOn(size, op.getLoc());
-        }))
+        (op.getDelegated() && llvm::any_of(op.getOperands(), isOnlyPassedOn)))
       op.erase();
   });
   tidyUp(function);

@@ -56,8 +56,10 @@ static std::optional<Heads> findHeads(Value value, int depth = 8) {
     own = findGroups(factored);
   if (own)
     return own->queries > 0 && own->keys > 0 ? own : std::nullopt;
-  if (depth > 0 && isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp,
-                                   FakeQuantizeOp, MatmulOp, NormOp>(op))
+  bool keepsHeads =
+      isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp, MatmulOp>(op) ||
+      (isa_and_present<FactoredOp>(op) && !isa<WeightedOp>(op));
+  if (depth > 0 && keepsHeads)
     for (Value operand : op->getOperands())
       if (std::optional<Heads> heads = findHeads(operand, depth - 1))
         return heads;

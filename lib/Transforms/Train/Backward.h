@@ -53,8 +53,6 @@ private:
   DenseMap<Operation *, Operation *> copies;
 };
 
-/// For each operand of an op, its gradient or null.
-using Gradients = SmallVector<Value>;
 using IsWanted = function_ref<bool(unsigned operand)>;
 
 /// The table of derivatives. Fails after naming an op that has none.
@@ -65,10 +63,6 @@ FailureOr<Gradients> differentiate(TensorBuilder &b, Operation *op,
 FailureOr<Gradients>
 differentiateThrough(TensorBuilder &b, ValueRange inputs, Value gradient,
                      IsWanted isWanted, function_ref<Value(ValueRange)> build);
-
-/// Goes through slices of the queries, so that the scores never exist whole.
-FailureOr<Gradients> differentiateAttention(TensorBuilder &b, AttentionOp op,
-                                            Value gradient, IsWanted isWanted);
 
 /// Returns a rank's `part` of a tensor with zeros where it is padded.
 Value zeroPadding(TensorBuilder &b, Value part, const ShardedState &sharding);

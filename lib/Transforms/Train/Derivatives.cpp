@@ -159,7 +159,6 @@ struct Rules {
   Value derive(GatherOp op) {
     return scatterAdd(op.getIndices(), op.getAxis());
   }
-  Value derive(DifferentiableOp op) { return op.differentiate(b, g, index); }
   Value derive(ScatterOp op);
   Value derive(ReduceOp op);
   Value derive(ScanOp op);
@@ -289,7 +288,7 @@ Value Rules::derive(AllGatherOp op) {
   return buildShard(b, g, {op.getAxis(), zeroRepeats(getPartition(op))});
 }
 
-static bool hasRule(Operation *op, IsWanted isWanted) {
+static bool hasRule(Operation *op) {
   return llvm::TypeSwitch<Operation *, bool>(op)
       .Case([](ReduceOp op) { return op.getCombiner() != Combiner::Mul; })
       .Case([](ScanOp op) { return op.getCombiner() == Combiner::Add; })
@@ -297,49 +296,69 @@ static bool hasRule(Operation *op, IsWanted isWanted) {
         return op.getCombiner().value_or(Combiner::Add) == Combiner::Add;
       })
       .Case([](CastOp op) { return !isStorageType(elementOf(op)); })
-      .Case([&](DifferentiableOp each) {
-        return llvm::all_of(
-            llvm::seq(op->getNumOperands()), [&](unsigned operand) {
-              return !isWanted(operand) || each.hasDerivative(operand);
-            });
-      })
       .Case<ElementwiseOp, ReshapeOp, AllReduceOp, TransposeOp, BroadcastOp,
             SliceOp, ConcatOp, InsertOp, GatherOp, MatmulOp, ShardOp,
             AllGatherOp>([](auto) { return true; })
       .Default(false);
 }
 
-FailureOr<Gradients> weft::differentiate(TensorBuilder &b, Operation *op,
-                                         Value gradient, IsWanted isWanted) {
-  if (auto attention = dyn_cast<AttentionOp>(op))
-    return differentiateAttention(b, attention, gradient, isWanted);
-  if (!hasRule(op, isWanted)) {
-    // Rounding has no slope, and a sum over ranks must be split off first.
-    if (isa<CompositeOp>(op) &&
-        !isa<FakeQuantizeOp, DequantizeOp, LinearOp>(op))
-      return differentiateThrough(
-          b, op->getOperands(), gradient, isWanted, [&](ValueRange operands) {
-            return cast<CompositeOp>(cloneWith(b, op, operands))
-                .decompose(b)
-                .front();
-          });
+namespace {
+class Query : public GradientQuery {
+public:
+  Query(TensorBuilder &b, Operation *op, Value gradient, IsWanted wanted)
+      : b(b), op(op), gradient(gradient), wanted(wanted) {}
+
+  bool isWanted(unsigned operand) const override { return wanted(operand); }
+
+  Gradients byOperand(function_ref<Value(unsigned)> derive) override {
+    return llvm::map_to_vector(
+        llvm::seq(op->getNumOperands()), [&](unsigned operand) {
+          return wanted(operand) ? derive(operand) : Value();
+        });
+  }
+
+  FailureOr<Gradients> through(ValueRange inputs, Value seed,
+                               function_ref<Value(ValueRange)> build) override {
+    return differentiateThrough(b, inputs, seed, wanted, build);
+  }
+
+  FailureOr<Gradients> throughDecomposition() override {
+    if (!isa<CompositeOp>(op))
+      return refuse();
+    return through(op->getOperands(), gradient, [&](ValueRange operands) {
+      return cast<CompositeOp>(cloneWith(b, op, operands)).decompose(b).front();
+    });
+  }
+
+  LogicalResult refuse() override {
     auto opaque = dyn_cast<OpaqueOp>(op);
     return emitError(op->getLoc(), "cannot train through '")
            << (opaque ? opaque.getOperatorName() : op->getName().getStringRef())
            << "', which has no derivative; --trainable can leave out the "
               "weights before it";
   }
-  Gradients gradients(op->getNumOperands());
-  for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
-    if (!isWanted(index))
-      continue;
-    Rules rules{b, gradient, operand, static_cast<unsigned>(index)};
-    gradients[index] =
-        llvm::TypeSwitch<Operation *, Value>(op)
-            .Case<ElementwiseOp, ReshapeOp, AllReduceOp, TransposeOp,
-                  BroadcastOp, SliceOp, ConcatOp, InsertOp, GatherOp, ScatterOp,
-                  ReduceOp, ScanOp, MatmulOp, DifferentiableOp, ShardOp,
-                  AllGatherOp>([&](auto each) { return rules.derive(each); });
-  }
-  return gradients;
+
+private:
+  TensorBuilder &b;
+  Operation *op;
+  Value gradient;
+  IsWanted wanted;
+};
+} // namespace
+
+FailureOr<Gradients> weft::differentiate(TensorBuilder &b, Operation *op,
+                                         Value gradient, IsWanted isWanted) {
+  Query query(b, op, gradient, isWanted);
+  if (auto own = dyn_cast<DifferentiableOp>(op))
+    return own.differentiate(b, gradient, query);
+  if (!hasRule(op))
+    return query.throughDecomposition();
+  return query.byOperand([&](unsigned index) -> Value {
+    Rules rules{b, gradient, op->getOperand(index), index};
+    return llvm::TypeSwitch<Operation *, Value>(op)
+        .Case<ElementwiseOp, ReshapeOp, AllReduceOp, TransposeOp, BroadcastOp,
+              SliceOp, ConcatOp, InsertOp, GatherOp, ScatterOp, ReduceOp,
+              ScanOp, MatmulOp, ShardOp, AllGatherOp>(
+            [&](auto each) { return rules.derive(each); });
+  });
 }

@@ -6,7 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "weft/Dialect/Cleanup.h"
+#include "weft/Dialect/Entry.h"
 #include "weft/Dialect/Evaluator.h"
+#include "weft/Runtime/Model.h"
 #include "weft/Transforms/GraphRewriter.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Weights/Weights.h"
@@ -38,6 +40,41 @@ static void disableDropout(GraphRewriter &rewriter, RandomOp draws) {
   }
 }
 
+/// An input cannot be learned, so its default takes its place.
+static void bindDefaults(func::FuncOp function) {
+  auto builder = OpBuilder::atBlockBegin(&function.front());
+  SizeAnalysis sizes(function);
+  TensorBuilder b(builder, sizes, builder.getUnknownLoc());
+  llvm::BitVector bound(function.getNumArguments());
+  SmallVector<std::string> names;
+  for (BlockArgument input : function.getArguments()) {
+    ElementsAttr value = getDefault(input);
+    std::string name = getInputName(input);
+    if (!value || !mayBeLearned(name, value.getShapedType()))
+      continue;
+    Location loc = b.getLoc();
+    Value stored;
+    if (auto weight = dyn_cast<DenseResourceElementsAttr>(value)) {
+      stored = WeightOp::create(builder, loc, weight.getType(), weight);
+    } else {
+      stored = ConstantOp::create(builder, loc, value.getType(),
+                                  cast<DenseIntOrFPElementsAttr>(value),
+                                  builder.getStringAttr(name));
+    }
+    input.replaceAllUsesWith(b.conform(stored, typeOf(input)));
+    bound.set(input.getArgNumber());
+    names.push_back(name);
+  }
+  if (names.empty())
+    return;
+  (void)function.eraseArguments(bound);
+  addProperties(function, WEFT_FIXED_INPUT, names);
+  remarkNote(function.getLoc(), "inputs",
+             Twine(names.size()) + " with a default " +
+                 (names.size() == 1 ? "is a weight" : "are weights") +
+                 ", and cannot be given; --defaults=inputs frees them");
+}
+
 namespace {
 struct FreeParametersPass
     : weft::impl::WeftFreeParametersBase<FreeParametersPass> {
@@ -48,6 +85,8 @@ struct FreeParametersPass
     if (function.isExternal())
       return;
     function->setAttr(learnsAttrName, UnitAttr::get(&getContext()));
+    if (!keepsInputs)
+      bindDefaults(function);
     GraphRewriter rewriter(function);
     TensorBuilder &b = rewriter.b;
     DenseMap<std::pair<Attribute, Attribute>, DenseResourceElementsAttr>

@@ -67,21 +67,18 @@ findLayerOps(func::FuncOp function) {
   return layers;
 }
 
-/// The backward pass slices the queries, and so needs them all to start alike.
-static void maskRowLengths(func::FuncOp function) {
-  GraphRewriter rewriter(function);
-  TensorBuilder &b = rewriter.b;
-  rewriter.forEach<AppendOp>(
-      [&](AppendOp op) { rewriter.replace(op, op.gatherRows(b)); });
-  rewriter.forEach<AttentionOp>([&](AttentionOp op) {
-    if (!op.getRowLengths() || op.getFill())
-      return;
-    op.getMaskMutable().assign(
-        b.both(buildVisibility(b, op), buildValidity(b, op, 3)));
-    op.getLengthMutable().clear();
-    op.setCausal(false);
-    op.removeWindowAttr();
-  });
+static void simplifyComposites(func::FuncOp function) {
+  {
+    GraphRewriter rewriter(function);
+    rewriter.forEach<DifferentiableOp>([&](DifferentiableOp op) {
+      if (SmallVector<Value> results = op.simplifyForTraining(rewriter.b);
+          !results.empty())
+        rewriter.replaceOp(op, results);
+    });
+  }
+  // The backward pass follows one gradient for each op.
+  decomposeOps(function,
+               [](CompositeOp op) { return op->getNumResults() > 1; });
 }
 
 namespace {
@@ -95,12 +92,7 @@ struct TrainPass : weft::impl::WeftTrainBase<TrainPass> {
     if (failed(checkSuitable(function)) || failed(stateAssumptions(function)))
       return signalPassFailure();
     inlineRegions(function);
-    maskRowLengths(function);
-    // The backward pass follows one gradient for each op, and no size that an
-    // op finds in its data.
-    decomposeOps(function, [](CompositeOp op) {
-      return op->getNumResults() > 1 || isa<MoeOp, NoiseOp>(op);
-    });
+    simplifyComposites(function);
     if (failed(train(function)))
       return signalPassFailure();
     normalize(function);

@@ -39,6 +39,24 @@ def test_by_way_of_mlir(folder):
         assert_same(train(step, [{"x": X}], folder).part("velocity"), expected)
 
 
+def test_optional_inputs_train_unless_asked_to_stay(folder):
+    g = Graph()
+    y = g.op("Mul", g.input("x", [20]), g.constant(np.ones(20, np.float32), "first"))
+    large = g.input(g.constant(np.full(20, 2, np.float32), "large"), ["n"])
+    small = g.input(g.constant(np.float32([3]), "gain.weight"), [1])
+    y = g.op("Mul", g.op("Mul", y, large), small)
+    g.output(g.op("ReduceSum", y, keepdims=0), "loss", [])
+    source = save_model(g.model(), folder)
+    expected = {"first": 6 * X, "large": 3 * X, "gain.weight": 2 * X.sum(keepdims=True)}
+    for start in (source, compile_model(source, folder / "imported.mlir", "--O0")):
+        step = compile_model(start, folder / "step.so", "--train", *KEEP_GRADIENTS)
+        assert_same(train(step, [{"x": X}], folder).part("velocity"), expected)
+
+    flags = "--train", "--defaults=inputs", *KEEP_GRADIENTS
+    step = compile_model(source, folder / "step.so", *flags)
+    assert_same(train(step, [{"x": X}], folder).part("velocity"), {"first": 6 * X})
+
+
 def test_without_training_the_names_go(folder):
     source = save_model(model()[0], folder)
     text = compile_model(source, folder / "out.mlir").read_text()

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Backward.h"
+#include "weft/Dialect/TensorBuilder.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -77,19 +77,33 @@ struct Slice {
 };
 } // namespace
 
-FailureOr<Gradients> weft::differentiateAttention(TensorBuilder &b,
-                                                  AttentionOp op,
-                                                  Value gradient,
-                                                  IsWanted isWanted) {
+/// The backward pass slices the queries, and so needs them all to start alike.
+SmallVector<Value> AttentionOp::simplifyForTraining(TensorBuilder &b) {
+  if (!getRowLengths() || getFill())
+    return {};
+  Value mask = b.both(buildVisibility(b, *this), buildValidity(b, *this, 3));
+  auto masked = cast<AttentionOp>(b.getBuilder().clone(**this));
+  masked.getMaskMutable().assign(mask);
+  masked.getLengthMutable().clear();
+  masked.setCausal(false);
+  masked.removeWindowAttr();
+  return {masked};
+}
+
+/// Goes through slices of the queries, so that the scores never exist whole.
+FailureOr<Gradients> AttentionOp::differentiate(TensorBuilder &b,
+                                                Value gradient,
+                                                GradientQuery &query) {
+  AttentionOp op = *this;
   SizeExpr queries = b.size(op.getQuery(), 2), keys = b.size(op.getKey(), 2);
   if (op.getLength())
-    return emitError(op.getLoc(),
-                     "cannot train through a cache of a fixed size");
+    return mlir::emitError(op.getLoc(),
+                           "cannot train through a cache of a fixed size");
   SmallVector<unsigned> wanted;
   SmallVector<Value> sums, operands(op->getOperands());
   for (auto [index, operand] : llvm::enumerate(operands)) {
     operand = b.widen(operand);
-    if (!isWanted(index))
+    if (!query.isWanted(index))
       continue;
     wanted.push_back(index);
     sums.push_back(b.broadcast(b.scalarLike(operand, 0), b.shape(operand)));
@@ -111,8 +125,8 @@ FailureOr<Gradients> weft::differentiateAttention(TensorBuilder &b,
       return decomposeAttention(b, op, given, start + keys - queries,
                                 /*stacksGroups=*/true);
     };
-    FailureOr<Gradients> terms = differentiateThrough(
-        b, parts, b.slice(gradient, 2, start, count), isWanted, attend);
+    FailureOr<Gradients> terms =
+        query.through(parts, b.slice(gradient, 2, start, count), attend);
     SmallVector<Value> after(before);
     hasFailed = failed(terms);
     for (auto [index, sum] : llvm::zip_equal(wanted, after))
