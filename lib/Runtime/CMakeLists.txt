@@ -22,7 +22,8 @@ weft_runtime_library(WeftRuntime
   Core/Builtins.cpp Core/DLPack.cpp Core/Inputs.cpp Core/Memory.cpp
   Core/Pipeline.cpp Core/Ranks.cpp Core/Session.cpp Core/Staging.cpp)
 weft_runtime_library(WeftRuntimeCPU
-  CPU/Cores.cpp CPU/Device.cpp CPU/Host.cpp CPU/ThreadPool.cpp)
+  CPU/Cores.cpp CPU/Crowding.cpp CPU/Device.cpp CPU/Host.cpp
+  CPU/ThreadPool.cpp)
 
 # Keep these in step with lib/Target/CPU/KernelFamilies.cpp.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

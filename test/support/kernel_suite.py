@@ -94,6 +94,6 @@ def check_products(load: Loader, folder: Path) -> None:
     weight = random.standard_normal((depth, columns), np.float32) / depth
     data_sets: list[Tensors] = [
         {"x": random.standard_normal((rows, depth), np.float32), "w": weight}
-        for rows in (1, 2, 3, 5, 50, 270)
+        for rows in (1, 2, 3, 5, 7, 12, 13, 50, 270)
     ]
     _check(load, g.model(), folder, data_sets)

@@ -44,6 +44,10 @@ def not_a_number(x: Array) -> None:
     x[0, -1] = np.nan
 
 
+def not_a_number_in_a_later_outlier(x: Array) -> None:
+    x[-1, 2], x[0, 2] = 9, np.nan
+
+
 def infinity(x: Array) -> None:
     x[0, 0], x[-1, 2] = np.inf, -np.inf
 
@@ -55,6 +59,7 @@ SPECIAL_CASES = (
     only_outliers,
     extreme_steps,
     not_a_number,
+    not_a_number_in_a_later_outlier,
     infinity,
 )
 

@@ -18,6 +18,9 @@ class ThreadPool;
 /// One of the threads that run a kernel together.
 struct Worker {
   int64_t index, count;
+  /// How many there are on an idle machine. Only this may bear on the order of
+  /// a sum, so that results do not depend on the load.
+  int64_t most;
   float *scratch;
   ThreadPool *pool;
 };

@@ -16,9 +16,6 @@
 
 using namespace mlir::weft::runtime;
 
-/// Below this many operations, handing work to other threads costs more.
-static constexpr int64_t smallestParallelWork = 1 << 14;
-
 struct device::Context {
   ThreadPool pool;
   char *weights;
@@ -96,8 +93,7 @@ bool device::wait(Context &) { return true; }
 
 void weftLaunch(WeftSession *session, void *kernel, const int64_t *arguments,
                 int64_t work) {
-  session->device->pool.run(reinterpret_cast<Kernel>(kernel), arguments,
-                            work >= smallestParallelWork);
+  session->device->pool.run(reinterpret_cast<Kernel>(kernel), arguments, work);
   session->ranks.poll();
 }
 

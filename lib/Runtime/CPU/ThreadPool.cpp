@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <new>
 #include <sched.h>
 #include <sys/mman.h>
 
@@ -16,6 +17,11 @@ using namespace mlir::weft::runtime;
 
 /// After these a waiting thread offers its CPU to others, and then sleeps.
 static constexpr int64_t spinsBeforeYield = 2000, spinsBeforeSleep = 12000;
+
+/// Below this many operations, handing work to other threads costs more.
+static constexpr int64_t smallestParallelWork = 1 << 14;
+/// From this many on, a kernel outlasts a turn that the scheduler gives.
+static constexpr int64_t smallestLongWork = 1 << 28;
 
 static constexpr int64_t scratchBytes = scratchFloats * sizeof(float);
 
@@ -41,7 +47,7 @@ bool ThreadPool::addMembers(int64_t count) {
       return false;
     // In one large page, no sets of the cache are more crowded than others.
     madvise(scratch, scratchBytes, MADV_HUGEPAGE);
-    members[capacity] = {{capacity, count, scratch, this}, {}, {}, -1};
+    new (members + capacity) Member{{capacity, count, count, scratch, this}};
   }
   return members != nullptr;
 }
@@ -50,13 +56,12 @@ bool ThreadPool::start(int64_t threads) {
   if (!addMembers(threads))
     return false;
   auto entry = [](void *given) -> void * {
-    auto *worker = static_cast<Worker *>(given);
-    worker->pool->serve(worker->index, /*served=*/0);
+    auto *member = static_cast<Member *>(given);
+    member->worker.pool->serve(*member);
     return nullptr;
   };
-  for (; size < threads; ++size)
-    if (pthread_create(&members[size].thread, nullptr, entry,
-                       &members[size].worker))
+  for (int64_t next = present; next < threads; next = ++present)
+    if (pthread_create(&members[next].thread, nullptr, entry, members + next))
       return false;
   return true;
 }
@@ -69,9 +74,8 @@ bool ThreadPool::borrow(const WeftThreadPool &given) {
 }
 
 ThreadPool::~ThreadPool() {
-  kernel = nullptr;
-  announce();
-  for (int64_t i = 1; !lender.run && i < size; ++i)
+  dismiss();
+  for (int64_t i = 1; !lender.run && i < present; ++i)
     pthread_join(members[i].thread, nullptr);
   for (int64_t i = 0; i < capacity; ++i)
     free(members[i].worker.scratch);
@@ -83,13 +87,9 @@ void ThreadPool::lead(void (*next)(void *), void *argument) {
     return next(argument);
   body = next;
   bodyArgument = argument;
-  size = 1;
-  entered = 0;
-  hasEnded = false;
-  for (int64_t i = 0; i < capacity; ++i) {
-    members[i].firstLaunch = -1;
-    std::fill_n(members[i].takenTasks, 2, 0);
-  }
+  present = 0;
+  for (int64_t i = 0; i < capacity; ++i)
+    members[i].isCalled = false;
   lender.run(
       lender.context, capacity,
       [](void *pool, int64_t) { static_cast<ThreadPool *>(pool)->takePart(); },
@@ -97,78 +97,72 @@ void ThreadPool::lead(void (*next)(void *), void *argument) {
 }
 
 void ThreadPool::takePart() {
-  int64_t index = entered++;
-  if (index == 0) {
-    body(bodyArgument);
-    kernel = nullptr;
-    announce();
-    hasEnded = true;
-    return;
-  }
-  for (int64_t spins = 0; !hasEnded; ++spins) {
-    if (int64_t first =
-            __atomic_load_n(&members[index].firstLaunch, __ATOMIC_ACQUIRE);
-        first >= 0)
-      return serve(index, first);
-    relax(spins);
-  }
+  if (int64_t index = present++)
+    return serve(members[index]);
+  body(bodyArgument);
+  dismiss();
 }
 
-void ThreadPool::admitArrivals() {
-  for (int64_t present = entered; size < present; ++size) {
-    arrivals = 0;
-    __atomic_store_n(&members[size].firstLaunch, launches.load(),
-                     __ATOMIC_RELEASE);
-  }
+void ThreadPool::dismiss() {
+  kernel = nullptr;
+  for (int64_t i = 1; i < capacity; ++i)
+    members[i].call();
 }
 
-void ThreadPool::announce() {
-  ++launches;
-  if (sleepers == 0)
+void ThreadPool::Member::call() {
+  isCalled = true;
+  if (!sleeps)
     return;
   pthread_mutex_lock(&mutex);
-  pthread_cond_broadcast(&wakeUp);
+  pthread_cond_signal(&wakeUp);
   pthread_mutex_unlock(&mutex);
 }
 
-void ThreadPool::serve(int64_t index, int64_t served) {
-  for (Worker worker = members[index].worker;; ++served) {
-    for (int64_t spins = 0; launches == served && spins < spinsBeforeSleep;
-         ++spins)
-      relax(spins);
-    if (launches == served) {
-      pthread_mutex_lock(&mutex);
-      ++sleepers;
-      while (launches == served)
-        pthread_cond_wait(&wakeUp, &mutex);
-      --sleepers;
-      pthread_mutex_unlock(&mutex);
-    }
-    if (!kernel)
-      return;
-    members[worker.index].takenTasks[served % 2] = 0;
+void ThreadPool::Member::awaitCall() {
+  for (int64_t spins = 0; !isCalled && spins < spinsBeforeSleep; ++spins)
+    relax(spins);
+  if (isCalled)
+    return;
+  pthread_mutex_lock(&mutex);
+  sleeps = true;
+  while (!isCalled)
+    pthread_cond_wait(&wakeUp, &mutex);
+  sleeps = false;
+  pthread_mutex_unlock(&mutex);
+}
+
+void ThreadPool::serve(Member &member) {
+  for (Worker worker = member.worker; member.awaitCall(), kernel;) {
     worker.count = workers;
     kernel(arguments, &worker);
-    ++finished;
+    member.isCalled.store(false, std::memory_order_relaxed);
+    --unfinished;
+    crowding.report(member.delay);
   }
 }
 
-void ThreadPool::run(Kernel next, const int64_t *nextArguments,
-                     bool inParallel) {
-  if (inParallel && size < capacity)
-    admitArrivals();
+void ThreadPool::run(Kernel next, const int64_t *nextArguments, int64_t work) {
   Worker worker = members[0].worker;
-  worker.count = inParallel ? size : 1;
+  if (work < smallestParallelWork || capacity == 1) {
+    worker.count = worker.most = 1;
+    return next(nextArguments, &worker);
+  }
+  crowding.report(members[0].delay);
+  worker.count = crowding.chooseThreads(present, work >= smallestLongWork);
   if (worker.count == 1)
     return next(nextArguments, &worker);
-  workers = size;
-  dueFinishes += size - 1;
+
   kernel = next;
   arguments = nextArguments;
-  members[0].takenTasks[launches % 2] = 0;
-  announce();
+  workers = worker.count;
+  unfinished.store(workers - 1, std::memory_order_relaxed);
+  arrivals.store(0, std::memory_order_relaxed);
+  for (int64_t i = 0; i < workers; ++i)
+    members[i].takenTasks.store(0, std::memory_order_relaxed);
+  for (int64_t i = 1; i < workers; ++i)
+    members[i].call();
   next(nextArguments, &worker);
-  for (int64_t spins = 0; finished != dueFinishes; ++spins)
+  for (int64_t spins = 0; unfinished != 0; ++spins)
     relax(spins);
 }
 
@@ -176,11 +170,6 @@ void ThreadPool::waitForAll() {
   int64_t everyone = (arrivals++ / workers + 1) * workers;
   for (int64_t spins = 0; arrivals < everyone; ++spins)
     relax(spins);
-}
-
-int64_t ThreadPool::countTask(int64_t owner) {
-  return __atomic_fetch_add(&members[owner].takenTasks[launches % 2], 1,
-                            __ATOMIC_RELAXED);
 }
 
 int64_t weftCountTask(Worker *worker, int64_t owner) {

@@ -10,6 +10,7 @@
 
 #include "weft/Runtime/CPU.h"
 
+#include "Crowding.h"
 #include <atomic>
 #include <pthread.h>
 
@@ -30,48 +31,50 @@ public:
 
   /// Calls `body`, which may call `run`.
   void lead(void (*body)(void *), void *argument);
-  void run(Kernel kernel, const int64_t *arguments, bool inParallel);
+  /// `work` counts the kernel's operations, roughly.
+  void run(Kernel kernel, const int64_t *arguments, int64_t work);
   void waitForAll();
-  int64_t countTask(int64_t owner);
+  int64_t countTask(int64_t owner) {
+    return members[owner].takenTasks.fetch_add(1, std::memory_order_relaxed);
+  }
   float *getScratch(int64_t owner) const {
     return members[owner].worker.scratch;
   }
 
 private:
   struct Member {
+    void call();
+    void awaitCall();
+
     Worker worker;
-    pthread_t thread;
-    /// One counter serves a launch while the other is cleared for the next.
-    alignas(64) int64_t takenTasks[2];
-    /// For a borrowed thread, how many launches came before it, or -1.
-    int64_t firstLaunch;
+    pthread_t thread = {};
+    pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_cond_t wakeUp = PTHREAD_COND_INITIALIZER;
+    alignas(64) Delay delay = {};
+    alignas(64) std::atomic<bool> isCalled{false};
+    std::atomic<bool> sleeps{false};
+    std::atomic<int64_t> takenTasks{0};
   };
   bool addMembers(int64_t count);
-  void serve(int64_t index, int64_t served);
-  void admitArrivals();
+  void serve(Member &member);
   void takePart();
-  void announce();
+  void dismiss();
 
   Member *members = nullptr;
-  /// How many members there is room for, and how many take part in a launch.
-  int64_t capacity = 0, size = 1;
+  /// How many members there is room for, and how many have a thread.
+  int64_t capacity = 0;
+  std::atomic<int64_t> present{1};
 
   WeftThreadPool lender = {};
   void (*body)(void *) = nullptr;
   void *bodyArgument = nullptr;
-  std::atomic<int64_t> entered{0};
-  std::atomic<bool> hasEnded{false};
-  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  pthread_cond_t wakeUp = PTHREAD_COND_INITIALIZER;
+  Crowding crowding;
 
   /// A null kernel tells the workers to end.
   alignas(64) Kernel kernel = nullptr;
   const int64_t *arguments = nullptr;
   int64_t workers = 1;
-  std::atomic<int64_t> launches{0}, sleepers{0};
-  alignas(64) std::atomic<int64_t> finished{0};
-  int64_t dueFinishes = 0;
-
+  std::atomic<int64_t> unfinished{0};
   alignas(64) std::atomic<int64_t> arrivals{0};
 };
 

@@ -1,5 +1,6 @@
 # What the CPU and CUDA targets share.
 weft_library(WeftNative
+  Erf.cpp
   Experts.cpp
   KernelCode.cpp
   Linker.cpp

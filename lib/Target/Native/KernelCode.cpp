@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "KernelCode.h"
+#include "Erf.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -82,9 +83,9 @@ native::translateKernels(ModuleOp module, llvm::LLVMContext &llvmContext,
   RewritePatternSet patterns(context);
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
     return name == math::ExpOp::getOperationName() ||
-           name == math::TanhOp::getOperationName() ||
-           name == math::ErfOp::getOperationName();
+           name == math::TanhOp::getOperationName();
   });
+  native::populateErfPattern(patterns);
   arith::populateExpandBFloat16Patterns(patterns);
   if (failed(applyPatternsGreedily(module, std::move(patterns))))
     return nullptr;

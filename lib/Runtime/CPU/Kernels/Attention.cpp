@@ -176,7 +176,10 @@ void QueryPanel::hide(int64_t first, int64_t count) {
       if (!mask[j * maskStride])
         scores[j * panelWidth + lane] = fill;
   }
-  for (int64_t j = 0; a.mask.data && sharesMask && j < count; ++j)
+  if (!a.mask.data || !sharesMask ||
+      areAllTrue(queries->mask + first * maskStride, count, maskStride))
+    return;
+  for (int64_t j = 0; j < count; ++j)
     if (!queries->mask[(first + j) * maskStride])
       std::fill_n(scores + j * panelWidth, panelWidth, fill);
 }
@@ -376,7 +379,7 @@ extern "C" void weftAttention(const Arguments *arguments, Worker *worker) {
   int64_t width =
       panelWidth *
       std::clamp<int64_t>(heads * rows /
-                              (panelWidth * tasksPerWorker * worker->count),
+                              (panelWidth * tasksPerWorker * worker->most),
                           1, largestGroup);
   int64_t blocks = divideUp(rows, width);
   for (Tasks tasks(*worker, heads * blocks); tasks.take();) {

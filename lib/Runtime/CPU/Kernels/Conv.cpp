@@ -109,7 +109,7 @@ extern "C" void weftConvolution(const ConvolutionArguments *arguments,
   constexpr int64_t cachedDepth = 512;
   static_assert(cachedDepth <= sliceDepth);
   Tiling tiling(
-      outputs, windows, divideUp(worker->count, std::max<int64_t>(images, 1)),
+      outputs, windows, divideUp(worker->most, std::max<int64_t>(images, 1)),
       tileRows * cachedDepth / std::clamp<int64_t>(depth, 1, cachedDepth));
   for (Tasks tasks(*worker, images * tiling.getCount()); tasks.take();) {
     int64_t image = tasks.current / tiling.getCount(), row = image / groups,

@@ -7,7 +7,7 @@
 //
 // The keys and values come from memory, and that is most of the cost. So each
 // worker reads an equal stretch of them, once for all the queries that share
-// them. A head that ends up with several workers is merged afterwards.
+// them. A head that ends up in several stretches is merged afterwards.
 //
 //===----------------------------------------------------------------------===//
 
@@ -44,11 +44,13 @@ struct Partial {
   float peak, total;
 };
 
-/// What a worker keeps in its scratch memory.
+/// What a stretch keeps in scratch memory.
 struct Workspace {
   /// The first and the last head of its stretch may be shared with others.
   Partial first[mostSingleQueries], later[mostSingleQueries];
   float widened[keyBlock * largestHeadSize];
+  /// A head that starts in this stretch and ends in a later one, if any.
+  Partial *unfinished;
 };
 static_assert(sizeof(Workspace) <= scratchFloats * sizeof(float));
 } // namespace
@@ -56,7 +58,7 @@ static_assert(sizeof(Workspace) <= scratchFloats * sizeof(float));
 /// Returns the products of a query with up to a vector of keys.
 static Floats score(const float *query, Rows keys, int64_t count,
                     int64_t size) {
-  Floats sums[lanes] = {}, scores = 0;
+  Floats sums[lanes] = {};
   int64_t whole = size / lanes * lanes;
   for (int64_t i = 0; i < whole; i += lanes) {
     Floats part = load(query + i);
@@ -66,8 +68,7 @@ static Floats score(const float *query, Rows keys, int64_t count,
           part *
           load(keys.data + std::min<int64_t>(key, count - 1) * keys.stride + i);
   }
-  transposeSquare([&](int key) { return sums[key]; },
-                  [&](int, Floats terms) { scores += terms; });
+  Floats scores = sumEach(sums);
   for (int64_t i = whole; i < size; ++i)
     for (int64_t key = 0; key < std::min(count, lanes); ++key)
       scores[key] += query[i] * keys.data[key * keys.stride + i];
@@ -148,6 +149,17 @@ static void addValues(const float *weights, Rows values, int64_t count,
   }
 }
 
+/// Memory serves several streams faster than one.
+static void fetchInStreams(Rows rows, int64_t count, int64_t size) {
+  constexpr int64_t lineFloats = 16;
+  int64_t length = divideUp(count, memoryStreams);
+  for (int64_t first = 0; first < length; ++first)
+    for (int64_t i = 0; i < size; i += lineFloats)
+      for (int64_t j = first; j < count; j += length)
+        __builtin_prefetch(rows.data + j * rows.stride + i, /*rw=*/0,
+                           /*locality=*/2);
+}
+
 /// Returns a block of the keys or the values, from where it is at hand. A block
 /// that is still to be joined is written on the way, past the cache.
 static Rows fetch(const AttentionArguments &a, const Head &head, bool isValue,
@@ -156,8 +168,8 @@ static Rows fetch(const AttentionArguments &a, const Head &head, bool isValue,
   int64_t size = whole.sizes[3];
   if (!joins) {
     Rows rows = head.read(whole, first, count);
-    for (int64_t j = 0; a.format == WeightFormat::F32 && j < count; ++j)
-      fetchRow(rows.data + j * rows.stride, size);
+    if (a.format == WeightFormat::F32)
+      fetchInStreams(rows, count, size);
     return rows;
   }
   const auto &[past, added] = a.getParts()[isValue];
@@ -233,16 +245,20 @@ void mlir::weft::runtime::attendSingly(const AttentionArguments &a,
                        : 0;
   int64_t length = std::max<int64_t>(a.getKeyCount() - lowest, 1);
   auto getStart = [&](int64_t index) {
-    return heads * length * index / worker.count;
+    return heads * length * index / worker.most;
   };
   auto getSpace = [&](int64_t index) -> Workspace & {
     return *reinterpret_cast<Workspace *>(weftGetScratch(&worker, index));
   };
-  Workspace &own = getSpace(worker.index);
-  int64_t begin = getStart(worker.index), end = getStart(worker.index + 1);
 
   Query queries[mostSingleQueries];
-  Head head = {0, 0, a.format, own.widened};
+  Head head = {0, 0, a.format, getSpace(worker.index).widened};
+  auto turnTo = [&](int64_t position) {
+    head.batch = firstRow + position / length / a.key.sizes[1];
+    head.index = position / length % a.key.sizes[1];
+    for (int64_t i = 0; i < count; ++i)
+      queries[i] = Query(a, head.batch, head.index, i);
+  };
   auto finishHead = [&](Partial *partials) {
     for (int64_t i = 0; i < count; ++i) {
       if (finish(a, queries[i], partials[i], a.maySkip()))
@@ -251,31 +267,41 @@ void mlir::weft::runtime::attendSingly(const AttentionArguments &a,
       attendToAll(a, head, queries[i]);
     }
   };
-  Partial *unfinished = nullptr;
-  for (int64_t next = begin; next < end; next = (next / length + 1) * length) {
-    head.batch = firstRow + next / length / a.key.sizes[1];
-    head.index = next / length % a.key.sizes[1];
-    Partial *partials = next == begin ? own.first : own.later;
-    for (int64_t i = 0; i < count; ++i) {
-      queries[i] = Query(a, head.batch, head.index, i);
-      partials[i].start(size);
+  Share stretches(worker.most, worker);
+  for (int64_t stretch = stretches.begin; stretch < stretches.end; ++stretch) {
+    Workspace &own = getSpace(stretch);
+    own.unfinished = nullptr;
+    int64_t begin = getStart(stretch), end = getStart(stretch + 1);
+    for (int64_t next = begin; next < end;
+         next = (next / length + 1) * length) {
+      turnTo(next);
+      Partial *partials = next == begin ? own.first : own.later;
+      for (int64_t i = 0; i < count; ++i)
+        partials[i].start(size);
+      int64_t from = next % length, to = std::min(length, from + end - next);
+      attendToStretch(a, head, queries, count, lowest + from,
+                      std::min(lowest + to, a.getKeyCount()), a.maySkip(),
+                      a.joins, partials);
+      if (from == 0 && to == length)
+        finishHead(partials);
+      else if (from == 0)
+        own.unfinished = partials;
     }
-    int64_t from = next % length, to = std::min(length, from + end - next);
-    attendToStretch(a, head, queries, count, lowest + from,
-                    std::min(lowest + to, a.getKeyCount()), a.maySkip(),
-                    a.joins, partials);
-    if (from == 0 && to == length)
-      finishHead(partials);
-    else if (from == 0)
-      unfinished = partials;
   }
   orderStores();
   weftBarrier(&worker);
-  if (!unfinished)
-    return;
-  for (int64_t other = worker.index + 1;
-       getStart(other) < (end / length + 1) * length; ++other)
-    for (int64_t i = 0; getStart(other) < getStart(other + 1) && i < count; ++i)
-      unfinished[i].merge(getSpace(other).first[i], size);
-  finishHead(unfinished);
+
+  for (int64_t stretch = stretches.begin; stretch < stretches.end; ++stretch) {
+    Partial *unfinished = getSpace(stretch).unfinished;
+    if (!unfinished)
+      continue;
+    int64_t end = getStart(stretch + 1);
+    for (int64_t other = stretch + 1;
+         getStart(other) < (end / length + 1) * length; ++other)
+      for (int64_t i = 0; getStart(other) < getStart(other + 1) && i < count;
+           ++i)
+        unfinished[i].merge(getSpace(other).first[i], size);
+    turnTo(end);
+    finishHead(unfinished);
+  }
 }

@@ -24,14 +24,33 @@ static const Stored *findPanel(const Weight &table, int64_t token) {
          token / panelWidth * table.matrix.sizes[0] * panelWidth;
 }
 
+/// Bytes have a loop of their own, as nearly all quantised tables hold them.
+static void readBlock(const QuantizedBlock &block, int64_t column,
+                      int64_t count, float *result) {
+  float scale = block.getScales(column / lanes)[column % lanes],
+        zero = block.getZeroPoints(column / lanes)[column % lanes];
+  using Four = float __attribute__((ext_vector_type(4)));
+  using FourBytes = uint8_t __attribute__((ext_vector_type(4)));
+  int64_t k = 0;
+  for (; block.layout.bits == 8 && !block.layout.isFloat && k + 4 <= count;
+       k += 4) {
+    auto codes =
+        load<FourBytes>(block.getValues() + k * panelWidth + 4 * column);
+    Four weights = (__builtin_convertvector(codes, Four) - zero) * scale;
+    std::memcpy(result + k, &weights, sizeof(weights));
+  }
+  for (; k < count; ++k)
+    result[k] = block.readUnscaled(k, column, zero) * scale;
+}
+
 static void readColumn(const Weight &table, int64_t token, float *result) {
   int64_t place = token % panelWidth, vector = place / lanes;
   if (table.format == WeightFormat::Quantized) {
     QuantizedBlock block(table, token / panelWidth, 0);
     for (int64_t k = 0, size = table.layout.block; k < table.matrix.sizes[0];
-         block.advance())
-      for (int64_t i = 0; i < size && k < table.matrix.sizes[0]; ++i)
-        result[k++] = block.read(i, vector)[place % lanes];
+         k += size, block.advance())
+      readBlock(block, place, std::min(size, table.matrix.sizes[0] - k),
+                result + k);
     return;
   }
   if (table.format == WeightFormat::BF16)

@@ -26,11 +26,13 @@ struct Epilogue {
     for (int64_t row = 0; row < tile.rows; row += blockRows) {
       Tile block = {tile.row + row, std::min(blockRows, tile.rows - row),
                     tile.column, tile.columns};
-      fetchOperands(block);
+      const char *lines[mostLines];
+      Lines wanted = {lines, listLines(block, lines)};
       View<char, 2> views[mostFusedProducts + mostEpilogueOperands];
       View<char, 2> *view = views;
       for (int64_t i = 0; i < productCount; ++i)
-        *view++ = {reinterpret_cast<char *>(products[i].finish(row)),
+        *view++ = {reinterpret_cast<char *>(
+                       products[i].finish(row, i == 0 ? wanted : Lines())),
                    {block.rows, block.columns},
                    {tileStride, 1}};
       for (int64_t i = 0; i < operandCount; ++i) {
@@ -39,23 +41,29 @@ struct Epilogue {
                    {block.rows, block.columns},
                    {whole.strides[0], whole.strides[1]}};
       }
-      Worker alone = {0, 1, nullptr, nullptr};
+      Worker alone = {0, 1, 1, nullptr, nullptr};
       formula(reinterpret_cast<const int64_t *>(views), &alone);
     }
   }
 
+  static constexpr int64_t mostLines =
+      mostEpilogueOperands * blockRows * tileColumns * sizeof(double) / 64;
+
   /// The rows of a tile are too short for the hardware to fetch them ahead.
-  void fetchOperands(const Tile &block) const {
+  /// Returns the end of the list.
+  const char **listLines(const Tile &block, const char **lines) const {
     for (int64_t i = 0; i < operandCount; ++i) {
       const auto &[view, bytes] = operands[i];
       if (view.strides[0] == 0 || view.strides[1] != 1)
         continue;
       const char *start = view.at(block.row * bytes, block.column * bytes);
-      for (int64_t row = 0; row < block.rows;
-           ++row, start += view.strides[0] * bytes)
-        for (int64_t line = 0; line < block.columns * bytes; line += 64)
-          __builtin_prefetch(start + line, /*rw=*/1, /*locality=*/2);
+      int64_t length = block.columns * bytes, stride = view.strides[0] * bytes;
+      for (int64_t row = 0; row < block.rows; ++row, start += stride)
+#pragma nounroll
+        for (int64_t line = 0; line < length; line += 64)
+          *lines++ = start + line;
     }
+    return lines;
   }
 
   Kernel formula;

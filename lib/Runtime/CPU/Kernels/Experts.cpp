@@ -137,7 +137,7 @@ static void computeTile(const ExpertArguments &a, int64_t expert,
         views[a.productCount] = {a.result.at(tile.row + first, tile.column),
                                  {rows, tile.columns},
                                  {a.result.strides[0], 1}};
-    Worker alone = {0, 1, nullptr, nullptr};
+    Worker alone = {0, 1, 1, nullptr, nullptr};
     if (a.activation)
       a.activation(reinterpret_cast<const int64_t *>(views), &alone);
     for (int64_t row = 0; !a.activation && row < rows; ++row)

@@ -49,7 +49,7 @@ static void computeTile(const LinearArguments &a, const Tile &tile,
 
 extern "C" void weftLinear(const LinearArguments *arguments, Worker *worker) {
   const View<char, 2> &result = arguments->getResult();
-  Tiling tiling(result.sizes[0], result.sizes[1], worker->count);
+  Tiling tiling(result.sizes[0], result.sizes[1], worker->most);
   for (Tasks tasks(*worker, tiling.getCount()); tasks.take();)
     computeTile(*arguments, tiling.getTile(tasks.current), worker->scratch);
 }
@@ -58,7 +58,7 @@ extern "C" void weftMatmul(const MatmulArguments *arguments, Worker *worker) {
   const View<float, 4> &result = arguments->result;
   int64_t batch = result.sizes[0] * result.sizes[1];
   Tiling tiling(result.sizes[2], result.sizes[3],
-                divideUp(worker->count, std::max<int64_t>(batch, 1)));
+                divideUp(worker->most, std::max<int64_t>(batch, 1)));
   for (Tasks tasks(*worker, batch * tiling.getCount()); tasks.take();) {
     int64_t matrix = tasks.current / tiling.getCount();
     int64_t outer = matrix / result.sizes[1], inner = matrix % result.sizes[1];

@@ -20,6 +20,8 @@ inline constexpr int64_t blockRows = 6;
 inline constexpr int64_t streamDistance = 12288;
 /// The same for each of several streams that are read side by side.
 inline constexpr int64_t sideBySideDistance = 512;
+/// Memory serves so many streams faster than one.
+inline constexpr int memoryStreams = 8;
 
 /// The columns of a [depth, columns] matrix from `firstColumn` on.
 struct Weight {
@@ -74,10 +76,25 @@ inline Floats multiplyAdd(Floats sum, Floats left, Floats weights) {
   return sum + left * weights;
 }
 
-/// Weights that will be needed next, of which each depth fetches `step` bytes.
+/// Scattered lines of memory. Asking for them all at once would stall, so a
+/// product asks for one at each of its steps.
+struct Lines {
+  void fetchOne() {
+    if (next != end)
+      __builtin_prefetch(*next++, /*rw=*/1, /*locality=*/2);
+  }
+  void fetchAllBut(int64_t count) {
+    while (end - next > count)
+      fetchOne();
+  }
+  const char *const *next = nullptr, *const *end = nullptr;
+};
+
+/// What will be needed next. Each depth fetches `step` bytes of the weights.
 struct Ahead {
   const char *next = nullptr;
   int64_t step = 0;
+  Lines lines = {};
 };
 
 /// What is fetched ahead: the next weights, those being read, or both.
@@ -92,6 +109,9 @@ struct PanelProduct {
   int64_t resultStride;
   bool accumulates;
   Ahead ahead = {};
+  /// With several streams, each has `depth` depths, and starts so many after
+  /// the last.
+  int64_t streamStride = 0;
 };
 
 /// Multiplies `Rows` rows with `Panels` panels that lie `panelBytes` apart.
@@ -129,21 +149,23 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
     panel += Panel::rowBytes;
   };
 
-  int64_t length = Streams > 1 ? p.depth / Streams : 0;
-  for (int64_t first = 0; first < length; ++first) {
-#pragma unroll
+  for (int64_t first = 0; Streams > 1 && first < p.depth; ++first) {
+    // With more rows, unrolling would spill the sums.
+#pragma unroll(Rows <= 2 ? Streams : 1)
     for (int stream = 0; stream < Streams; ++stream) {
-      offset = first + stream * length;
+      offset = first + stream * p.streamStride;
       panel = static_cast<const char *>(p.panel) + offset * Panel::rowBytes;
-      for (int line = 0; line < Panel::rowBytes; line += 64)
+      for (int line = 0; Fetches == Fetch::Own && line < Panel::rowBytes;
+           line += 64)
         __builtin_prefetch(panel + line + sideBySideDistance);
-      step(stream % chains);
+      step(Rows <= 2 ? stream % chains : 0);
     }
   }
 
   const char *next = p.ahead.next;
+  Lines lines = p.ahead.lines;
   int64_t nextStep = p.ahead.step * std::min<int64_t>(64 / panelWidth, unroll);
-  int64_t remaining = p.depth - Streams * length;
+  int64_t remaining = Streams > 1 ? 0 : p.depth;
   for (; remaining >= unroll; remaining -= unroll) {
     for (int line = 0;
          Fetches == Fetch::Both && line < unroll * Panel::rowBytes; line += 64)
@@ -157,6 +179,8 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
          i < unroll * panelWidth / 64 + (panelWidth < 16);
          ++i, next += nextStep)
       __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
+    if (Fetches == Fetch::Next || Fetches == Fetch::Both)
+      lines.fetchOne();
 #pragma unroll
     for (int i = 0; i < unroll; ++i)
       step(i % chains);
@@ -181,7 +205,8 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
 /// Multiplies up to a block of rows. Only with nothing to fetch may the left
 /// matrix have a stride along its depth.
 template <typename Panel, Fetch Fetches>
-void multiplyFewRows(PanelProduct p, int64_t rows) {
+void multiplyFewRows(const PanelProduct &given, int64_t rows) {
+  PanelProduct p = given;
   if (Fetches != Fetch::Nothing)
     p.depthStride = 1;
   switch (rows) {

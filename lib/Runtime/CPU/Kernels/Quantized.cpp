@@ -14,21 +14,17 @@ using namespace mlir::weft::runtime;
 /// A row of values has one word for each column.
 static constexpr int64_t wordRowBytes = panelWidth * 4;
 
-static void fetchAhead(const char *values) {
-  for (int line = 0; line < wordRowBytes; line += 64)
-    __builtin_prefetch(values + line + streamDistance, /*rw=*/0,
-                       /*locality=*/2);
-}
-
 //===----------------------------------------------------------------------===//
 // Integer activations
 //===----------------------------------------------------------------------===//
 
 template <int Rows, int Bits, bool IsNative>
 static void multiplyIntegerBlock(const Product &product, const char *rows,
-                                 QuantizedBlock block, float *result,
-                                 Ahead ahead) {
+                                 const QuantizedBlock &first, float *result,
+                                 const Ahead &given) {
   using Dot = DotProduct<Bits, IsNative>;
+  Ahead ahead = given;
+  QuantizedBlock block = first;
   int64_t depth = padDepth(product.left.sizes[1]),
           stride = product.left.strides[0];
   int64_t step = product.rounding->block;
@@ -47,7 +43,7 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
       block.advance();
       values = block.getValues();
       blockEnd += block.layout.block;
-      fetchAhead(block.header);
+      block.fetchAhead(block.header);
     }
     bool accumulates = k > 0;
     Ints sums[Rows][panelVectors];
@@ -60,12 +56,15 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
 #pragma nounroll
     for (int64_t end = std::min(k + step, depth); k < end;
          k += 32 / Bits, values += wordRowBytes) {
-      fetchAhead(values);
+      if (Rows < blockRows)
+        block.fetchAhead(values);
       if (Rows > 1)
         __builtin_prefetch(ahead.next += ahead.step * (32 / Bits), /*rw=*/0,
                            /*locality=*/2);
 #pragma unroll
       for (int field = 0; field < 8 / Bits; ++field) {
+        if (Rows > 1)
+          ahead.lines.fetchOne();
         constexpr auto mask =
             static_cast<int32_t>(0x01010101u * ((1 << Bits) - 1));
         Ints weights[panelVectors];
@@ -103,8 +102,8 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
 
 template <int Bits, bool IsNative>
 static void multiplyIntegerRows(const Product &product, const char *rows,
-                                int64_t count, QuantizedBlock block,
-                                float *result, Ahead ahead) {
+                                int64_t count, const QuantizedBlock &block,
+                                float *result, const Ahead &ahead) {
   static constexpr decltype(&multiplyIntegerBlock<1, Bits, IsNative>)
       kernels[blockRows] = {multiplyIntegerBlock<1, Bits, IsNative>,
                             multiplyIntegerBlock<2, Bits, IsNative>,
@@ -123,7 +122,7 @@ static void multiplyIntegerRows(const Product &product, const char *rows,
 void mlir::weft::runtime::multiplyIntegers(const Product &product,
                                            int64_t panel, int64_t row,
                                            int64_t rows, float *result,
-                                           Ahead ahead) {
+                                           const Ahead &ahead) {
   const QuantizedLayout &layout = product.right.layout;
   auto *multiply = layout.hasDotProduct
                        ? (layout.bits == 8   ? multiplyIntegerRows<8, true>
@@ -167,7 +166,7 @@ unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
     zeros[v] = block.getZeroPoints(v);
   const char *values = block.getValues() + begin * bits / 32 * wordRowBytes;
   for (int64_t k = begin; k < end; k += 32 / bits, values += wordRowBytes) {
-    fetchAhead(values);
+    block.fetchAhead(values);
 #pragma unroll
     for (int place = 0; place < 32 / bits; ++place) {
 #pragma unroll

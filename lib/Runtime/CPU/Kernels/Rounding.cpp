@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Vector.h"
+#include <utility>
 
 using namespace mlir::weft::runtime;
 
@@ -19,6 +20,15 @@ struct Arguments {
   double threshold;
   /// The numbers are bytes already, and need no scale.
   int64_t isWhole;
+};
+
+/// The columns of one row that share a scale. `end` may lie in the padding.
+struct Block {
+  const float *row;
+  int64_t begin, end, depth;
+  /// For each column, all ones if it is known to be an outlier.
+  int32_t *flags;
+  int8_t *integers;
 };
 } // namespace
 
@@ -35,102 +45,167 @@ static Floats loadWithin(const float *row, int64_t first, int64_t depth) {
   return rest;
 }
 
-static void markOutliers(const float *row, int64_t depth, float threshold,
-                         int32_t *flags) {
-  // Most rows add none to those of the rows before.
-  Ints any = 0;
-  int64_t whole = depth / lanes * lanes;
-  for (int64_t first = 0; first < whole; first += lanes)
-    any |= (__builtin_elementwise_abs(load(row + first)) > threshold) &
-           ~load<Ints>(flags + first);
-  for (int64_t first = __builtin_reduce_or(any) ? 0 : whole; first < depth;
-       first += lanes) {
-    Ints isNew =
-        (__builtin_elementwise_abs(loadWithin(row, first, depth)) > threshold) &
-        ~load<Ints>(flags + first);
+/// Calls `visit(first, numbers)` for each vector of a block, with zeros for the
+/// outliers.
+template <typename Visitor>
+__attribute__((always_inline)) static inline void
+forEachVector(const Block &block, Visitor visit) {
+  auto leaveOut = [&](int64_t first, Floats numbers) {
+    visit(first,
+          __builtin_bit_cast(Floats, __builtin_bit_cast(Ints, numbers) &
+                                         ~load<Ints>(block.flags + first)));
+  };
+  int64_t first = block.begin;
+  for (int64_t end = std::min(block.end, block.depth); first + lanes <= end;
+       first += lanes)
+    leaveOut(first, load(block.row + first));
+  for (; first < block.end; first += lanes)
+    leaveOut(first, loadWithin(block.row, first, block.depth));
+}
+
+static float findPeak(const Block &block) {
+  // As integers, magnitudes keep their order, and NaN is the largest.
+  Ints peaks = 0;
+  forEachVector(block, [&](int64_t, Floats numbers) {
+    peaks = __builtin_elementwise_max(peaks, __builtin_bit_cast(Ints, numbers) &
+                                                 INT32_MAX);
+  });
+  return __builtin_bit_cast(float, __builtin_reduce_max(peaks));
+}
+
+static void markOutliers(const Block &block, float threshold) {
+  forEachVector(block, [&](int64_t first, Floats numbers) {
+    Ints isNew = __builtin_elementwise_abs(numbers) > threshold;
     for (int lane = 0; __builtin_reduce_or(isNew) && lane < lanes; ++lane)
       if (isNew[lane])
-        __atomic_store_n(flags + first + lane, -1, __ATOMIC_RELAXED);
-  }
+        __atomic_store_n(block.flags + first + lane, -1, __ATOMIC_RELAXED);
+  });
 }
 
-static RoundedBlock roundBlock(const float *row, int64_t begin, int64_t end,
-                               int64_t depth, const int32_t *flags,
-                               char *integers) {
-  auto read = [&](int64_t first) {
-    return __builtin_bit_cast(Ints, loadWithin(row, first, depth)) &
-           ~load<Ints>(flags + first);
-  };
-  // As integers, magnitudes keep their order, and NaN is the largest.
-  Ints peaks = 0, sums = 0;
-  for (int64_t first = begin; first < end; first += lanes)
-    peaks = __builtin_elementwise_max(peaks, read(first) & INT32_MAX);
-  float scale = __builtin_bit_cast(float, __builtin_reduce_max(peaks)) / 127;
-  float divisor = scale == 0 ? 1 : scale;
-  for (int64_t first = begin; first < end; first += lanes) {
-    constexpr float shifter = 0x1.8p23f;
-    Ints steps =
-        __builtin_bit_cast(
-            Ints, __builtin_bit_cast(Floats, read(first)) / divisor + shifter) -
-        __builtin_bit_cast(int32_t, shifter);
-    steps = __builtin_elementwise_min(
-        __builtin_elementwise_max(steps, Ints(-127)), Ints(127));
-    sums += steps;
-
-    Bytes bytes = __builtin_convertvector(steps, Bytes);
-    std::memcpy(integers + first, &bytes, lanes);
-  }
-  return {std::isfinite(scale) ? scale : NAN, __builtin_reduce_add(sums)};
-}
-
-static RoundedBlock narrowBlock(const float *row, int64_t begin, int64_t end,
-                                int64_t depth, const int32_t *,
-                                char *integers) {
+/// Stores what `round` makes of each vector, and returns the sum of that.
+template <typename Rounder>
+static int32_t storeIntegers(const Block block, Rounder round) {
   Ints sums = 0;
-  for (int64_t first = begin; first < end; first += lanes) {
-    Ints steps = __builtin_convertvector(loadWithin(row, first, depth), Ints);
+  forEachVector(block, [&](int64_t first, Floats numbers) {
+    // That is where the next row usually is.
+    __builtin_prefetch(block.row + block.depth + first);
+    Ints steps = round(numbers);
     sums += steps;
     Bytes bytes = __builtin_convertvector(steps, Bytes);
-    std::memcpy(integers + first, &bytes, lanes);
-  }
-  return {1, __builtin_reduce_add(sums)};
+    std::memcpy(block.integers + first, &bytes, lanes);
+  });
+  return __builtin_reduce_add(sums);
 }
 
+static Ints roundToEven(Floats numbers) {
+  constexpr float shifter = 0x1.8p23f;
+  return __builtin_bit_cast(Ints, numbers + shifter) -
+         __builtin_bit_cast(int32_t, shifter);
+}
+
+static RoundedBlock roundBlock(const Block &block, float peak) {
+  float scale = peak / 127;
+#if defined(__FMA__) || defined(__aarch64__)
+  // One correction makes this the rounded quotient, at a fraction of its cost.
+  if (float inverse = 1 / scale; scale > 1e-30f && scale < 1e30f)
+    return {scale, storeIntegers(block, [=](Floats numbers) {
+              Floats guess = numbers * inverse, rest = numbers - guess * scale;
+              return roundToEven(guess + rest * inverse);
+            })};
+#endif
+  float divisor = scale == 0 ? 1 : scale;
+  return {std::isfinite(scale) ? scale : NAN,
+          storeIntegers(block, [=](Floats numbers) {
+            return __builtin_elementwise_min(
+                __builtin_elementwise_max(roundToEven(numbers / divisor),
+                                          Ints(-127)),
+                Ints(127));
+          })};
+}
+
+/// Takes out a column that became an outlier after the block was rounded.
+static void removeColumn(const Block &block, int64_t column,
+                         RoundedBlock &rounded) {
+  if (std::abs(block.row[column]) / 127 == rounded.scale ||
+      std::isnan(rounded.scale))
+    rounded = roundBlock(block, findPeak(block));
+  else
+    rounded.sum -= std::exchange(block.integers[column], 0);
+}
+
+static RoundedBlock roundOrMark(const Block &block, float threshold) {
+  float peak = findPeak(block);
+  if (threshold < HUGE_VALF && !(peak <= threshold)) {
+    markOutliers(block, threshold);
+    peak = findPeak(block);
+  }
+  return roundBlock(block, peak);
+}
+
+static RoundedBlock narrowBlock(const Block &block) {
+  return {1, storeIntegers(block, [](Floats numbers) {
+            return __builtin_convertvector(numbers, Ints);
+          })};
+}
+
+static void listOutliers(Rounding &result, int64_t padded) {
+  const int32_t *flags = result.getFlags();
+  for (int64_t first = 0; first < padded; first += lanes)
+    if (__builtin_reduce_or(load<Ints>(flags + first)))
+      for (int64_t column = first; column < first + lanes; ++column)
+        if (flags[column])
+          result.outliers[result.outlierCount++] = column;
+}
+
+// Each row is read once, and rounded without the outliers that are known by
+// then. Those that turn up later rarely change its scale.
 extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
-  const auto &[input, result, block, threshold, isWhole] = *arguments;
+  const auto &[input, result, size, threshold, isWhole] = *arguments;
   int64_t depth = input.sizes[1], padded = padDepth(depth);
   int32_t *flags = result->getFlags();
-  Share rows(input.sizes[0], *worker);
   if (worker->index == 0) {
-    *result = {block, 0, flags + padded};
+    *result = {size, 0, flags + padded};
     std::fill_n(flags, padded, 0);
   }
   weftBarrier(worker);
-  bool hasOutliers = threshold < HUGE_VAL;
-  if (hasOutliers) {
-    for (int64_t row = rows.begin; row < rows.end; ++row)
-      markOutliers(input.at(row), depth, threshold, flags);
-    weftBarrier(worker);
-    for (int64_t first = 0; worker->index == 0 && first < padded;
-         first += lanes)
-      if (__builtin_reduce_or(load<Ints>(flags + first)))
-        for (int64_t column = first; column < first + lanes; ++column)
-          if (flags[column])
-            result->outliers[result->outlierCount++] = column;
-    weftBarrier(worker);
-  }
 
-  RoundedRow layout(depth, block, hasOutliers);
+  bool hasOutliers = threshold < HUGE_VAL;
+  RoundedRow layout(depth, size, hasOutliers);
+  auto *start = reinterpret_cast<int8_t *>(result) + Rounding::getBytes(depth);
+  auto getBlock = [&](int64_t row, int64_t number) {
+    int64_t length = arguments->block;
+    return Block{arguments->input.at(row),
+                 number * length,
+                 std::min((number + 1) * length, padded),
+                 depth,
+                 flags,
+                 start + row * layout.bytes};
+  };
+  auto getRounded = [&](int64_t row) {
+    return reinterpret_cast<RoundedBlock *>(start + row * layout.bytes +
+                                            layout.blocks);
+  };
+  Share rows(input.sizes[0], *worker);
+  for (int64_t row = rows.begin; row < rows.end; ++row)
+    for (int64_t number = 0; number * size < padded; ++number)
+      getRounded(row)[number] =
+          isWhole ? narrowBlock(getBlock(row, number))
+                  : roundOrMark(getBlock(row, number), threshold);
+  if (!hasOutliers)
+    return;
+
+  weftBarrier(worker);
+  if (worker->index == 0)
+    listOutliers(*result, padded);
+  weftBarrier(worker);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const float *x = input.at(row);
-    char *bytes = reinterpret_cast<char *>(result) + Rounding::getBytes(depth) +
-                  row * layout.bytes;
-    auto *blocks = reinterpret_cast<RoundedBlock *>(bytes + layout.blocks);
-    for (int64_t first = 0; first < padded; first += block)
-      *blocks++ = (isWhole ? narrowBlock : roundBlock)(
-          x, first, std::min(first + block, padded), depth, flags, bytes);
-    auto *outliers = reinterpret_cast<float *>(bytes + layout.outliers);
-    for (int64_t i = 0; i < result->outlierCount; ++i)
-      outliers[i] = x[result->outliers[i]];
+    auto *outliers =
+        reinterpret_cast<float *>(start + row * layout.bytes + layout.outliers);
+    for (int64_t i = 0; i < result->outlierCount; ++i) {
+      int64_t column = result->outliers[i],
+              number = size < padded ? column / size : 0;
+      outliers[i] = input.at(row)[column];
+      removeColumn(getBlock(row, number), column, getRounded(row)[number]);
+    }
   }
 }

@@ -15,6 +15,9 @@ using namespace mlir::weft::runtime;
 /// them.
 static constexpr int64_t fewestBufferedRows = 8 * blockRows;
 
+/// With more rows, arithmetic takes longer than reading the weights.
+static constexpr int64_t mostStreamedRows = 2 * blockRows;
+
 static int64_t getRowBytes(const Weight &weight) {
   if (weight.format == WeightFormat::Quantized)
     return weight.layout.getBlockBytes() * panelWidth / weight.layout.block;
@@ -24,14 +27,19 @@ static int64_t getRowBytes(const Weight &weight) {
              : panelWidth * 4;
 }
 
-const char *TileProduct::findWeights(int64_t panel, int64_t first) const {
-  const Weight &weight = product->right;
-  int64_t all = weight.matrix.sizes[0];
-  int64_t panelBytes = weight.format == WeightFormat::Quantized
-                           ? weight.layout.getColumnBytes(all) * panelWidth
-                           : all * getRowBytes(weight);
-  return reinterpret_cast<const char *>(weight.matrix.data) +
-         (firstPanel + panel) * panelBytes + first * getRowBytes(weight);
+/// Calls `visit` with the reader of a packed weight that is not quantised.
+template <typename Visitor>
+static void withPanel(WeightFormat format, Visitor visit) {
+  switch (format) {
+  case WeightFormat::F16:
+    return visit(F16Panel());
+  case WeightFormat::BF16:
+    return visit(BF16Panel());
+  case WeightFormat::BF16Pairs:
+    return visit(BF16PairPanel());
+  default:
+    return visit(F32Panel());
+  }
 }
 
 void TileProduct::start(const Product &given, const Tile &piece, float *memory,
@@ -46,14 +54,26 @@ void TileProduct::start(const Product &given, const Tile &piece, float *memory,
   firstPanel = column / panelWidth;
   lead = column % panelWidth;
   panels = divideUp(lead + tile.columns, panelWidth);
+  rowBytes = getRowBytes(given.right);
+  int64_t all = given.right.matrix.sizes[0];
+  panelBytes = format == WeightFormat::Quantized
+                   ? given.right.layout.getColumnBytes(all) * panelWidth
+                   : all * rowBytes;
   depth = given.rounding ? given.rounding->outlierCount : given.left.sizes[1];
+
+  isStreamed = tile.rows <= mostStreamedRows &&
+               format != WeightFormat::Quantized &&
+               format != WeightFormat::Strided &&
+               (depth <= 1 || given.left.strides[1] == 1);
+  if (isStreamed)
+    return withPanel(format,
+                     [&](auto panel) { multiplyStreamed<decltype(panel)>(); });
 
   if (format == WeightFormat::Quantized)
     isBuffered = given.rounding || tile.rows > 1 || depth % depthUnit != 0;
   else
     isBuffered = format == WeightFormat::Strided ||
-                 (getRowBytes(given.right) < panelWidth * 4 &&
-                  tile.rows >= fewestBufferedRows);
+                 (rowBytes < panelWidth * 4 && tile.rows >= fewestBufferedRows);
   // A single block reads each weight once, in one stream.
   int64_t blocks = divideUp(tile.rows, blockRows);
   int64_t slices = blocks == 1 && !isBuffered
@@ -62,12 +82,11 @@ void TileProduct::start(const Product &given, const Tile &piece, float *memory,
   step = padDepth(divideUp(depth, slices));
   aheadStep = blocks == 1 && !isBuffered
                   ? 0
-                  : std::min<int64_t>(
-                        divideUp(getRowBytes(given.right), blocks), panelWidth);
+                  : std::min<int64_t>(divideUp(rowBytes, blocks), panelWidth);
 
   for (int64_t slice = 0; load(slice), begin + count < depth; ++slice)
     for (int64_t row = 0; row < tile.rows; row += blockRows)
-      multiply(row);
+      multiply(row, {});
 }
 
 template <typename Panel>
@@ -160,60 +179,102 @@ static constexpr int countSideBySide(int64_t rows) {
 }
 
 template <int Rows, typename Panel>
-static int64_t multiplySideBySide(PanelProduct block, int64_t panelBytes) {
-  constexpr int count = countSideBySide(Rows);
+static void multiplySideBySide(PanelProduct block, int64_t panelBytes) {
   block.depthStride = 1;
-  multiplyBlock<Rows, Panel, Fetch::Own, count>(block, panelBytes);
-  return count;
+  multiplyBlock<Rows, Panel, Fetch::Own, countSideBySide(Rows)>(block,
+                                                                panelBytes);
 }
 
-template <int Rows, typename Panel>
-static void multiplyInStreams(PanelProduct block) {
-  constexpr int streams = 8;
-  block.depthStride = 1;
-  multiplyBlock<Rows, Panel, Fetch::Nothing, /*Panels=*/1, streams>(block);
+template <int Rows, typename Panel, Fetch Fetches>
+static void multiplyRound(PanelProduct block) {
+  multiplyBlock<Rows, Panel, Fetches, /*Panels=*/1, memoryStreams>(block);
+}
+
+template <typename Panel, Fetch Fetches>
+static constexpr std::array roundKernels = {
+    multiplyRound<1, Panel, Fetches>, multiplyRound<2, Panel, Fetches>,
+    multiplyRound<3, Panel, Fetches>, multiplyRound<4, Panel, Fetches>,
+    multiplyRound<5, Panel, Fetches>, multiplyRound<blockRows, Panel, Fetches>};
+
+/// Reads one panel as several streams. Two blocks of rows take turns at a short
+/// piece of each, so that memory is never idle for long.
+template <typename Panel>
+static void multiplyInStreams(const PanelProduct &whole, int64_t rows) {
+  auto select = [&](int64_t row, int64_t first, int64_t depth) {
+    PanelProduct part = whole;
+    part.left += row * whole.rowStride + first;
+    part.panel =
+        static_cast<const char *>(whole.panel) + first * Panel::rowBytes;
+    part.result += row * whole.resultStride;
+    part.accumulates = first > 0;
+    part.depth = depth;
+    part.streamStride = whole.depth / memoryStreams;
+    return part;
+  };
+  constexpr int64_t pieceBytes = 1024;
+  int64_t length = whole.depth / memoryStreams,
+          piece = rows > blockRows ? pieceBytes / Panel::rowBytes : length;
+  for (int64_t first = 0; first < length; first += piece) {
+    int64_t depth = std::min(piece, length - first);
+    roundKernels<Panel, Fetch::Own>[std::min(rows, blockRows) - 1](
+        select(0, first, depth));
+    if (rows > blockRows)
+      roundKernels<Panel, Fetch::Nothing>[rows - blockRows - 1](
+          select(blockRows, first, depth));
+  }
+  int64_t done = length * memoryStreams;
+  for (int64_t row = 0; (done == 0 || done < whole.depth) && row < rows;
+       row += blockRows)
+    multiplyFewRows<Panel, Fetch::Next>(select(row, done, whole.depth - done),
+                                        std::min(blockRows, rows - row));
 }
 
 template <typename Panel>
-int64_t TileProduct::multiplyInPlace(const PanelProduct &block, int64_t row,
-                                     int64_t available) {
-  // Few rows wait for memory, which serves several streams faster than one.
-  if constexpr (countSideBySide(1) > 1) {
-    if (tile.rows <= 3 && block.depthStride == 1 &&
-        countSideBySide(tile.rows) <= available) {
+void TileProduct::multiplyStreamed() {
+  for (int64_t panel = 0; panel < panels;) {
+    PanelProduct block = {product->left.at(tile.row),
+                          product->left.strides[0],
+                          1,
+                          depth,
+                          findWeights(panel, 0),
+                          sums + panel * panelWidth,
+                          tileStride,
+                          false,
+                          {findWeights(panel, 0), 0}};
+    // Narrow panels are streams enough by themselves.
+    if constexpr (countSideBySide(1) > 1) {
       static constexpr std::array kernels = {multiplySideBySide<1, Panel>,
                                              multiplySideBySide<2, Panel>,
                                              multiplySideBySide<3, Panel>};
-      return kernels[tile.rows - 1](block,
-                                    findWeights(1, 0) - findWeights(0, 0));
+      if (tile.rows <= 3 && panel + countSideBySide(tile.rows) <= panels) {
+        kernels[tile.rows - 1](block, panelBytes);
+        panel += countSideBySide(tile.rows);
+        continue;
+      }
     }
-  } else if (tile.rows <= blockRows && block.depthStride == 1) {
-    static constexpr std::array kernels = {
-        multiplyInStreams<1, Panel>, multiplyInStreams<2, Panel>,
-        multiplyInStreams<3, Panel>, multiplyInStreams<4, Panel>,
-        multiplyInStreams<5, Panel>, multiplyInStreams<blockRows, Panel>};
-    kernels[tile.rows - 1](block);
-    return 1;
+    multiplyInStreams<Panel>(block, tile.rows);
+    ++panel;
   }
-  multiplyFloats<Panel>(block, std::min(blockRows, tile.rows - row),
-                        /*isCold=*/row == 0);
-  return 1;
 }
 
-float *TileProduct::multiply(int64_t row) {
+float *TileProduct::multiply(int64_t row, Lines lines) {
   const Weight &weight = product->right;
   const View<const float, 2> &left = product->left;
   int64_t rows = std::min(blockRows, tile.rows - row);
   // Only sums that a later slice adds to need places of their own.
   float *result = sums + (step < depth ? row * tileStride : 0);
   bool isLast = begin + count >= depth;
-  for (int64_t panel = 0, taken = 1; panel < panels; panel += taken) {
+  // A step of any product takes at most this many depths.
+  constexpr int64_t stepDepths = 4;
+  lines.fetchAllBut((product->rounding ? left.sizes[1] : count) / stepDepths);
+  for (int64_t panel = 0; panel < panels; ++panel, lines = {}) {
     bool goesOn = !isLast && !product->rounding;
     Ahead ahead = {weight.format == WeightFormat::Strided
                        ? nullptr
                        : findWeights(goesOn ? panel : panel + panels,
                                      goesOn ? begin + count : 0),
-                   weight.format == WeightFormat::Strided ? 0 : aheadStep};
+                   weight.format == WeightFormat::Strided ? 0 : aheadStep,
+                   lines};
     ahead.next += row / blockRows *
                   (product->rounding ? left.sizes[1] : count) * ahead.step;
     PanelProduct block = {left.at(tile.row + row, begin),
@@ -238,6 +299,7 @@ float *TileProduct::multiply(int64_t row) {
               floatBytes;
       block.accumulates = true;
       block.ahead.step = 0;
+      block.ahead.lines = {};
     }
     if (!ahead.next)
       block.ahead.next = static_cast<const char *>(block.panel);
@@ -246,22 +308,12 @@ float *TileProduct::multiply(int64_t row) {
       continue;
     }
     block.panel = findWeights(panel, begin);
-    switch (weight.format) {
-    case WeightFormat::Quantized:
+    if (weight.format == WeightFormat::Quantized)
       multiplyNarrowRow(weight, firstPanel + panel, block.left, block.result);
-      break;
-    case WeightFormat::F16:
-      taken = multiplyInPlace<F16Panel>(block, row, panels - panel);
-      break;
-    case WeightFormat::BF16:
-      taken = multiplyInPlace<BF16Panel>(block, row, panels - panel);
-      break;
-    case WeightFormat::BF16Pairs:
-      taken = multiplyInPlace<BF16PairPanel>(block, row, panels - panel);
-      break;
-    default:
-      taken = multiplyInPlace<F32Panel>(block, row, panels - panel);
-    }
+    else
+      withPanel(weight.format, [&](auto reader) {
+        multiplyFloats<decltype(reader)>(block, rows, /*isCold=*/row == 0);
+      });
   }
   return result;
 }

@@ -83,18 +83,21 @@ public:
   void start(const Product &product, const Tile &tile, float *memory,
              const Patches *patches = nullptr);
   /// Returns the sums of the block that starts at `row` of the tile. Its rows
-  /// are `tileStride` apart.
-  float *finish(int64_t row) { return multiply(row) + lead; }
+  /// are `tileStride` apart. `lines` are fetched meanwhile.
+  float *finish(int64_t row, Lines lines = {}) {
+    return (isStreamed ? sums + row * tileStride : multiply(row, lines)) + lead;
+  }
 
 private:
   void load(int64_t slice);
   void loadPanel(int64_t panel, float *target);
-  float *multiply(int64_t row);
-  /// Returns how many of the `available` panels it took.
+  float *multiply(int64_t row, Lines lines);
   template <typename Panel>
-  int64_t multiplyInPlace(const PanelProduct &block, int64_t row,
-                          int64_t available);
-  const char *findWeights(int64_t panel, int64_t depth) const;
+  void multiplyStreamed();
+  const char *findWeights(int64_t panel, int64_t first) const {
+    return reinterpret_cast<const char *>(product->right.matrix.data) +
+           (firstPanel + panel) * panelBytes + first * rowBytes;
+  }
 
   const Product *product;
   const Patches *patches;
@@ -102,10 +105,14 @@ private:
   float *sums, *buffer;
   /// The tile's panels, and the columns of the first that precede it.
   int64_t firstPanel, panels, lead;
+  /// Of the packed weight.
+  int64_t panelBytes, rowBytes;
   /// The depths that are multiplied as floats, and the present slice of them.
   int64_t depth, step, begin, count;
   /// Whether the slice is converted into the buffer, or read where it is.
   bool isBuffered;
+  /// Few rows only wait for memory, and are all computed at the start.
+  bool isStreamed;
   /// How much of the next slice each depth of a block fetches.
   int64_t aheadStep;
 };
@@ -118,7 +125,7 @@ void unpackDepths(const Weight &weight, int64_t panel, const int32_t *depths,
 void multiplyNarrowRow(const Weight &weight, int64_t panel, const float *row,
                        float *result);
 void multiplyIntegers(const Product &product, int64_t panel, int64_t row,
-                      int64_t rows, float *result, Ahead ahead);
+                      int64_t rows, float *result, const Ahead &ahead);
 
 } // namespace mlir::weft::runtime
 

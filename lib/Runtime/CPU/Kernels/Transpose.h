@@ -47,6 +47,18 @@ __attribute__((always_inline)) inline void transposeSquare(Reader read,
     write(i, rows[i]);
 }
 
+/// Returns in lane i the sum of the lanes of `rows[i]`, which it overwrites.
+__attribute__((always_inline)) inline Floats sumEach(Floats (&rows)[lanes]) {
+  constexpr auto all = std::make_integer_sequence<int, lanes>();
+#pragma unroll
+  for (int half = lanes / 2; half > 0; half /= 2)
+#pragma unroll
+    for (int i = 0; i < half; ++i)
+      rows[i] = interleave<0>(rows[i], rows[i + half], all) +
+                interleave<1>(rows[i], rows[i + half], all);
+  return rows[0];
+}
+
 } // namespace mlir::weft::runtime
 
 #endif // WEFT_LIB_RUNTIME_CPU_KERNELS_TRANSPOSE_H
