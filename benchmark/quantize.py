@@ -1,6 +1,7 @@
 """Measure SmolLM2's perplexity, size and speed under --quantize, beside its peers.
 
-The peers are ONNX Runtime's quantisers and llama.cpp's Q8_0 and Q4_0. Weft's quantised
+The peers are ONNX Runtime's quantisers and llama.cpp's Q8_0, Q4_0 and IQ4_NL. The last
+gets its importance matrix from the text that Weft is calibrated on. Weft's quantised
 ONNX also runs in ONNX Runtime. Every engine scores the same tokens at the same
 positions, and its loss is against its own run without quantisation.
 
@@ -37,7 +38,7 @@ from support.tensors import Array
 UNQUANTISED = {"weft": "weft", "ort": "ort", "llama": "llama-f32"}
 PEERS = {
     "int8": ("ort-dynamic-int8", "ort-blocks-8", "llama-q8_0"),
-    "int4": ("ort-blocks-4", "llama-q4_0"),
+    "int4": ("weft-int4-calibrated", "ort-blocks-4", "llama-q4_0", "llama-iq4_nl"),
 }
 # SmolLM2 was not trained for ternary weights, so its values say nothing then.
 UNCHECKED = ("weft-ternary", "weft-ternary-cache", "ort-weft-ternary")
@@ -88,7 +89,7 @@ def add_times(key: str, task: Task, results: dict[str, Result], rounds: int) -> 
     """Weft decodes with its cache in place too, as llama.cpp does."""
     columns = {name: (name, key) for name, x in results.items() if not x.failure}
     for name in list(columns):
-        if task.workload.cached and engine_of(name) == "weft":
+        if task.workload.cached and f"{name}-cache" in ENTRANTS:
             columns[f"{name}-cache"] = name, f"{key}-in-place"
     heat = run_heat(task, columns, rounds, {}, UNCHECKED)
     for entrant, (name, column) in columns.items():

@@ -28,7 +28,7 @@ from benchmark.engines.task import CannotRunError, Setting
 from benchmark.measure import contest
 from benchmark.measure.heat import Heat, open_task, run_heat
 from benchmark.measure.machine import Machine
-from benchmark.measure.rows import EXTRA_ROWS, ROWS, Limit, SpeedRow
+from benchmark.measure.rows import MAIN_ROWS, Limit, SpeedRow, list_rows
 from benchmark.measure.start_costs import StartCost, measure_starts
 from benchmark.models.sources import find_model
 from benchmark.models.workloads import Workload, prefill
@@ -72,7 +72,7 @@ def measure_rows(
             own = [row for row in rows if row.workload == work]
             names = dict.fromkeys(name for row in own for name in row.entrants)
             chosen = [name for name in names if engine_of(name) in args.engines]
-            limits = {x.limit: Limit(machine, work, x.bytes_per_weight) for x in own}
+            limits = {x.limit: Limit(machine, work, x.bits) for x in own}
             with open_task(work, source, setting) as task:
                 heats[work] = run_heat(task, chosen, args.rounds, limits)
         ort_session.cache_clear()
@@ -91,16 +91,17 @@ def write_results(
         "starts": [asdict(each) for each in starts],
     }
     (folder / "results.json").write_text(json.dumps(figures, indent=1) + "\n")
-    charted = [(row, heat) for row, heat in results if row not in EXTRA_ROWS]
+    charted = [(row, heat) for row, heat in results if row in MAIN_ROWS]
     (folder / "chart.svg").write_text(draw_chart(charted, "; ".join(notes[:2])))
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = make_parser(__doc__)
     contest.add_timing_options(parser, rounds=None)
-    names = [*(row.name for row in ROWS), STARTS]
+    names = [*(row.name for row in list_rows([0])), STARTS]
     add = parser.add_argument
     add("--rows", type=re.compile, default="", metavar="REGEX", help=", ".join(names))
+    add("--seeds", type=int, nargs="+", default=[0], help="for the drawn rows' sizes")
     add("--engines", nargs="+", choices=ENGINES, default=ENGINES)
     add("--avx2", action="store_true", help="hold to AVX2 every engine that allows it")
     add("--iree-seconds", type=positive, default=300, help="the most for one compile")
@@ -113,7 +114,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    rows = [x for x in ROWS if args.rows.search(x.name) and x.suits(args.avx2)]
+    rows = [
+        x
+        for x in list_rows(args.seeds)
+        if args.rows.search(x.name) and x.suits(args.avx2)
+    ]
     with TemporaryDirectory() as scratch:
         setting = Setting(args.threads, args.avx2, Path(scratch), args.iree_seconds)
         machine = Machine(args.threads, args.avx2, setting.folder)

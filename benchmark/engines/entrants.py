@@ -6,13 +6,19 @@ from functools import cache, partial
 from pathlib import Path
 
 from benchmark.engines import ort_graphs
-from benchmark.engines.gguf_file import smollm2_gguf
 from benchmark.engines.iree_engine import Iree
-from benchmark.engines.llama_engine import start_llama
+from benchmark.engines.llama_engine import find_gguf, start_llama
 from benchmark.engines.openvino_engine import OpenVino
 from benchmark.engines.ort_engine import OnnxRuntime
 from benchmark.engines.task import Runner, Task
-from benchmark.engines.weft_engine import FIXED_CACHE, WIDE_STORAGE, Weft, compiled
+from benchmark.engines.weft_engine import (
+    FIXED_CACHE,
+    WIDE_STORAGE,
+    CrowdedWeft,
+    Weft,
+    compiled,
+)
+from benchmark.models.calibration import calibration_folder
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,19 @@ def _ort_quantised(label: str, quantiser: str) -> Entrant:
 def _llama(kind: str) -> Entrant:
     # Its flash attention rounds to 16 bits, even with f32 weights.
     start, rounds = partial(start_llama, kind), True
-    return Entrant(f"llama.cpp, {kind}", start, lambda _: smollm2_gguf(kind), rounds)
+    return Entrant(f"llama.cpp, {kind}", start, partial(find_gguf, kind), rounds)
+
+
+def _calibrated() -> Entrant:
+    def list_flags(task: Task) -> tuple[str, ...]:
+        return "--quantize=int4", f"--calibrate={calibration_folder(task.source)}"
+
+    return Entrant(
+        "Weft, int4, calibrated",
+        lambda task: Weft(list_flags(task), task),
+        lambda task: compiled(task.source, ".so", list_flags(task), task.setting),
+        rounds=True,
+    )
 
 
 SCHEMES = ("int8", "int4", "fp8", "ternary")
@@ -70,6 +88,9 @@ ENTRANTS = {
         "Weft, stored as f32, `--kv-cache`", WIDE_STORAGE, FIXED_CACHE
     ),
     "weft-bf16": _weft("Weft, bf16", "--autocast=bf16", rounds=True),
+    "weft-int4-calibrated": _calibrated(),
+    "weft-crowded": Entrant("Weft", partial(CrowdedWeft, False)),
+    "weft-crowded-alone": Entrant("Weft, one thread", partial(CrowdedWeft, True)),
     BASELINE: _onnx_runtime("plain export", lambda task: task.source),
     "ort-fused": _onnx_runtime(
         "its optimiser's graph",
@@ -82,8 +103,14 @@ ENTRANTS = {
     "ort-blocks-8": _ort_quantised("MatMulNBits, 8 bits", "blocks-8"),
     "ort-blocks-4": _ort_quantised("MatMulNBits, 4 bits", "blocks-4"),
     "openvino": Entrant("OpenVINO", OpenVino),
+    "openvino-int8": Entrant(
+        "OpenVINO, int8", partial(OpenVino, in_int8=True), rounds=True
+    ),
     "iree": Entrant("IREE", Iree),
-    **{f"llama-{x.lower()}": _llama(x) for x in ("F32", "BF16", "Q8_0", "Q4_0")},
+    **{
+        f"llama-{x.lower()}": _llama(x)
+        for x in ("F32", "BF16", "Q8_0", "Q4_0", "IQ4_NL")
+    },
 }
 for _scheme in SCHEMES:
     _flag = f"--quantize={_scheme}"

@@ -1,4 +1,4 @@
-"""Runs a model in OpenVINO, held to f32."""
+"""Runs a model in OpenVINO, held to f32 or as NNCF quantises it."""
 
 import os
 from functools import lru_cache
@@ -7,6 +7,7 @@ from typing import Any
 
 from benchmark.engines.ort_engine import median_ms
 from benchmark.engines.task import Setting, Task
+from benchmark.models.sources import cached
 from examples.real_models.models import require
 from support.tensors import Tensors
 
@@ -34,12 +35,30 @@ def _compile(
     return core.compile_model(model, "CPU", options)
 
 
+def quantized(task: Task) -> Path:
+    """Weights and activations in int8, with scales from the task's own inputs."""
+
+    def write(file: Path) -> None:
+        nncf, openvino = require("nncf"), require("openvino")
+        model = nncf.quantize(
+            openvino.Core().read_model(task.source),
+            nncf.Dataset([task.inputs]),
+            model_type=nncf.ModelType.TRANSFORMER,
+            subset_size=1,
+        )
+        openvino.save_model(model, file, compress_to_fp16=False)
+
+    return cached(f"openvino/{task.workload.model}-int8.xml", write)
+
+
 class OpenVino:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, in_int8: bool = False) -> None:
         # Fixed sizes suit it best, but a decoder's change with every step.
         is_decoder = task.workload.architecture.key_width
         shapes = () if is_decoder else tuple(x.shape for x in task.inputs.values())
-        compiled = _compile(task.source, shapes, task.setting)
+        compiled = _compile(
+            quantized(task) if in_int8 else task.source, shapes, task.setting
+        )
         self._request = compiled.create_infer_request()
         # The request keeps its inputs, so that a timed run copies nothing.
         self._request.infer(task.inputs, share_outputs=True)

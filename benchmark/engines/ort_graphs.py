@@ -8,7 +8,7 @@ import onnxruntime
 
 from benchmark.engines import ort_tools
 from benchmark.models.sources import cached
-from benchmark.models.workloads import ARCHITECTURES
+from benchmark.models.workloads import find_architecture
 
 _blocks = partial(ort_tools.quantize_blocks, accuracy_level=4)
 QUANTISERS: dict[str, Callable[[Path, Path], None]] = {
@@ -24,7 +24,7 @@ def _cached(model: str, variant: str, make: Callable[[Path], None]) -> Path:
 
 
 def fused(model: str, source: Path) -> Path:
-    shape = ARCHITECTURES[model]
+    shape = find_architecture(model)
     fuse = partial(
         ort_tools.fuse,
         source,

@@ -2,7 +2,9 @@
 
 import json
 import shutil
-from dataclasses import dataclass
+import subprocess
+import sys
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
@@ -73,3 +75,21 @@ class Weft:
         sizes = rank["peak_bytes"], rank["weight_bytes"], self._cache_bytes
         self.memory = Memory(*sizes, rank.get("arena_bytes"))
         return float(figures["median_ms"])
+
+
+class CrowdedWeft(Weft):
+    """Runs beside a process that never rests, on the task's threads or on one."""
+
+    def __init__(self, alone: bool, task: Task) -> None:
+        setting = replace(task.setting, threads=1) if alone else task.setting
+        super().__init__((), replace(task, setting=setting))
+
+    def time(self, repeat: int) -> float:
+        # Long enough for many of the scheduler's turns.
+        steps = 10 * repeat
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                output = weft_run(self._library, *self._arguments, f"--repeat={steps}")
+            finally:
+                busy.kill()
+        return float(json.loads(output.splitlines()[-1])["median_ms"])

@@ -20,7 +20,7 @@ from benchmark.models.workloads import Workload
 from support.compare import differences
 from support.tensors import Tensors
 
-# For the logits of an entrant that rounds, once centred. The tokens are random, so
+# For the first output of an entrant that rounds, once centred. Tokens are random, so
 # this only tells a working model from a broken one; quantize.py measures the loss.
 LEAST_COSINE = 0.8
 # An entrant this many times slower than the baseline, and this slow, gets one turn.
@@ -59,9 +59,9 @@ def reason(error: Exception) -> str:
 
 def _wrong_values(actual: Tensors, expected: Tensors, rounds: bool) -> str | None:
     if rounds:
+        name = "logits" if "logits" in expected else next(iter(expected))
         ours, theirs = (
-            x["logits"] - x["logits"].mean(axis=-1, keepdims=True)
-            for x in (actual, expected)
+            x[name] - x[name].mean(axis=-1, keepdims=True) for x in (actual, expected)
         )
         cosine = np.vdot(ours, theirs) / np.linalg.norm(ours) / np.linalg.norm(theirs)
         return None if cosine >= LEAST_COSINE else f"a cosine of {cosine:.2f}"

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 from benchmark.engines.entrants import BASELINE
 from benchmark.measure.machine import Machine, has_feature
-from benchmark.models.workloads import WORKLOADS, Workload
+from benchmark.models.drawn_models import LLAMA_1B
+from benchmark.models.workloads import WORKLOADS, Workload, decode, encode, prefill
 
 F32_PEERS = (BASELINE, "ort-fused", "ort-weft", "openvino", "iree", "llama-f32")
+INT8_PEERS = ("ort-dynamic-int8", "openvino-int8")
 
 
 @dataclass(frozen=True)
@@ -15,12 +17,12 @@ class Limit:
 
     machine: Machine
     workload: Workload
-    # 0 for work that is bound by arithmetic.
-    bytes_per_weight: int
+    # For each weight; 0 for work that is bound by arithmetic.
+    bits: float
 
     def time(self, repeat: int) -> float:
-        if self.bytes_per_weight:
-            size = self.workload.bytes_read(self.bytes_per_weight)
+        if self.bits:
+            size = self.workload.bytes_read(self.bits)
             return 1000 * size / self.machine.bytes_per_second()
         return 1000 * self.workload.flops() / self.machine.flops_per_second()
 
@@ -38,7 +40,9 @@ class SpeedRow:
     peers: tuple[str, ...] = F32_PEERS
     against: str = BASELINE
     # Of the weights as Weft stores them, if reading them is the limit.
-    bytes_per_weight: int = 0
+    bits: float = 0
+    # The aim over the fastest peer.
+    lead: float = 1
     # The row needs one of these features, none of which AVX2 has.
     features: tuple[str, ...] = ()
 
@@ -53,8 +57,7 @@ class SpeedRow:
 
     @property
     def limit(self) -> str:
-        width = self.bytes_per_weight
-        return f"reading {8 * width}-bit weights" if width else "f32 peak"
+        return f"reading {self.bits:g}-bit weights" if self.bits else "f32 peak"
 
     def suits(self, avx2: bool) -> bool:
         return not self.features or (not avx2 and has_feature(*self.features))
@@ -68,11 +71,11 @@ def _row(
 
 def _decode(name: str) -> list[SpeedRow]:
     wide = replace(
-        _row(name, 1.5, 0.85),
+        _row(name, 1.5, 0.92),
         name=f"{name}-f32",
         note="stored as f32",
         ours=("weft-wide", "weft-wide-cache"),
-        bytes_per_weight=4,
+        bits=32,
     )
     narrow = replace(
         _row(name, 2.5, 0.8),
@@ -80,48 +83,91 @@ def _decode(name: str) -> list[SpeedRow]:
         note="stored in 16 bits",
         ours=("weft", "weft-cache"),
         peers=(*F32_PEERS, "llama-bf16"),
-        bytes_per_weight=2,
+        bits=16,
     )
     return [wide, narrow]
 
 
-def _narrow_prefill(
-    kind: str, speed_up: float, peers: tuple[str, ...], features: tuple[str, ...]
-) -> SpeedRow:
-    return replace(
-        _row("prefill-512", speed_up),
-        name=f"prefill-512-{kind}",
-        note=kind,
-        ours=(f"weft-{kind}",),
-        peers=peers,
+def _int8(name: str, workload: Workload) -> SpeedRow:
+    return SpeedRow(
+        f"{name}-int8",
+        workload,
+        note="int8",
+        ours=("weft-int8",),
+        peers=INT8_PEERS,
         against="weft",
-        features=features,
+        lead=1.2,
     )
+
+
+def _large_decode(kind: str, bits: float, peer: str) -> SpeedRow:
+    return SpeedRow(
+        f"decode-1b-{kind}",
+        decode(128, model=LLAMA_1B),
+        share=0.85,
+        note=kind,
+        ours=(f"weft-{kind}-cache",),
+        peers=(peer,),
+        against=peer,
+        bits=bits,
+    )
+
+
+def _drawn(seed: int) -> list[SpeedRow]:
+    decoder, encoder = f"decoder-{seed}", f"encoder-{seed}"
+    prompt, batch = prefill(512, model=decoder), encode(8, 128, 3, encoder)
+    ours = "weft", "weft-cache"
+    return [
+        SpeedRow(
+            "drawn-decode", decode(128, model=decoder), share=0.92, ours=ours, bits=32
+        ),
+        SpeedRow("drawn-prefill", prompt, share=0.88),
+        _int8("drawn-prefill", prompt),
+        SpeedRow("drawn-encode", batch, share=0.88),
+        _int8("drawn-encode", batch),
+    ]
 
 
 MAIN_ROWS = [
     *_decode("decode"),
     *_decode("decode-1024"),
-    _row("prefill-512", 1.25, 0.85),
+    _row("prefill-512", 1.25, 0.88),
     _row("prefill-2048", 1.8, 0.8),
     _row("minilm-16", 1.5),
-    _row("minilm", 1.2, 0.8),
+    _row("minilm", 1.2, 0.88),
     _row("vit", 1.2, 0.8),
     _row("whisper", 1.2, 0.8),
-    _narrow_prefill("bf16", 1.8, ("llama-bf16",), ("avx512_bf16", "bf16")),
-    _narrow_prefill(
-        "int8",
-        2.5,
-        ("ort-dynamic-int8", "ort-blocks-8", "llama-q8_0"),
-        ("avx512_vnni", "avx_vnni", "asimddp"),
+    replace(
+        _row("prefill-512", 1.8),
+        name="prefill-512-bf16",
+        note="bf16",
+        ours=("weft-bf16",),
+        peers=("llama-bf16",),
+        against="weft",
+        features=("avx512_bf16", "bf16"),
     ),
 ]
-# These have no aims. They show whether the gains hold at other sizes.
+# The chart leaves out all others, which show whether the gains hold at other sizes.
 EXTRA_ROWS = [
-    *(
-        replace(_row(f"decode-batch-{batch}"), bytes_per_weight=2)
-        for batch in (2, 5, 8)
-    ),
+    *(replace(_row(f"decode-batch-{batch}"), bits=16) for batch in (2, 5)),
+    replace(_row("decode-batch-8", share=0.75), ours=("weft-cache", "weft"), bits=16),
     *map(_row, ("prefill-37", "prefill-333", "minilm-odd")),
+    _int8("prefill-512", WORKLOADS["prefill-512"]),
+    _int8("minilm", WORKLOADS["minilm"]),
+    _large_decode("int8", 8, "llama-q8_0"),
+    _large_decode("int4", 4.5, "llama-q4_0"),
+    SpeedRow(
+        "decode-crowded",
+        WORKLOADS["decode"],
+        speed_up=1,
+        note="beside a busy process",
+        ours=("weft-crowded",),
+        peers=(),
+        against="weft-crowded-alone",
+        bits=16,
+    ),
 ]
-ROWS = MAIN_ROWS + EXTRA_ROWS
+
+
+def list_rows(seeds: list[int]) -> list[SpeedRow]:
+    return MAIN_ROWS + EXTRA_ROWS + [row for seed in seeds for row in _drawn(seed)]

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmark.models.large_models import ExternalGraph
+from benchmark.models.large_models import DenseGraph
 from support.graph import Operand, Shape
 from support.layers import INT64_MAX
-from support.tensors import Array
 
 CONTRIB = "com.microsoft"
 EPSILON = 1e-6
@@ -18,23 +17,10 @@ TOKENS = ("batch_size", "sequence_length")
 MOST_POSITIONS = 2048
 
 
-class GenaiGraph(ExternalGraph):
-    """Weights are full f32 values, so that no engine can store them in 16 bits."""
-
+class GenaiGraph(DenseGraph):
     def __init__(self, file: Path) -> None:
-        super().__init__(file, np.float32)
+        super().__init__(file)
         self.opset = 22
-
-    def normal(self, shape: Sequence[int], spread: float) -> Array:
-        return self._random.standard_normal(shape, np.float32) * np.float32(spread)
-
-    def store(self, name: str, values: Array) -> str:
-        return self._store(name, values.shape, values.ravel().view(np.uint8))
-
-    def weight(
-        self, name: str, shape: Sequence[int], spread: float = 1, mean: float = 0
-    ) -> str:
-        return self.store(name, self.normal(shape, spread) + np.float32(mean))
 
     def contrib(
         self, count: int, op_type: str, *operands: Operand, **attributes: Any

@@ -50,6 +50,24 @@ class ExternalGraph(Graph):
         onnx.checker.check_model(self._file)
 
 
+class DenseGraph(ExternalGraph):
+    """Weights are full f32 values, so that no engine can store them in 16 bits."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(file, np.float32)
+
+    def normal(self, shape: Sequence[int], spread: float) -> Array:
+        return self._random.standard_normal(shape, np.float32) * np.float32(spread)
+
+    def store(self, name: str, values: Array) -> str:
+        return self._store(name, values.shape, values.ravel().view(np.uint8))
+
+    def weight(
+        self, name: str, shape: Sequence[int], spread: float = 1, mean: float = 0
+    ) -> str:
+        return self.store(name, self.normal(shape, spread) + np.float32(mean))
+
+
 class SparseGraph(ExternalGraph):
     """Weights start with random values, so that they differ, and the rest is a hole."""
 

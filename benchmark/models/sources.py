@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from benchmark.models.drawn_models import find_sizes, write_model
 from examples.real_models import models
 
 HERE = Path(__file__).absolute().parent
@@ -28,6 +29,8 @@ EXPORTS = {
 def find_model(name: str, export_python: str) -> Path:
     if name == "MiniLM":
         return models.minilm_file("onnx/model.onnx")
+    if sizes := find_sizes(name):
+        return cached(f"drawn/{name}/model.onnx", lambda file: write_model(sizes, file))
     export, file = EXPORTS[name]
     return models.exported(*export, export_python) / file
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmark.models.drawn_models import Encoder, find_sizes
 from examples.real_models import models
 from support.decoder import cache_from_outputs
 from support.reference import Reference
@@ -40,6 +41,19 @@ ARCHITECTURES = {
         4, 384, 6, 12 * 384**2, 3 * 384 * (2 * 80 + 384), "bart"
     ),
 }
+
+
+def find_architecture(model: str) -> Architecture:
+    if not (sizes := find_sizes(model)):
+        return ARCHITECTURES[model]
+    width = sizes.width
+    common = sizes.layer_count, width, sizes.heads
+    if isinstance(sizes, Encoder):
+        in_layer = width * (4 * width + 2 * sizes.mlp_width)
+        return Architecture(*common, in_layer, 0, "bert")
+    keys = sizes.kv_heads * sizes.head_size
+    in_layer = width * (2 * width + 2 * keys + 3 * sizes.mlp_width)
+    return Architecture(*common, in_layer, width * sizes.vocabulary, "qwen3", keys)
 
 
 def random_tokens(*shape: int) -> Array:
@@ -78,11 +92,12 @@ class Workload:
 
     @property
     def title(self) -> str:
-        return f"{self.model}, {self.description}"
+        width = f" (width {self.architecture.width})" if find_sizes(self.model) else ""
+        return f"{self.model}{width}, {self.description}"
 
     @property
     def architecture(self) -> Architecture:
-        return ARCHITECTURES[self.model]
+        return find_architecture(self.model)
 
     @property
     def total(self) -> int:
@@ -102,9 +117,11 @@ class Workload:
         shape = self.architecture
         return 4 * 2 * shape.layers * shape.key_width * self.batch * positions
 
-    def bytes_read(self, bytes_per_weight: int) -> int:
-        """Every weight and every cached value, once."""
-        weights = bytes_per_weight * self.architecture.weights
+    def bytes_read(self, bits: float) -> float:
+        """Every weight and every cached value, once. A head has at least 8 bits."""
+        shape = self.architecture
+        in_layers = bits * shape.layers * shape.layer_weights
+        weights = (in_layers + max(bits, 8) * shape.other_weights) / 8
         return weights + self.cache_bytes(self.cached)
 
     def make_inputs(self, source: Path) -> Tensors:
@@ -117,6 +134,8 @@ class Workload:
         if self.model == "MiniLM":
             kinds = np.zeros_like(ids)
             return {"input_ids": ids, "attention_mask": mask, "token_type_ids": kinds}
+        if not self.architecture.key_width:
+            return {"input_ids": ids, "attention_mask": mask}
         inputs = models.prefill_inputs(source, ids, mask)
         if past := self.cached:
             prompt = models.prefill_inputs(source, ids[:, :past], mask[:, :past])
@@ -126,17 +145,17 @@ class Workload:
         return inputs
 
 
-def decode(cached: int, batch: int = 1) -> Workload:
+def decode(cached: int, batch: int = 1, model: str = "SmolLM2") -> Workload:
     rows = f", batch {batch}" if batch > 1 else ""
-    return Workload("SmolLM2", f"decode, {cached} cached{rows}", batch, 1, cached, 6)
+    return Workload(model, f"decode, {cached} cached{rows}", batch, 1, cached, 6)
 
 
-def prefill(length: int, rounds: int = 5) -> Workload:
-    return Workload("SmolLM2", f"prefill {length}", 1, length, rounds=rounds)
+def prefill(length: int, rounds: int = 5, model: str = "SmolLM2") -> Workload:
+    return Workload(model, f"prefill {length}", 1, length, rounds=rounds)
 
 
-def encode(batch: int, length: int, repeat: int) -> Workload:
-    return Workload("MiniLM", f"{batch} x {length}", batch, length, repeat=repeat)
+def encode(batch: int, length: int, repeat: int, model: str = "MiniLM") -> Workload:
+    return Workload(model, f"{batch} x {length}", batch, length, repeat=repeat)
 
 
 WORKLOADS = {

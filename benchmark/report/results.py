@@ -41,7 +41,7 @@ def _summary(row: SpeedRow, heat: Heat) -> Row:
     best = min(peers, key=heat.median, default=None)
     if best:
         lead = _gain(heat, best, ours)
-        if statistics.median(heat.ratios(best, ours)) < 1:
+        if statistics.median(heat.ratios(best, ours)) < row.lead:
             short.append("lead")
     return (
         row.title,

@@ -17,7 +17,7 @@ if(WEFT_ENABLE_TOOLS)
     KeptNodes.cpp
     PassPlan.cpp
     Session.cpp
-    LINK WeftONNX WeftRegistration WeftReport WeftVerify
+    LINK WeftCalibrate WeftONNX WeftRegistration WeftReport WeftVerify
   )
   if(WEFT_HAS_CUDA)
     target_link_libraries(WeftCompiler PUBLIC WeftCUDA)

@@ -11,6 +11,7 @@
 #include "PassPlan.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "onnx/onnx_pb.h"
+#include "weft/Calibrate/Calibrate.h"
 #include "weft/Import/Import.h"
 #include "weft/Report/Page.h"
 #include "weft/Transforms/Extract.h"
@@ -121,9 +122,9 @@ bool Job::mayKeepNodes() const {
   return options.writes(OutputKind::ONNX) && !options.passPipeline &&
          !options.importOnly && !options.stopAfter &&
          options.decompose.empty() && !options.extract && !pipeline.autocast &&
-         !pipeline.train && options.trainedWeights.empty() &&
-         pipeline.stages.stages == 0 && pipeline.stages.layers.empty() &&
-         pipeline.shard.ranks == 1;
+         options.calibrate.empty() && !pipeline.train &&
+         options.trainedWeights.empty() && pipeline.stages.stages == 0 &&
+         pipeline.stages.layers.empty() && pipeline.shard.ranks == 1;
 }
 
 LogicalResult Job::runOnMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
@@ -180,7 +181,21 @@ LogicalResult Job::configure(PassManager &passes) {
   return success();
 }
 
+void Job::planCalibration() {
+  CalibrateOptions calibration;
+  calibration.folder = options.calibrate;
+  calibration.quantize = pipeline.quantize;
+  calibration.bitBudget = options.bitBudget.value_or(calibration.bitBudget);
+  calibration.findsOverflows = options.autocast == NarrowType::F16;
+  calibration.onProgress = [this](const Twine &step) {
+    session.showProgress(step);
+  };
+  pipeline.calibrate = [=] { return createCalibratePass(calibration); };
+}
+
 LogicalResult Job::runPasses(OwningOpRef<ModuleOp> &module) {
+  if (!options.calibrate.empty())
+    planCalibration();
   PassManager passes(module->getContext());
   if (failed(session.report(
           planPasses(passes, options, pipeline, session, isImported()))) ||

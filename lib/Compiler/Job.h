@@ -39,6 +39,7 @@ private:
   LogicalResult compile(OwningOpRef<ModuleOp> module,
                         OwningOpRef<ModuleOp> kept = nullptr);
   bool mayKeepNodes() const;
+  void planCalibration();
   LogicalResult configure(PassManager &passes);
   LogicalResult runPasses(OwningOpRef<ModuleOp> &module);
 

@@ -265,6 +265,9 @@ bool Job::findCached() {
       !options.report.empty() || options.isVerifying() ||
       !options.linkedFiles.empty())
     return false;
+  // The cache would not see that a sample has changed.
+  if (!options.calibrate.empty())
+    return false;
   std::string library =
       cache.emplace(options.input, describeOptions(options)).find();
   if (library.empty())

@@ -122,7 +122,7 @@ static constexpr Rule rules[] = {
     {"weft.op", OnFunction, "a string", is<StringAttr>},
     {"weft.attributes", OnFunction, "a dictionary", is<DictionaryAttr>},
     {keepsSizesAttrName, OnOtherOp, "no value", is<UnitAttr>},
-    {wideAttrName, OnOtherOp, "no value", is<UnitAttr>},
+    {wideAttrName, OnOtherOp | OnArgument | OnResult, "no value", is<UnitAttr>},
     {accuracyAttrName, OnOtherOp, "a count", isCount},
     {"weft.version", OnModule, "a count", isCount},
     {"weft.source", OnModule,

@@ -37,11 +37,13 @@ weft_library(WeftTransforms
   Place/Sums.cpp
   Place/Vocabulary.cpp
   Precision/Autocast.cpp
+  Precision/Compensation.cpp
   Precision/Converter.cpp
   Precision/HoistMask.cpp
   Precision/KeepWide.cpp
   Precision/LowerAutocast.cpp
   Precision/Masks.cpp
+  Precision/NarrowLayers.cpp
   Precision/Quantize.cpp
   Precision/Quantizer.cpp
   Precision/RepairMasks.cpp
@@ -65,5 +67,6 @@ weft_library(WeftTransforms
 )
 
 # Its loops visit every weight of a model many times.
-set_source_files_properties(Precision/Quantizer.cpp PROPERTIES
+set_source_files_properties(Precision/Compensation.cpp Precision/Quantizer.cpp
+  PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)

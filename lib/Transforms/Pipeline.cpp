@@ -62,6 +62,8 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   always("fuse-lm-head", createWeftFuseLMHead).needs = "fuse-linear";
 
   phase = "interface";
+  // The samples are inputs of the source.
+  onlyIf(options.calibrate != nullptr, "calibrate", options.calibrate);
   onlyIf(options.head.logits != Logits::All ||
              options.head.head != Head::Logits,
          "set-head", [=] { return createWeftSetHead(options.head); });

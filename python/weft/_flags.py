@@ -54,6 +54,8 @@ class Flags(TypedDict, total=False):
     quantize_activations: Literal["auto", "float", "narrow"] | None
     outlier_threshold: float | None
     keep_wide: Sequence[str] | None
+    calibrate: StrPath | None
+    bit_budget: float | None
     tensor_parallel: int | None
     pipeline_stages: int | None
     layers_per_stage: Sequence[int] | None

@@ -22,6 +22,7 @@ ORDER = [
     "Target",
     "Run",
     "Verify",
+    "Calibrate",
     "Report",
     "Compiler",
 ]

@@ -26,19 +26,26 @@ def embeddings(g: Graph, ids: str, segments: str) -> str:
     return layers.layer_norm(g, "embedding_norm", total, WIDTH)
 
 
-def encoder_layer(g: Graph, x: str, mask: str) -> str:
+def encoder_layer(
+    g: Graph,
+    x: str,
+    mask: str,
+    width: int = WIDTH,
+    head_size: int = HEAD_SIZE,
+    mlp_width: int = MLP_WIDTH,
+) -> str:
     q, k, v = (
         layers.split_heads(
-            g, layers.linear(g, name, x, WIDTH, WIDTH), HEAD_SIZE, name == "key"
+            g, layers.linear(g, name, x, width, width), head_size, name == "key"
         )
         for name in ("query", "key", "value")
     )
-    y = layers.merge_heads(g, layers.eager_attention(g, q, k, v, mask, HEAD_SIZE))
-    y = layers.linear(g, "out", y, WIDTH, WIDTH)
-    x = layers.layer_norm(g, "norm1", g.op("Add", y, x), WIDTH)
-    y = layers.gelu_erf(g, layers.linear(g, "up", x, WIDTH, MLP_WIDTH))
-    y = layers.linear(g, "down", y, MLP_WIDTH, WIDTH)
-    return layers.layer_norm(g, "norm2", g.op("Add", y, x), WIDTH)
+    y = layers.merge_heads(g, layers.eager_attention(g, q, k, v, mask, head_size))
+    y = layers.linear(g, "out", y, width, width)
+    x = layers.layer_norm(g, "norm1", g.op("Add", y, x), width)
+    y = layers.gelu_erf(g, layers.linear(g, "up", x, width, mlp_width))
+    y = layers.linear(g, "down", y, mlp_width, width)
+    return layers.layer_norm(g, "norm2", g.op("Add", y, x), width)
 
 
 def build() -> onnx.ModelProto:

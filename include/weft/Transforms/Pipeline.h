@@ -18,6 +18,8 @@ struct PipelineOptions {
   std::optional<WeftKVCacheOptions> cache;
   WeftChunkLMHeadOptions chunk;
   WeftKeepWideOptions keepWide;
+  /// Makes the pass that runs samples, which needs a back end.
+  std::function<std::unique_ptr<Pass>()> calibrate;
   std::optional<WeftQuantizeOptions> quantize;
   std::optional<WeftAutocastOptions> autocast;
   WeftLowerAutocastOptions lowerAutocast;

@@ -228,7 +228,8 @@ void AutocastLowering::narrowInputs() {
         masks.insert(use->get());
   });
   for (BlockArgument input : function.getArguments()) {
-    if (!isCastable(input) || elementOf(input) == narrow || getDefault(input))
+    if (!isCastable(input) || elementOf(input) == narrow || getDefault(input) ||
+        function.getArgAttr(input.getArgNumber(), wideAttrName))
       continue;
     bool isExact = masks.contains(input) ||
                    llvm::any_of(input.getUsers(), [&](Operation *user) {
@@ -253,7 +254,8 @@ Type AutocastLowering::chooseOutputType(OpOperand &output) {
     if (getTiedResult(input) == output.getOperandNumber())
       return elementOf(input);
   std::string name = getOutputName(function, output.getOperandNumber());
-  if (name != "loss" && name != "logprobs" && !overflows(output.get()))
+  if (name != "loss" && name != "logprobs" && !overflows(output.get()) &&
+      !function.getResultAttr(output.getOperandNumber(), wideAttrName))
     return narrow;
   remarkNote(function.getLoc(), "wide",
              "the output '" + name +

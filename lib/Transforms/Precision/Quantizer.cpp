@@ -4,18 +4,14 @@
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
-//
-// A matrix is read in bands of columns, which the loops here treat side by
-// side so that they vectorise.
-//
-//===----------------------------------------------------------------------===//
 
-#include "Quantizer.h"
+#include "weft/Transforms/Quantizer.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Evaluator.h"
 #include "weft/Weights/Numbers.h"
+#include "llvm/Support/Parallel.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -48,18 +44,19 @@ std::optional<StoredMatrix> StoredMatrix::find(Value matrix,
 // Scales
 //===----------------------------------------------------------------------===//
 
-static constexpr int64_t bandWidth = 64;
-using Row = std::array<float, bandWidth>;
+using Row = BandRow;
 
-/// Calls `visit` with the first column of each band and its rows, which are
-/// filled up with zeros.
-static void forEachBand(const StoredMatrix &matrix,
-                        function_ref<void(int64_t, ArrayRef<Row>)> visit) {
+/// Returns what `visit` makes of the first column of each band and of its rows,
+/// which are filled up with zeros. Bands are visited in parallel.
+template <typename Visitor>
+static auto mapBands(const StoredMatrix &matrix, Visitor visit) {
   MappedFile stored = findStoredBytes(matrix.data->getResult(0));
   Type element = elementOf(matrix.data->getResult(0));
-  std::vector<Row> rows;
-  for (int64_t first = 0; first < matrix.columns; first += bandWidth) {
-    rows.assign(matrix.depth, {});
+  std::vector<decltype(visit(0, {}))> results(
+      llvm::divideCeil(matrix.columns, bandWidth));
+  llvm::parallelFor(0, results.size(), [&](size_t band) {
+    int64_t first = band * bandWidth;
+    std::vector<Row> rows(matrix.depth);
     const char *start = stored->getBufferStart();
     for (auto [k, row] : llvm::enumerate(rows))
       readFloats(start + (matrix.offset +
@@ -70,9 +67,10 @@ static void forEachBand(const StoredMatrix &matrix,
                  MutableArrayRef(row.data(),
                                  std::min(bandWidth, matrix.columns - first)),
                  matrix.columnStride);
-    visit(first, rows);
-  }
+    results[band] = visit(first, rows);
+  });
   releasePages(stored->getBuffer());
+  return results;
 }
 
 static float roundWithin(float number, float lowest, float highest) {
@@ -109,10 +107,12 @@ static Row divideMagnitudes(Row numbers, float divisor) {
 
 /// Tries to put each column's extreme at several places around -8 and 7. For
 /// the integers that each gives, the best scale follows by least squares. A
-/// model suffers more from errors in its large weights, so those count more.
-static Row searchInt4Scales(ArrayRef<Row> rows) {
+/// model suffers more from errors in its large weights, so those count more
+/// unless the rows' `importances` are known.
+static Row searchInt4Scales(ArrayRef<Row> rows, ArrayRef<float> importances) {
   Row extremes = findExtremes(rows), best = {}, bestFit = {}, power = {};
   std::array<Row, int4Block> ratios, shares;
+  float least = importances.empty() ? 1 : *llvm::min_element(importances);
   for (auto [row, ratio] : llvm::zip(rows, ratios)) {
     for (int64_t i = 0; i < bandWidth; ++i) {
       ratio[i] = row[i] / (extremes[i] == 0 ? 1 : extremes[i]);
@@ -121,7 +121,9 @@ static Row searchInt4Scales(ArrayRef<Row> rows) {
   }
   for (size_t k = 0; k < rows.size(); ++k)
     for (int64_t i = 0; i < bandWidth; ++i)
-      shares[k][i] = std::sqrt(ratios[k][i] * ratios[k][i] + power[i]);
+      shares[k][i] = importances.empty()
+                         ? std::sqrt(ratios[k][i] * ratios[k][i] + power[i])
+                         : importances[k] / least;
   for (float place : {-8.f, -7.f, -7.2f, -7.4f, -7.6f, -7.8f, -8.2f, -8.4f,
                       -8.6f, -8.8f, -9.f, -6.f, -5.f, -4.f, 7.f, 6.7f, 7.3f}) {
     Row products = {}, squares = {};
@@ -144,42 +146,48 @@ static Row searchInt4Scales(ArrayRef<Row> rows) {
 
 namespace {
 struct Survey {
-  explicit Survey(const StoredMatrix &matrix) {
-    forEachBand(matrix, [&](int64_t, ArrayRef<Row> rows) {
-      Row peaks = divideMagnitudes(findExtremes(rows), 1);
-      std::array<double, bandWidth> sums = {};
-      int others = 0;
-      for (const Row &row : rows) {
-        for (int64_t i = 0; i < bandWidth; ++i) {
-          sums[i] += std::abs(row[i]);
-          others |= row[i] != 0 && std::abs(row[i]) != peaks[i];
-        }
-      }
-      isTernary &= !others;
-      largest = std::max(largest, *llvm::max_element(peaks));
-      mean += llvm::sum_of(sums) / matrix.depth / matrix.columns;
-    });
-  }
-
   /// These are of the magnitudes.
-  double mean = 0;
+  double sum = 0;
   float largest = 0;
   /// Each column holds nothing but 0 and one magnitude.
   bool isTernary = true;
 };
 } // namespace
 
-static Row chooseScales(ArrayRef<Row> rows, Scheme scheme,
-                        const Survey &survey) {
+static Survey surveyBand(ArrayRef<Row> rows) {
+  Row peaks = divideMagnitudes(findExtremes(rows), 1);
+  std::array<double, bandWidth> sums = {};
+  int others = 0;
+  for (const Row &row : rows) {
+    for (int64_t i = 0; i < bandWidth; ++i) {
+      sums[i] += std::abs(row[i]);
+      others |= row[i] != 0 && std::abs(row[i]) != peaks[i];
+    }
+  }
+  return {llvm::sum_of(sums), *llvm::max_element(peaks), !others};
+}
+
+static Survey surveyMatrix(const StoredMatrix &matrix) {
+  Survey all;
+  for (const Survey &band : mapBands(matrix, [](int64_t, ArrayRef<Row> rows) {
+         return surveyBand(rows);
+       }))
+    all = {all.sum + band.sum, std::max(all.largest, band.largest),
+           all.isTernary && band.isTernary};
+  return all;
+}
+
+static Row chooseScales(ArrayRef<Row> rows, Scheme scheme, const Survey &survey,
+                        double mean, ArrayRef<float> importances) {
   if (scheme == Scheme::Int4)
-    return searchInt4Scales(rows);
+    return searchInt4Scales(rows, importances);
   if (scheme != Scheme::Ternary)
     return divideMagnitudes(findExtremes(rows),
                             scheme == Scheme::FP8 ? 448 : 127);
   if (survey.isTernary)
     return divideMagnitudes(findExtremes(rows), 1);
   Row scales;
-  scales.fill(survey.mean);
+  scales.fill(mean);
   return scales;
 }
 
@@ -215,51 +223,87 @@ static void roundToHalves(Row &scales, MLIRContext *context) {
              Float16Type::get(context), scales);
 }
 
-std::optional<QuantizedWeight> weft::quantizeMatrix(const StoredMatrix &matrix,
-                                                    Scheme scheme,
-                                                    bool limitsPairs) {
-  Survey survey(matrix);
-  if (!std::isfinite(survey.mean))
+/// Keeps the sum of `row` and `partner` within 128 steps.
+static void limitPair(Row &row, const Row &partner, const Row &scales) {
+  for (int64_t i = 0; i < bandWidth; ++i)
+    row[i] = std::clamp(row[i], -128 * scales[i] - partner[i],
+                        128 * scales[i] - partner[i]);
+}
+
+/// Returns the sums of the squares of the errors, and of the weights.
+static std::pair<double, double> compareBands(ArrayRef<Row> rounded,
+                                              ArrayRef<Row> rows) {
+  std::array<double, bandWidth> errors = {}, energies = {};
+  for (auto [after, before] : llvm::zip(rounded, rows)) {
+    for (int64_t i = 0; i < bandWidth; ++i) {
+      double weight = before[i], error = after[i] - weight;
+      errors[i] += error * error;
+      energies[i] += weight * weight;
+    }
+  }
+  return {llvm::sum_of(errors), llvm::sum_of(energies)};
+}
+
+std::optional<QuantizedWeight>
+weft::quantizeMatrix(const StoredMatrix &matrix, Scheme scheme,
+                     bool limitsPairs, const Compensation *compensation) {
+  Survey survey = surveyMatrix(matrix);
+  double mean = survey.sum / matrix.depth / matrix.columns;
+  if (!std::isfinite(mean))
     return std::nullopt;
+  limitsPairs &= scheme == Scheme::Int8;
   QuantizedWeight result;
   result.bits = scheme == Scheme::Int4 ? 4 : scheme == Scheme::Ternary ? 2 : 8;
   result.block = scheme == Scheme::Int4 ? int4Block : matrix.depth;
   // Outside this range an f16 would lose a scale, or its digits.
   result.hasHalfScales =
-      scheme == Scheme::Int4 && survey.largest < 6e4 && survey.mean > 1e-4;
+      scheme == Scheme::Int4 && survey.largest < 6e4 && mean > 1e-4;
   int64_t rowBytes = llvm::divideCeil(matrix.columns * result.bits, 8);
   result.values.resize(matrix.depth * rowBytes);
   result.scales.resize(llvm::divideCeil(matrix.depth, result.block) *
                        matrix.columns);
 
-  forEachBand(matrix, [&](int64_t first, ArrayRef<Row> rows) {
+  auto quantizeBand = [&](int64_t first, ArrayRef<Row> rows) {
     int64_t width = std::min(bandWidth, matrix.columns - first);
-    std::array<double, bandWidth> errors = {}, energies = {};
-    Row scales;
-    for (auto [k, row] : llvm::enumerate(rows)) {
-      if (k % result.block == 0) {
-        scales = limitsPairs && scheme == Scheme::Int8
-                     ? divideMagnitudes(findPairPeaks(rows), 127)
-                     : chooseScales(rows.drop_front(k).take_front(result.block),
-                                    scheme, survey);
-        if (result.hasHalfScales)
-          roundToHalves(scales, matrix.data->getContext());
-        std::copy_n(scales.begin(), width,
-                    &result.scales[k / result.block * matrix.columns + first]);
-      }
-      Row rounded = row;
-      std::array<char, bandWidth> codes = encode(rounded, scales, scheme);
+    std::vector<Row> scales;
+    for (int64_t k = 0; k < matrix.depth; k += result.block) {
+      Row &own = scales.emplace_back(
+          limitsPairs
+              ? divideMagnitudes(findPairPeaks(rows), 127)
+              : chooseScales(rows.drop_front(k).take_front(result.block),
+                             scheme, survey, mean,
+                             compensation ? compensation->getImportances()
+                                                .drop_front(k)
+                                                .take_front(result.block)
+                                          : ArrayRef<float>()));
+      if (result.hasHalfScales)
+        roundToHalves(own, matrix.data->getContext());
+      std::copy_n(own.begin(), width,
+                  &result.scales[k / result.block * matrix.columns + first]);
+    }
+
+    // An odd depth gives the last row a partner of zeros.
+    std::vector<Row> rounded(matrix.depth + 1);
+    auto round = [&](int64_t k, Row &row) {
+      if (limitsPairs && compensation)
+        limitPair(row, rounded[k ^ 1], scales.front());
+      std::array<char, bandWidth> codes =
+          encode(row, scales[k / result.block], scheme);
       llvm::copy(packFields(StringRef(codes.data(), width), result.bits),
                  &result.values[k * rowBytes + first * result.bits / 8]);
-      for (int64_t i = 0; i < bandWidth; ++i) {
-        double weight = row[i], error = rounded[i] - weight;
-        errors[i] += error * error;
-        energies[i] += weight * weight;
-      }
-    }
-    result.error += llvm::sum_of(errors);
-    result.energy += llvm::sum_of(energies);
-  });
+      rounded[k] = row;
+    };
+    if (compensation)
+      compensation->roundBand(rows, round);
+    else
+      for (int64_t k : llvm::seq(matrix.depth))
+        round(k, rounded[k] = rows[k]);
+    return compareBands(rounded, rows);
+  };
+  for (auto [error, energy] : mapBands(matrix, quantizeBand)) {
+    result.error += error;
+    result.energy += energy;
+  }
   return result;
 }
 

@@ -5,9 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef WEFT_LIB_TRANSFORMS_PRECISION_QUANTIZER_H
-#define WEFT_LIB_TRANSFORMS_PRECISION_QUANTIZER_H
+#ifndef WEFT_TRANSFORMS_QUANTIZER_H
+#define WEFT_TRANSFORMS_QUANTIZER_H
 
+#include "weft/Transforms/Compensation.h"
 #include "weft/Transforms/Passes.h"
 #include "weft/Weights/Weights.h"
 
@@ -25,6 +26,8 @@ struct StoredMatrix {
                       depth, columns, depthStride, columnStride, count,
                       stackStride);
   }
+
+  int64_t countWeights() const { return count * depth * columns; }
 
   Operation *data;
   /// These count elements.
@@ -44,9 +47,10 @@ struct QuantizedWeight {
 
 /// Returns nothing if some weight is NaN or infinite. The pass's option says
 /// what `limitsPairs` means.
-std::optional<QuantizedWeight> quantizeMatrix(const StoredMatrix &matrix,
-                                              Scheme scheme,
-                                              bool limitsPairs = false);
+std::optional<QuantizedWeight>
+quantizeMatrix(const StoredMatrix &matrix, Scheme scheme,
+               bool limitsPairs = false,
+               const Compensation *compensation = nullptr);
 
 /// Quantises each matrix of a stack by itself, and puts them side by side.
 /// Their rows must fill whole bytes.
@@ -57,4 +61,4 @@ inline constexpr int64_t int4Block = 32;
 
 } // namespace mlir::weft
 
-#endif // WEFT_LIB_TRANSFORMS_PRECISION_QUANTIZER_H
+#endif // WEFT_TRANSFORMS_QUANTIZER_H

@@ -1,0 +1,237 @@
+//===- Rounder.cpp - Rounding weights to suit the samples -----------------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Rounder.h"
+
+#include "weft/Dialect/Cleanup.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::calibration;
+
+/// So many rows of activations suffice to rank the matrices.
+static constexpr int64_t rankingRows = 256;
+
+/// Which rows an expert or a branch gets cannot be seen from outside.
+static bool canBeWatched(const Candidate &candidate) {
+  return candidate.isOfLayers() &&
+         llvm::all_of(candidate.layers, [&](const WeightReader &layer) {
+           return isa<func::FuncOp>(layer.op->getParentOp()) &&
+                  rankOf(layer.getWeight().get()) == 2 &&
+                  typeOf(layer.getInput()).getShape().take_back() ==
+                      ArrayRef(candidate.matrix.depth);
+         });
+}
+
+Rounder::Rounder(func::FuncOp function, const WeftQuantizeOptions &options,
+                 double bitBudget)
+    : function(function), options(options), bitBudget(bitBudget) {
+  auto haveOneInput = [](const Candidate &lhs, const Candidate &rhs) {
+    return lhs.layers.size() == 1 && rhs.layers.size() == 1 &&
+           lhs.layers[0].getInput() == rhs.layers[0].getInput();
+  };
+  for (const Candidate &candidate :
+       findCandidates(function, /*explains=*/false).wide) {
+    if (!canBeWatched(candidate))
+      continue;
+    if (groups.empty() || !haveOneInput(groups.back().candidates[0], candidate))
+      groups.push_back({{}, candidate.layers.size(), {}});
+    groups.back().candidates.push_back(candidate);
+  }
+}
+
+void Rounder::watch(Probe &probe, const Segment &segment) {
+  watched.clear();
+  TensorBuilder &b = probe.getBuilder();
+  for (Group &group : groups) {
+    for (const WeightReader &layer : group.candidates[0].layers) {
+      if (!segment.ops.contains(layer.op))
+        continue;
+      // Rows of nothing but padding may hold NaN.
+      Value x = keepBelow(b, probe.getCopy(layer.getInput()), HUGE_VAL);
+      Shape shape = b.shape(x);
+      x = b.reshape(x, {product(ArrayRef(shape).drop_back()), shape.back()});
+      watched.emplace_back(probe.addOutput(b.matmul(b.swapAxes(x, 0, 1), x)),
+                           &group);
+    }
+  }
+}
+
+void Rounder::record(const Probe &probe) {
+  for (auto [output, group] : watched) {
+    ArrayRef<float> terms = probe.viewFloats(output);
+    group->gram.resize(terms.size());
+    std::transform(terms.begin(), terms.end(), group->gram.begin(),
+                   group->gram.begin(), std::plus());
+  }
+}
+
+LogicalResult Rounder::round(const Segment &segment, const Samples &samples) {
+  size_t earlier = rounded.size();
+  for (Group *group : llvm::make_second_range(watched)) {
+    if (--group->unseen > 0)
+      continue;
+    Compensation compensation(std::exchange(group->gram, {}),
+                              group->candidates[0].matrix.depth);
+    for (const Candidate &candidate : group->candidates) {
+      std::optional<QuantizedWeight> weight = quantizeMatrix(
+          candidate.matrix, options.scheme, options.limitsPairs, &compensation);
+      // The quantising pass says why not.
+      if (!weight)
+        continue;
+      FailureOr<NarrowMatrix> matrix =
+          storeMatrix(candidate, options.scheme, *weight);
+      if (failed(matrix))
+        return failure();
+      rounded.push_back({&candidate, *matrix});
+    }
+  }
+  if (options.scheme != Scheme::Int4 || rounded.size() == earlier)
+    return success();
+  return measureHarm(MutableArrayRef(rounded).drop_front(earlier), segment,
+                     samples);
+}
+
+/// Makes the run whose choice is `number` use `matrix` in `layer`.
+static void addAlternative(Probe &probe, const WeightReader &layer,
+                           const NarrowMatrix &matrix, int64_t number) {
+  TensorBuilder &b = probe.getRewriter().b;
+  Operation *wide = probe.getCopy(layer.op);
+  b.getBuilder().setInsertionPointAfter(wide);
+  Operation *narrow = b.getBuilder().clone(*wide);
+  Value isChosen = b.eq(probe.getChoice(), b.fromSize(number));
+  for (auto [usual, other] :
+       llvm::zip_equal(wide->getResults(), narrow->getResults())) {
+    auto uses = llvm::to_vector(llvm::make_pointer_range(usual.getUses()));
+    Value either = b.conform(b.select(isChosen, other, usual), usual.getType());
+    for (OpOperand *use : uses)
+      use->set(either);
+  }
+  computeInF32(probe.getRewriter(), {narrow, layer.use}, {{0, matrix}});
+}
+
+/// Sums each row's squared change as a share of its squared length, since a
+/// norm follows, and a few rows are far longer than the rest.
+static double sumRelativeChanges(ArrayRef<float> changed, ArrayRef<float> usual,
+                                 size_t width) {
+  double sum = 0;
+  for (size_t row = 0; changed.size() == usual.size() && row < usual.size();
+       row += width) {
+    double change = 0, length = 0;
+    for (size_t i = row; i < row + width; ++i) {
+      change += std::pow(static_cast<double>(changed[i]) - usual[i], 2);
+      length += std::pow(static_cast<double>(usual[i]), 2);
+    }
+    sum += length > 0 ? change / length : 0;
+  }
+  return sum;
+}
+
+LogicalResult Rounder::measureHarm(MutableArrayRef<Rounded> fresh,
+                                   const Segment &segment,
+                                   const Samples &samples) {
+  Probe probe(function, segment);
+  size_t outputs = 0;
+  for (Value output : segment.outputs.empty() ? ArrayRef(segment.results)
+                                              : segment.outputs.getArrayRef())
+    if (isa<FloatType>(elementOf(output)))
+      outputs = 1 + probe.addOutput(keepBelow(probe.getBuilder(),
+                                              probe.getCopy(output), HUGE_VAL));
+  if (outputs == 0)
+    return success();
+  for (auto [index, each] : llvm::enumerate(fresh))
+    for (const WeightReader &layer : each.candidate->layers)
+      if (segment.ops.contains(layer.op))
+        addAlternative(probe, layer, each.matrix, index + 1);
+  if (failed(probe.compile()))
+    return failure();
+
+  auto getWidth = [&](size_t output) {
+    return std::max<int64_t>(
+        ShapedType::getNumElements(probe.getShape(output).take_back()), 1);
+  };
+  int64_t rows = 0;
+  for (size_t sample = 0; sample < samples.size() && rows < rankingRows;
+       ++sample) {
+    if (failed(probe.run(samples, sample)))
+      return failure();
+    auto usual = llvm::map_to_vector(llvm::seq(outputs), [&](size_t output) {
+      return probe.viewFloats(output).vec();
+    });
+    rows += usual.back().size() / getWidth(outputs - 1);
+    for (auto [index, each] : llvm::enumerate(fresh)) {
+      if (failed(probe.run(samples, sample, index + 1)))
+        return failure();
+      for (size_t output : llvm::seq(outputs))
+        each.harm += sumRelativeChanges(probe.viewFloats(output), usual[output],
+                                        getWidth(output));
+    }
+  }
+  // A matrix that layers share harms each of them.
+  for (Rounded &each : fresh)
+    each.harm *= static_cast<double>(each.candidate->layers.size()) /
+                 std::max<int64_t>(rows, 1);
+  return success();
+}
+
+/// Gives 8 bits to the matrices that are harmed most for their size.
+LogicalResult Rounder::spendBudget() {
+  double spareBytes = 0;
+  for (const Rounded &each : rounded)
+    spareBytes += each.candidate->matrix.countWeights() * bitBudget / 8 -
+                  each.matrix.bytes;
+  auto getUrgency = [](const Rounded *each) {
+    return each->harm / each->candidate->matrix.countWeights();
+  };
+  auto ranking = llvm::to_vector(llvm::make_pointer_range(rounded));
+  llvm::stable_sort(ranking, [&](const Rounded *lhs, const Rounded *rhs) {
+    return getUrgency(lhs) > getUrgency(rhs);
+  });
+  for (Rounded *each : ranking) {
+    const StoredMatrix &stored = each->candidate->matrix;
+    int64_t cost = stored.countWeights() + stored.columns * sizeof(float) -
+                   each->matrix.bytes;
+    if (each->harm == 0 || cost > spareBytes)
+      continue;
+    FailureOr<NarrowMatrix> wider = storeMatrix(
+        *each->candidate, Scheme::Int8, *quantizeMatrix(stored, Scheme::Int8));
+    if (failed(wider))
+      return failure();
+    each->matrix = *wider;
+    spareBytes -= cost;
+  }
+  return success();
+}
+
+LogicalResult Rounder::apply(size_t sampleCount) {
+  if (rounded.empty()) {
+    remarkNote(function.getLoc(), "warning", "no weight could be calibrated");
+    return success();
+  }
+  if (failed(spendBudget()))
+    return failure();
+  Conversions conversions;
+  double bytes = 0, weights = 0;
+  for (const Rounded &each : rounded) {
+    conversions.add(*each.candidate, each.matrix);
+    bytes += each.matrix.bytes;
+    weights += each.candidate->matrix.countWeights();
+  }
+  {
+    GraphRewriter rewriter(function);
+    conversions.apply(rewriter);
+  }
+  normalize(function);
+  remarkNote(
+      function.getLoc(), "calibrated",
+      llvm::formatv(
+          "{0} matri{1} on {2} sample{3}, at {4:F2} bits for each weight",
+          rounded.size(), rounded.size() == 1 ? "x" : "ces", sampleCount,
+          sampleCount == 1 ? "" : "s", 8 * bytes / weights));
+  conversions.summarize(function.getLoc());
+  return success();
+}

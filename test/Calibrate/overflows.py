@@ -1,0 +1,68 @@
+# RUN: %python %s %t
+"""With samples, --autocast=f16 keeps wide what the range analysis cannot foresee."""
+
+import numpy as np
+
+from support import layers
+from support.calibration import calibrate_flag
+from support.check_model import save_model
+from support.compare import assert_same
+from support.decoder import Decoder
+from support.graph import Graph
+from support.reference import Reference
+from support.runner import run_tests
+from support.tools import compile_model, run_model, run_tool
+
+F16 = "--autocast=f16"
+F16_TOLERANCE = 0.02
+X = np.random.default_rng(0).standard_normal((9, 32), np.float32)
+
+
+def gated():
+    """The product of two linears grows with the square of the input."""
+    g = Graph()
+    x = g.input("x", ["rows", 32])
+    gate, up = (layers.linear(g, name, x, 32, 48) for name in ("gate", "up"))
+    large = layers.linear(g, "down", g.op("Mul", gate, up), 48, 32)
+    g.output(large, "large", ["rows", 32])
+    y = layers.linear(g, "last", layers.layer_norm(g, "norm", large, 32), 32, 32)
+    g.output(y, "y", ["rows", 32])
+    return g.model()
+
+
+def test_what_overflows_stays_wide(folder):
+    model, inputs = gated(), {"x": 1000 * X}
+    source, library = save_model(model, folder), folder / "model.so"
+    compile_model(source, library, F16)
+    assert not np.isfinite(run_model(library, inputs, folder)["y"]).any()
+
+    flags = F16, calibrate_flag(folder, [{"x": X}, inputs])
+    summary = run_tool("opt-tool", source, *flags, "-o", library).stderr
+    assert "'Mul' stays f32, and so does what reads it: the samples" in summary
+    assert "3 products in f16" in summary
+    expected = Reference(model).run(inputs)
+    assert_same(run_model(library, inputs, folder), expected, F16_TOLERANCE)
+
+
+def test_large_inputs_and_outputs_keep_their_types(folder):
+    model, inputs = gated(), {"x": 1e5 * X}
+    flags = F16, "--narrow-io", calibrate_flag(folder, [inputs])
+    library = compile_model(save_model(model, folder), folder / "model.so", *flags)
+    actual = run_model(library, inputs, folder)
+    assert actual["y"].dtype == np.float16
+    actual["y"] = actual["y"].astype(np.float32)
+    assert_same(actual, Reference(model).run(inputs), F16_TOLERANCE)
+
+
+def test_masks_are_no_overflow(folder):
+    decoder = Decoder(mask_fill=None)
+    source = save_model(decoder.model(), folder)
+    calibrate = calibrate_flag(folder, [decoder.inputs(9, left_padding=(0, 4))])
+    plain, calibrated = (
+        compile_model(source, folder / "out.mlir", F16, *flags).read_text()
+        for flags in ([], [calibrate])
+    )
+    assert calibrated == plain
+
+
+run_tests(globals())
