@@ -35,6 +35,7 @@ public:
   LogicalResult run();
 
 private:
+  bool isDone() const { return !overflows && (!rounder || rounder->isDone()); }
   LogicalResult observe(const Segment &segment);
 
   func::FuncOp function;
@@ -61,15 +62,18 @@ struct CalibratePass : PassWrapper<CalibratePass, OperationPass<func::FuncOp>> {
 
 LogicalResult Calibration::observe(const Segment &segment) {
   Probe probe(function, segment);
-  for (Value output : segment.outputs)
-    probe.addOutput(probe.getCopy(output));
   if (rounder)
     rounder->watch(probe, segment);
   if (overflows)
     overflows->watch(probe, segment);
+  ArrayRef<Value> passedOn =
+      isDone() ? ArrayRef<Value>() : segment.outputs.getArrayRef();
+  auto outputs = llvm::map_to_vector(passedOn, [&](Value output) {
+    return probe.addOutput(probe.getCopy(output));
+  });
   if (!probe.hasOutputs())
     return success();
-  if (failed(probe.compile()))
+  if (failed(probe.extract()) || failed(probe.compile()))
     return failure();
 
   auto runSample = [&](size_t sample) -> FailureOr<std::vector<Tensor>> {
@@ -80,18 +84,17 @@ LogicalResult Calibration::observe(const Segment &segment) {
     if (overflows)
       overflows->record(probe);
     std::vector<Tensor> activations;
-    for (size_t output : llvm::seq(segment.outputs.size()))
+    for (size_t output : outputs)
       activations.push_back(probe.getOutput(output));
     return activations;
   };
-  return samples.store(function.getLoc(), segment.outputs.getArrayRef(),
-                       runSample);
+  return samples.store(function.getLoc(), passedOn, runSample);
 }
 
 LogicalResult Calibration::run() {
   std::vector<Segment> segments = cutIntoSegments(function);
   for (auto [number, segment] : llvm::enumerate(segments)) {
-    if (!overflows && (!rounder || rounder->isDone()))
+    if (isDone())
       break;
     if (options.onProgress)
       options.onProgress("calibrating part " + Twine(number + 1) + " of " +

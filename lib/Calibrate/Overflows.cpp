@@ -18,43 +18,63 @@ static constexpr float largestSafe = 32768;
 /// Larger numbers stand for infinity in masks, which are hoisted anyway.
 static constexpr double smallestFill = 1e30;
 
-static bool holdsFloats(Value value) {
+static bool mayOverflow(Value value) {
+  // The range analysis knows constants exactly.
   return isa<RankedTensorType>(value.getType()) &&
-         isa<FloatType>(elementOf(value)) && !isStorageType(elementOf(value));
+         isa<Float32Type, BFloat16Type>(elementOf(value)) &&
+         !isConstantData(skipBroadcast(value));
 }
 
 void Overflows::watch(Probe &probe, const Segment &segment) {
-  watched.clear();
-  if (segment.ops.contains(&function.front().front()))
-    llvm::append_range(watched, function.getArguments());
-  for (Operation *op : segment.ops)
-    llvm::append_range(watched, op->getResults());
-  // The range analysis knows constants exactly.
-  llvm::erase_if(watched, [](Value value) {
-    return !holdsFloats(value) || isConstantData(skipBroadcast(value));
-  });
-  if (watched.empty())
-    return;
-
-  TensorBuilder &b = probe.getBuilder();
-  auto findPeak = [&](Value original) {
-    Value sizes = b.map(ScalarKind::Abs,
-                        keepBelow(b, probe.getCopy(original), smallestFill));
-    return b.reduce(Combiner::Max, b.flatten(sizes), 0);
+  llvm::MapVector<Block *, SmallVector<Value>> blocks;
+  auto add = [&](Value value) {
+    if (mayOverflow(value) && canBeWatched(value.getParentBlock()))
+      blocks[value.getParentBlock()].push_back(value);
   };
-  output = probe.addOutput(b.concat(llvm::map_to_vector(watched, findPeak), 0));
+  if (segment.contains(&function.front().front()))
+    llvm::for_each(function.getArguments(), add);
+  for (Operation *op : segment.ops)
+    op->walk([&](Operation *each) { llvm::for_each(each->getResults(), add); });
+
+  watched.clear();
+  for (auto &[block, tensors] : blocks) {
+    TensorBuilder &b = probe.buildIn(block);
+    auto findPeak = [&](Value original) {
+      Value sizes = b.map(ScalarKind::Abs,
+                          keepBelow(b, probe.getCopy(original), smallestFill));
+      return b.reduce(Combiner::Max, b.flatten(sizes), 0);
+    };
+    watched.emplace_back(
+        probe.addOutput(b.concat(llvm::map_to_vector(tensors, findPeak), 0)),
+        tensors);
+  }
 }
 
 void Overflows::record(const Probe &probe) {
-  if (watched.empty())
-    return;
-  for (auto [value, peak] : llvm::zip_equal(watched, probe.viewFloats(output)))
-    if (peak > largestSafe)
-      peaks[value] = std::max(peaks[value], peak);
+  for (const auto &[output, tensors] : watched) {
+    for (auto [value, peak] :
+         llvm::zip_equal(tensors, probe.viewFloats(output))) {
+      if (peak > 0)
+        visited.insert(Value(value).getParentBlock());
+      if (peak > largestSafe)
+        peaks[value] = std::max(peaks[value], peak);
+    }
+  }
 }
 
 void Overflows::mark() const {
   func::FuncOp entry = function;
+  size_t unseen = 0;
+  entry.walk([&](Operation *op) {
+    unseen += isProduct(op) && op->getParentOp() != entry &&
+              !visited.contains(op->getBlock());
+  });
+  if (unseen > 0)
+    remarkNote(entry.getLoc(), "warning",
+               "overflows were not looked for in loops, or in branches that no "
+               "sample takes; products there: " +
+                   Twine(unseen));
+
   auto unit = UnitAttr::get(entry.getContext());
   auto markInput = [&](Value value) {
     if (auto input = dyn_cast<BlockArgument>(value))

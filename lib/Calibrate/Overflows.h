@@ -25,8 +25,10 @@ public:
 
 private:
   func::FuncOp function;
-  SmallVector<Value> watched;
-  size_t output = 0;
+  /// For each output of the present probe, the tensors of one block.
+  SmallVector<std::pair<size_t, SmallVector<Value>>> watched;
+  /// The blocks that some sample has run.
+  DenseSet<Block *> visited;
   llvm::MapVector<Value, float> peaks;
 };
 

@@ -24,34 +24,83 @@ Probe::Probe(func::FuncOp original, const Segment &segment)
       function(cast<func::FuncOp>(original->clone(copies))) {
   module->push_back(function);
   function.setPublic();
-  // A sample is one run, so nothing is state.
-  for (unsigned argument : llvm::seq(function.getNumArguments()))
+  for (auto [argument, name] : llvm::enumerate(getInputNames(original))) {
+    // A sample is one run, so nothing is state.
     function.removeArgAttr(argument, tiedAttrName);
+    // A name that was made up would change with the argument's place.
+    function.setArgAttr(argument, nameAttrName,
+                        StringAttr::get(function.getContext(), name));
+  }
   function.front().getTerminator()->setOperands({});
   choice = addInput(function, choiceName, Builder(function).getI64Type(), {});
   rewriter.emplace(function);
 }
 
-TensorBuilder &Probe::getBuilder() {
-  rewriter->moveBefore(function.front().getTerminator());
+TensorBuilder &Probe::buildIn(Block *block) {
+  rewriter->moveBefore(getCopy(block->getTerminator()));
   return rewriter->b;
 }
 
+Value Probe::carryOutOfBranch(Value copy) {
+  // The branch is replaced, and its sizes with it.
+  rewriter.reset();
+  auto old = cast<scf::IfOp>(copy.getParentBlock()->getParentOp());
+  OpBuilder builder(old);
+  Location loc = old.getLoc();
+  RankedTensorType type = typeOf(copy);
+  Value zeros = ConstantOp::create(
+      builder, loc, type,
+      cast<DenseIntOrFPElementsAttr>(builder.getZeroAttr(type)));
+  auto types = llvm::to_vector(old.getResultTypes());
+  types.push_back(type);
+  auto branch =
+      scf::IfOp::create(builder, loc, types, old.getCondition(),
+                        /*addThenBlock=*/false, /*addElseBlock=*/false);
+  for (auto [from, to] :
+       llvm::zip_equal(old->getRegions(), branch->getRegions())) {
+    to.takeBody(from);
+    Operation *yield = to.front().getTerminator();
+    yield->insertOperands(yield->getNumOperands(),
+                          &to == copy.getParentRegion() ? copy : zeros);
+  }
+  for (auto [original, mapped] : llvm::to_vector(copies.getValueMap()))
+    if (mapped.getDefiningOp() == old)
+      copies.map(original,
+                 branch.getResult(cast<OpResult>(mapped).getResultNumber()));
+  old.replaceAllUsesWith(branch.getResults().drop_back());
+  old.erase();
+  rewriter.emplace(function);
+  return branch.getResults().back();
+}
+
 size_t Probe::addOutput(Value copy) {
+  while (copy.getParentBlock() != &function.front())
+    copy = carryOutOfBranch(copy);
   Operation *terminator = function.front().getTerminator();
   terminator->insertOperands(terminator->getNumOperands(), copy);
   return terminator->getNumOperands() - 1;
 }
 
-LogicalResult Probe::compile() {
+LogicalResult Probe::extract() {
   rewriter.reset();
   SmallVector<NamedTensor> inputs, outputs;
   for (auto [number, input] : llvm::enumerate(segment.inputs))
     inputs.push_back({getActivationName(number), getCopy(input)});
   for (Value output : function.front().getTerminator()->getOperands())
     outputs.push_back({std::to_string(outputs.size()), output});
-  if (failed(extractSubgraph(function, inputs, outputs)))
-    return failure();
+  return extractSubgraph(function, inputs, outputs);
+}
+
+OpaqueOp Probe::findOpaqueOp() {
+  OpaqueOp found;
+  function.walk([&](OpaqueOp op) { found = found ? found : op; });
+  return found;
+}
+
+LogicalResult Probe::compile() {
+  if (OpaqueOp op = findOpaqueOp())
+    return emitError(op.getLoc(), "--calibrate has to run the operator ")
+           << op.getOperatorName() << ", which native code does not support";
   model = CompiledModel::compile(*module, {});
   return success(model != nullptr);
 }
@@ -92,6 +141,13 @@ ArrayRef<int64_t> Probe::getShape(size_t output) const {
 ArrayRef<float> Probe::viewFloats(size_t output) const {
   return ArrayRef(static_cast<const float *>(model->viewOutputs()[output].data),
                   ShapedType::getNumElements(getShape(output)));
+}
+
+bool calibration::canBeWatched(Block *block) {
+  Operation *parent = block->getParentOp();
+  return isa<func::FuncOp>(parent) ||
+         (isa<scf::IfOp>(parent) && parent->getNumResults() > 0 &&
+          canBeWatched(parent->getBlock()));
 }
 
 Value calibration::keepBelow(TensorBuilder &b, Value tensor, double limit) {

@@ -17,7 +17,7 @@
 
 namespace mlir::weft::calibration {
 
-/// Is first edited through `getRewriter`, then compiled, and then run.
+/// Is first edited, then extracted and compiled, and then run.
 class Probe {
 public:
   Probe(func::FuncOp function, const Segment &segment);
@@ -29,14 +29,20 @@ public:
   /// Returns an i64 that each run sets to its `choice`.
   Value getChoice() const { return choice; }
   GraphRewriter &getRewriter() { return *rewriter; }
-  /// Returns a builder at the function's end.
-  TensorBuilder &getBuilder();
+  /// Returns a builder at the end of the copy of `block`. Adding an output
+  /// ends its use.
+  TensorBuilder &buildIn(Block *block);
 
-  /// Returns the number of the new output.
+  /// Returns the number of the new output. One from a branch must have a static
+  /// shape, and is zeros in a run that takes the other.
   size_t addOutput(Value copy);
   bool hasOutputs() {
     return function.front().getTerminator()->getNumOperands() > 0;
   }
+  /// Drops all that the outputs do not need.
+  LogicalResult extract();
+  /// Returns an operator that is then left and that cannot run, if any.
+  OpaqueOp findOpaqueOp();
   LogicalResult compile();
 
   LogicalResult run(const Samples &samples, size_t sample, int64_t choice = 0);
@@ -46,6 +52,8 @@ public:
   ArrayRef<int64_t> getShape(size_t output) const;
 
 private:
+  Value carryOutOfBranch(Value copy);
+
   const Segment &segment;
   IRMapping copies;
   OwningOpRef<ModuleOp> module;
@@ -54,6 +62,9 @@ private:
   std::optional<GraphRewriter> rewriter;
   std::unique_ptr<CompiledModel> model;
 };
+
+/// Returns true unless `block` is in a region other than a branch.
+bool canBeWatched(Block *block);
 
 /// Returns `tensor` in f32, with zeros for NaN and for magnitudes from `limit`
 /// on.

@@ -16,28 +16,33 @@ using namespace mlir::weft::calibration;
 /// So many rows of activations suffice to rank the matrices.
 static constexpr int64_t rankingRows = 256;
 
-/// Which rows an expert or a branch gets cannot be seen from outside.
-static bool canBeWatched(const Candidate &candidate) {
-  return candidate.isOfLayers() &&
-         llvm::all_of(candidate.layers, [&](const WeightReader &layer) {
-           return isa<func::FuncOp>(layer.op->getParentOp()) &&
-                  rankOf(layer.getWeight().get()) == 2 &&
-                  typeOf(layer.getInput()).getShape().take_back() ==
-                      ArrayRef(candidate.matrix.depth);
-         });
+/// Which rows an expert gets cannot be seen from outside.
+static bool hasVisibleInputs(const Candidate &candidate) {
+  return llvm::all_of(candidate.layers, [&](const WeightReader &layer) {
+    return canBeWatched(layer.op->getBlock()) &&
+           rankOf(layer.getWeight().get()) == 2 &&
+           typeOf(layer.getInput()).getShape().take_back() ==
+               ArrayRef(candidate.matrix.depth);
+  });
 }
 
 Rounder::Rounder(func::FuncOp function, const WeftQuantizeOptions &options,
                  double bitBudget)
     : function(function), options(options), bitBudget(bitBudget) {
+  this->options.limitsPairs = needsPairLimit(function, options);
   auto haveOneInput = [](const Candidate &lhs, const Candidate &rhs) {
     return lhs.layers.size() == 1 && rhs.layers.size() == 1 &&
-           lhs.layers[0].getInput() == rhs.layers[0].getInput();
+           lhs.layers[0].getInput() == rhs.layers[0].getInput() &&
+           lhs.layers[0].op->getBlock() == rhs.layers[0].op->getBlock();
   };
   for (const Candidate &candidate :
        findCandidates(function, /*explains=*/false).wide) {
-    if (!canBeWatched(candidate))
+    if (!candidate.isOfLayers())
       continue;
+    if (!hasVisibleInputs(candidate)) {
+      leftOut += candidate.matrix.count;
+      continue;
+    }
     if (groups.empty() || !haveOneInput(groups.back().candidates[0], candidate))
       groups.push_back({{}, candidate.layers.size(), {}});
     groups.back().candidates.push_back(candidate);
@@ -46,11 +51,12 @@ Rounder::Rounder(func::FuncOp function, const WeftQuantizeOptions &options,
 
 void Rounder::watch(Probe &probe, const Segment &segment) {
   watched.clear();
-  TensorBuilder &b = probe.getBuilder();
   for (Group &group : groups) {
     for (const WeightReader &layer : group.candidates[0].layers) {
-      if (!segment.ops.contains(layer.op))
+      if (!segment.contains(layer.op))
         continue;
+      --group.unseen;
+      TensorBuilder &b = probe.buildIn(layer.op->getBlock());
       // Rows of nothing but padding may hold NaN.
       Value x = keepBelow(b, probe.getCopy(layer.getInput()), HUGE_VAL);
       Shape shape = b.shape(x);
@@ -73,13 +79,18 @@ void Rounder::record(const Probe &probe) {
 LogicalResult Rounder::round(const Segment &segment, const Samples &samples) {
   size_t earlier = rounded.size();
   for (Group *group : llvm::make_second_range(watched)) {
-    if (--group->unseen > 0)
+    if (group->unseen > 0 || group->gram.empty())
       continue;
-    Compensation compensation(std::exchange(group->gram, {}),
-                              group->candidates[0].matrix.depth);
+    std::optional<Compensation> compensation = Compensation::get(
+        std::exchange(group->gram, {}), group->candidates[0].matrix.depth);
+    if (!compensation) {
+      leftOut += group->candidates.size();
+      continue;
+    }
     for (const Candidate &candidate : group->candidates) {
-      std::optional<QuantizedWeight> weight = quantizeMatrix(
-          candidate.matrix, options.scheme, options.limitsPairs, &compensation);
+      std::optional<QuantizedWeight> weight =
+          quantizeMatrix(candidate.matrix, options.scheme, options.limitsPairs,
+                         &*compensation);
       // The quantising pass says why not.
       if (!weight)
         continue;
@@ -139,14 +150,19 @@ LogicalResult Rounder::measureHarm(MutableArrayRef<Rounded> fresh,
   for (Value output : segment.outputs.empty() ? ArrayRef(segment.results)
                                               : segment.outputs.getArrayRef())
     if (isa<FloatType>(elementOf(output)))
-      outputs = 1 + probe.addOutput(keepBelow(probe.getBuilder(),
+      outputs = 1 + probe.addOutput(keepBelow(probe.buildIn(&function.front()),
                                               probe.getCopy(output), HUGE_VAL));
   if (outputs == 0)
     return success();
   for (auto [index, each] : llvm::enumerate(fresh))
     for (const WeightReader &layer : each.candidate->layers)
-      if (segment.ops.contains(layer.op))
+      if (segment.contains(layer.op))
         addAlternative(probe, layer, each.matrix, index + 1);
+  if (failed(probe.extract()))
+    return failure();
+  // Then these matrices stay in four bits.
+  if (probe.findOpaqueOp())
+    return success();
   if (failed(probe.compile()))
     return failure();
 
@@ -171,10 +187,15 @@ LogicalResult Rounder::measureHarm(MutableArrayRef<Rounded> fresh,
                                         getWidth(output));
     }
   }
-  // A matrix that layers share harms each of them.
-  for (Rounded &each : fresh)
-    each.harm *= static_cast<double>(each.candidate->layers.size()) /
-                 std::max<int64_t>(rows, 1);
+  // A matrix that segments share harms each of them.
+  for (Rounded &each : fresh) {
+    ArrayRef<WeightReader> layers = each.candidate->layers;
+    auto isHere = [&](const WeightReader &layer) {
+      return segment.contains(layer.op);
+    };
+    each.harm *= static_cast<double>(layers.size()) /
+                 std::max<int64_t>(rows * llvm::count_if(layers, isHere), 1);
+  }
   return success();
 }
 
@@ -184,6 +205,9 @@ LogicalResult Rounder::spendBudget() {
   for (const Rounded &each : rounded)
     spareBytes += each.candidate->matrix.countWeights() * bitBudget / 8 -
                   each.matrix.bytes;
+  if (options.scheme == Scheme::Int4 && spareBytes < 0)
+    remarkNote(function.getLoc(), "warning",
+               "four bits and their scales already exceed the bit budget");
   auto getUrgency = [](const Rounded *each) {
     return each->harm / each->candidate->matrix.countWeights();
   };
@@ -208,6 +232,11 @@ LogicalResult Rounder::spendBudget() {
 }
 
 LogicalResult Rounder::apply(size_t sampleCount) {
+  if (leftOut > 0)
+    remarkNote(function.getLoc(), "not calibrated",
+               llvm::formatv("{0} matri{1} of experts or loops, or that no "
+                             "sample gives a finite input other than 0",
+                             leftOut, leftOut == 1 ? "x" : "ces"));
   if (rounded.empty()) {
     remarkNote(function.getLoc(), "warning", "no weight could be calibrated");
     return success();
@@ -232,6 +261,6 @@ LogicalResult Rounder::apply(size_t sampleCount) {
           "{0} matri{1} on {2} sample{3}, at {4:F2} bits for each weight",
           rounded.size(), rounded.size() == 1 ? "x" : "ces", sampleCount,
           sampleCount == 1 ? "" : "s", 8 * bytes / weights));
-  conversions.summarize(function.getLoc());
+  conversions.summarize(function.getLoc(), "calibrated ");
   return success();
 }

@@ -27,6 +27,7 @@ public:
   /// Rounds the matrices whose last readers are in `segment`.
   LogicalResult round(const Segment &segment, const Samples &samples);
 
+  /// Returns true if no segment after the last one watched is needed.
   bool isDone() const {
     return llvm::all_of(groups,
                         [](const Group &group) { return group.unseen == 0; });
@@ -58,6 +59,8 @@ private:
   WeftQuantizeOptions options;
   double bitBudget;
   std::vector<Group> groups;
+  /// Matrices of layers that get no calibration.
+  size_t leftOut = 0;
   /// Each output of the present probe, and its group.
   SmallVector<std::pair<size_t, Group *>> watched;
   std::vector<Rounded> rounded;

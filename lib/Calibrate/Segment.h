@@ -16,6 +16,12 @@ namespace mlir::weft::calibration {
 /// pass from one segment to later ones. What needs no product, such as a mask,
 /// is computed again by each.
 struct Segment {
+  /// Also looks inside its ops.
+  bool contains(Operation *op) const {
+    return !ops.empty() &&
+           ops.contains(ops.front()->getBlock()->findAncestorOpInBlock(*op));
+  }
+
   SetVector<Operation *> ops;
   /// The activations that it takes from others, and that it gives them.
   SetVector<Value> inputs, outputs;

@@ -184,6 +184,8 @@ LogicalResult Job::configure(PassManager &passes) {
 void Job::planCalibration() {
   CalibrateOptions calibration;
   calibration.folder = options.calibrate;
+  if (pipeline.quantize)
+    pipeline.quantize->isCalibrated = true;
   calibration.quantize = pipeline.quantize;
   calibration.bitBudget = options.bitBudget.value_or(calibration.bitBudget);
   calibration.findsOverflows = options.autocast == NarrowType::F16;

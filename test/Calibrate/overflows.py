@@ -2,6 +2,7 @@
 """With samples, --autocast=f16 keeps wide what the range analysis cannot foresee."""
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from support import layers
 from support.calibration import calibrate_flag
@@ -52,6 +53,39 @@ def test_large_inputs_and_outputs_keep_their_types(folder):
     assert actual["y"].dtype == np.float16
     actual["y"] = actual["y"].astype(np.float32)
     assert_same(actual, Reference(model).run(inputs), F16_TOLERANCE)
+
+
+def branching():
+    """Each branch has a product of two linears, and a weight of its own."""
+    g = Graph()
+    x, is_first = g.input("x", ["rows", 32]), g.input("is_first", [], np.bool_)
+    branches = {}
+    for name in "then_branch", "else_branch":
+        weight = g.weight(f"{name}.weight", [32, 32], 0.2)
+        nodes = [
+            helper.make_node("MatMul", [x, weight], [f"{name}.y"]),
+            helper.make_node("Mul", [f"{name}.y"] * 2, [f"{name}.square"]),
+            helper.make_node("Softsign", [f"{name}.square"], [name]),
+        ]
+        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", 32])
+        branches[name] = helper.make_graph(nodes, name, [], [output])
+    g.output(g.op("If", is_first, **branches), "y", ["rows", 32])
+    return g.model()
+
+
+def test_branches(folder):
+    model = branching()
+    source, library = save_model(model, folder), folder / "model.so"
+    first, second = ({"x": 1e5 * X, "is_first": np.array(x)} for x in (True, False))
+    flags = F16, "--quantize=int4", calibrate_flag(folder, [first])
+    summary = run_tool("opt-tool", source, *flags, "-o", library).stderr
+    assert "branches that no sample takes; products there: 1" in summary
+    assert "calibrated: 1 matrix on" in summary and "not calibrated: 1" in summary
+
+    compile_model(source, library, F16, calibrate_flag(folder, [first, second]))
+    for inputs in first, second:
+        expected = Reference(model).run(inputs)
+        assert_same(run_model(library, inputs, folder), expected, F16_TOLERANCE)
 
 
 def test_masks_are_no_overflow(folder):

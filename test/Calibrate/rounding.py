@@ -91,11 +91,44 @@ def test_pairs_stay_within_their_limit_for_onnx(folder):
 
 def test_samples_that_say_nothing(folder):
     source = linear(folder)
+    plain = applied_weight(source, folder, "--quantize=int4")
     for filler in 0, np.nan, 3e30:
         sample = {"x": np.full((5, DEPTH), filler, np.float32)}
         flags = "--quantize=int4", calibrate_flag(folder, [sample])
-        error = applied_weight(source, folder, *flags) - WEIGHT
-        assert np.linalg.norm(error) < 0.1 * np.linalg.norm(WEIGHT)
+        assert np.array_equal(applied_weight(source, folder, *flags), plain)
+        summary = run_tool("opt-tool", source, *flags, "-o", folder / "out.mlir").stderr
+        assert "not calibrated: 1 matrix" in summary
+
+
+def test_inputs_without_names_keep_their_samples(folder):
+    matrix, rows = f"tensor<{DEPTH}x{COLUMNS}xf32>", f"tensor<?x{DEPTH}xf32>"
+    result = f"tensor<?x{COLUMNS}xf32>"
+    source = folder / "unnamed.mlir"
+    source.write_text(f"""
+      func.func @main(%unused: {rows}, %x: {rows}) -> {result} {{
+        %w = weft.constant dense<"0x{WEIGHT.tobytes().hex()}"> : {matrix}
+        %y = weft.linear %x, %w : {rows}, {matrix} to {result}
+        return %y : {result}
+      }}""")
+    x = correlated(300, seed=2)["x"]
+    flags = (
+        "--quantize=int8",
+        calibrate_flag(folder, [{"input_0": 0 * x, "input_1": x}]),
+    )
+    stored = read_stored(source, *flags)
+    scales = stored["constant.int8.scales"]
+    expected = gptq(x, scales.repeat(DEPTH, axis=0), -127, 127)
+    assert np.isclose(stored["constant.int8"] * scales, expected).all(0).mean() > 0.9
+
+
+def test_an_unknown_operator_after_the_last_layer(folder):
+    g = Graph()
+    y = g.op("MatMul", g.input("x", ["rows", DEPTH]), g.constant(WEIGHT, "w"))
+    g.output(g.op("Det", g.op("Reshape", y, [-1, 2, 2])), "y", ["count"])
+    source = save_model(g.model(), folder)
+    flags = "--quantize=int4", calibrate_flag(folder, [correlated(40, seed=2)])
+    summary = run_tool("opt-tool", source, *flags, "-o", folder / "out.onnx").stderr
+    assert "calibrated: 1 matrix" in summary and "narrow weights" not in summary
 
 
 def test_budget(folder):

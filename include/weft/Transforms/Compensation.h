@@ -17,6 +17,7 @@
 #include "mlir/Support/LLVM.h"
 #include "llvm/ADT/ArrayRef.h"
 #include <array>
+#include <optional>
 #include <vector>
 
 namespace mlir::weft {
@@ -27,8 +28,9 @@ using BandRow = std::array<float, bandWidth>;
 
 class Compensation {
 public:
-  /// `gram` is XᵀX, where each row of X is an input of `depth` numbers.
-  Compensation(ArrayRef<float> gram, int64_t depth);
+  /// `gram` is XᵀX, where each row of X is an input of `depth` numbers. Returns
+  /// nothing if it is zero or not finite.
+  static std::optional<Compensation> get(ArrayRef<float> gram, int64_t depth);
 
   /// Returns how much an error at each depth costs, once it is compensated.
   ArrayRef<float> getImportances() const { return importances; }
@@ -39,6 +41,7 @@ public:
                  function_ref<void(int64_t, BandRow &)> round) const;
 
 private:
+  Compensation(ArrayRef<float> gram, int64_t depth);
   void decompose();
   float *getRow(int64_t i) { return &factor[i * depth]; }
 

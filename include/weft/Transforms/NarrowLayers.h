@@ -52,6 +52,11 @@ struct Candidates {
 /// If it `explains`, remarks say why other weights stay as they are.
 Candidates findCandidates(func::FuncOp function, bool explains);
 
+/// Returns true if int8 weights must suit other runtimes' integer products. A
+/// language model loses accuracy by those, and speed for one token, so it gets
+/// them only with activations that are asked to be narrow.
+bool needsPairLimit(func::FuncOp function, const WeftQuantizeOptions &options);
+
 /// What is stored of a matrix.
 struct NarrowMatrix {
   ElementsAttr values, scales;
@@ -79,7 +84,7 @@ public:
   bool isEmpty() const { return converted.empty(); }
   void apply(GraphRewriter &rewriter, InputRounder roundInput = nullptr) const;
   /// Notes the size and the error of each scheme's matrices.
-  void summarize(Location loc) const;
+  void summarize(Location loc, StringRef prefix = "") const;
 
 private:
   struct Totals {

@@ -242,7 +242,10 @@ def WeftQuantize : Weft_FunctionPass<"weft-quantize"> {
            "For int8, columns with a larger magnitude stay floats; 0 for none">,
     Option<"limitsPairs", "limit-pairs", "bool", "false",
            "For int8, keep the sum of rows 2k and 2k + 1 within 128, which "
-           "other runtimes' kernels need on x86 without VNNI">
+           "other runtimes' kernels need on x86 without VNNI; with an LM head, "
+           "only if activations are narrow">,
+    Option<"isCalibrated", "calibrated", "bool", "false",
+           "Calibration has made the narrow weights, so they get no note">
   ];
 }
 

@@ -204,6 +204,23 @@ static Value getLpNorm(Node &node, function_ref<Value(Value)> sum) {
                 elementOf(node.input(0)));
 }
 
+/// A few taps are slices, which fuse into one loop and need no indices.
+static Value reduceWindows(TensorBuilder &b, Combiner combiner, Value x,
+                           int64_t axis, int64_t taps, int64_t stride,
+                           int64_t dilation) {
+  constexpr int64_t mostSlices = 4;
+  SizeExpr count = countWindows(b.size(x, axis), taps, stride, dilation);
+  if (taps > mostSlices || combiner != Combiner::Max)
+    return b.squeeze(b.reduce(combiner,
+                              b.windows(x, axis, taps, stride, dilation),
+                              axis + 1),
+                     axis + 1);
+  Value result = b.slice(x, axis, 0, count, stride);
+  for (int64_t tap : llvm::seq<int64_t>(1, taps))
+    result = b.max(result, b.slice(x, axis, tap * dilation, count, stride));
+  return result;
+}
+
 static LogicalResult importPool(Node &node, Combiner combiner,
                                 bool isLp = false) {
   TensorBuilder &b = node.b;
@@ -236,8 +253,7 @@ static LogicalResult importPool(Node &node, Combiner combiner,
         tensor =
             padWith(b, tensor, axis, 0, needed - padded, getIdentity(tensor));
       }
-      tensor = b.windows(tensor, axis, taps, stride, dilation);
-      tensor = b.squeeze(b.reduce(combiner, tensor, axis + 1), axis + 1);
+      tensor = reduceWindows(b, combiner, tensor, axis, taps, stride, dilation);
     }
     return tensor;
   };

@@ -40,22 +40,25 @@ static void addProducts(MutableArrayRef<BandRow> sums, const float *factors,
   }
 }
 
+std::optional<Compensation> Compensation::get(ArrayRef<float> gram,
+                                              int64_t depth) {
+  if (llvm::all_of(gram, [](float sum) { return sum == 0; }) ||
+      !llvm::all_of(gram, [](float sum) { return std::isfinite(sum); }))
+    return std::nullopt;
+  return Compensation(gram, depth);
+}
+
 Compensation::Compensation(ArrayRef<float> gram, int64_t depth)
     : depth(depth), order(depth), importances(depth), factor(depth * depth) {
   std::iota(order.begin(), order.end(), 0);
   auto getPower = [&](int64_t k) { return gram[k * depth + k]; };
-  // Samples that overflow or are all zero say nothing, as noise would.
-  float largest = 0;
-  if (llvm::all_of(gram, [](float sum) { return std::isfinite(sum); })) {
-    llvm::stable_sort(order, [&](int64_t lhs, int64_t rhs) {
-      return getPower(lhs) < getPower(rhs);
-    });
-    largest = getPower(order.back());
-  }
-  float typical =
-      largest > 0 ? std::max(getPower(order[depth / 2]) / largest, 1e-12f) : 1;
+  llvm::stable_sort(order, [&](int64_t lhs, int64_t rhs) {
+    return getPower(lhs) < getPower(rhs);
+  });
+  float largest = getPower(order.back()),
+        typical = std::max(getPower(order[depth / 2]) / largest, 1e-12f);
   for (int64_t i : llvm::seq(depth)) {
-    for (int64_t j = 0; largest > 0 && j <= i; ++j)
+    for (int64_t j = 0; j <= i; ++j)
       getRow(i)[j] = gram[order[i] * depth + order[j]] / largest;
     getRow(i)[i] += damping * (getRow(i)[i] + typical);
   }

@@ -82,6 +82,17 @@ Candidates weft::findCandidates(func::FuncOp function, bool explains) {
   return {std::move(candidates), std::move(narrow), narrowCount};
 }
 
+bool weft::needsPairLimit(func::FuncOp function,
+                          const WeftQuantizeOptions &options) {
+  auto stopAtHead = [](WeightedOp op) {
+    return hasWeight(op, WeightUse::Head) ? WalkResult::interrupt()
+                                          : WalkResult::advance();
+  };
+  return options.limitsPairs && options.scheme == Scheme::Int8 &&
+         (options.activations == Activations::Narrow ||
+          !function.walk(stopAtHead).wasInterrupted());
+}
+
 FailureOr<NarrowMatrix> weft::storeMatrix(const Candidate &candidate,
                                           Scheme scheme,
                                           const QuantizedWeight &weight) {
@@ -227,9 +238,9 @@ void Conversions::apply(GraphRewriter &rewriter,
   });
 }
 
-void Conversions::summarize(Location loc) const {
+void Conversions::summarize(Location loc, StringRef prefix) const {
   for (const auto &[scheme, sum] : totals)
-    remarkNote(loc, getSchemeName(scheme),
+    remarkNote(loc, (prefix + getSchemeName(scheme)).str(),
                Twine(sum.matrices) +
                    (sum.matrices == 1 ? " matrix has " : " matrices have ") +
                    sum.describe());

@@ -26,6 +26,8 @@ struct QuantizePass : weft::impl::WeftQuantizeBase<QuantizePass> {
 private:
   LogicalResult quantize(const Candidate &candidate, Conversions &conversions);
   Value roundInput(TensorBuilder &b, const WeightReader &layer, bool hasBlocks);
+
+  bool hasPairLimit = false;
 };
 } // namespace
 
@@ -43,8 +45,7 @@ LogicalResult QuantizePass::quantize(const Candidate &candidate,
 
   Scheme chosen = candidate.isOfLayers() ? scheme : Scheme::Int8;
   std::optional<QuantizedWeight> weight =
-      matrix.count == 1 ? quantizeMatrix(matrix, chosen,
-                                         limitsPairs && scheme == Scheme::Int8)
+      matrix.count == 1 ? quantizeMatrix(matrix, chosen, hasPairLimit)
                         : quantizeStack(matrix, chosen);
   if (!weight)
     return miss("'" + candidate.getName() + "' holds NaN or infinity");
@@ -87,6 +88,8 @@ void QuantizePass::runOnOperation() {
   if (failed(checkNotStaged(function)) || failed(stateAssumptions(function)))
     return signalPassFailure();
   Candidates candidates = findCandidates(function, /*explains=*/true);
+  hasPairLimit =
+      needsPairLimit(function, {scheme, activations, threshold, limitsPairs});
   Conversions conversions;
   for (const Candidate &candidate : candidates.wide)
     if (failed(quantize(candidate, conversions)))
@@ -113,10 +116,12 @@ void QuantizePass::runOnOperation() {
 
   Location loc = function.getLoc();
   conversions.summarize(loc);
-  if (candidates.narrowCount > 0)
+  if (size_t count = candidates.narrowCount; count > 0 && !isCalibrated)
     remarkNote(loc, "quantised",
-               Twine(candidates.narrowCount) +
-                   " layers keep the narrow weights that they had");
-  else if (conversions.isEmpty())
+               count == 1
+                   ? "1 layer keeps the narrow weights that it had"
+                   : std::to_string(count) +
+                         " layers keep the narrow weights that they had");
+  else if (count == 0 && conversions.isEmpty())
     remarkNote(loc, "warning", "no weight was quantised");
 }

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 
 from support.check_model import save_model
+from support.decoder import Decoder
 from support.graph import Graph
 from support.onnx_output import write_onnx
 from support.quantization import relative_error, round_activations
@@ -83,6 +84,13 @@ def test_pairs_of_products_fit_16_bits(folder):
     codes = read_codes(write_onnx(source, INT8))
     assert np.abs(codes[0::2] + codes[1::2]).max() * 255 <= np.iinfo(np.int16).max
     assert np.abs(codes - weight / find_scales(weight)).max() < 0.501
+
+
+def test_a_language_model_gets_them_only_if_asked(folder):
+    source = save_model(Decoder(layer_count=1).model(), folder)
+    assert not write_onnx(source, INT8).op_counts()["MatMulInteger"]
+    counts = write_onnx(source, INT8, "--quantize-activations=narrow").op_counts()
+    assert counts["MatMulInteger"] >= 7
 
 
 def test_near_misses(folder):
