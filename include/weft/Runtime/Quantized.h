@@ -53,17 +53,30 @@ struct RoundedBlock {
   int32_t sum;
 };
 
+/// Without a dot product, x86 adds two products of bytes in 16 bits. That holds
+/// if the two activations sum to at most 128. In the few pairs that do not, the
+/// second is moved to a word of its own, which is multiplied afterwards.
+struct Residue {
+  /// Of the word's first byte. A negative one ends a row's list.
+  int32_t depth;
+  int32_t bytes;
+};
+
 /// Where in its bytes a row of rounded activations has its integers (at 0), its
-/// blocks, and the floats of the columns that are outliers.
+/// blocks, the floats of the columns that are outliers, and its residues.
 struct RoundedRow {
-  RoundedRow(int64_t depth, int64_t block, bool hasOutliers)
+  RoundedRow(int64_t depth, int64_t block, bool hasOutliers, bool hasResidues)
       : blocks(padDepth(depth)),
         outliers(blocks + (blocks + block - 1) / block * sizeof(RoundedBlock)),
+        residues(outliers + hasOutliers * depth * sizeof(float)),
         // An odd number of lines keeps rows from sharing a set of the cache.
-        bytes(((outliers + hasOutliers * depth * sizeof(float)) / 64 + 1 | 1) *
+        bytes(((residues + hasResidues * (blocks / 4 + 1) * sizeof(Residue)) /
+                       64 +
+                   1 |
+               1) *
               64) {}
 
-  int64_t blocks, outliers, bytes;
+  int64_t blocks, outliers, residues, bytes;
 };
 
 /// Precedes the rows. A flag for each padded column follows it, and then the
@@ -76,6 +89,8 @@ struct Rounding {
 
   int64_t block, outlierCount;
   int32_t *outliers;
+  /// As in `RoundedRow`. Only rows of one block may have residues; 0 for none.
+  int64_t outlierOffset, residueOffset;
 };
 
 } // namespace mlir::weft::runtime

@@ -62,7 +62,7 @@ public:
   void prepare(ArrayRef<func::FuncOp> functions) const override {
     TiedTables tied(functions);
     for (func::FuncOp function : functions)
-      cpu::prepare(function, tied, unit, options.tuned);
+      cpu::prepare(function, tied, options.tuned);
   }
 
   SmallVector<std::unique_ptr<exec::DispatchRules>>

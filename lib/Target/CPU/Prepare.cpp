@@ -94,8 +94,7 @@ static void multiplyBytes(GraphRewriter &rewriter, LinearOp op,
   rewriter.replace(op, b.add(multiply(bytes), rest));
 }
 
-void cpu::prepare(func::FuncOp function, const TiedTables &tied,
-                  VectorUnit unit, bool tuned) {
+void cpu::prepare(func::FuncOp function, const TiedTables &tied, bool tuned) {
   decomposeOps(function, [&](CompositeOp op) {
     auto embedding = dyn_cast<EmbeddingOp>(*op);
     return !tuned || !hasKernel(op) ||
@@ -123,8 +122,7 @@ void cpu::prepare(func::FuncOp function, const TiedTables &tied,
   else
     tidyUp(function);
   unpackUnreadWeights(function);
-  // Without the instruction, the kernels cannot negate -128.
-  if (tuned && unit.hasByteDot) {
+  if (tuned) {
     GraphRewriter rewriter(function);
     DenseMap<Value, Value> rounded;
     rewriter.forEach<LinearOp>(

@@ -88,26 +88,30 @@ static View lookUp(Lowering &l, EmbeddingOp op, StringRef layout,
 //===----------------------------------------------------------------------===//
 
 View cpu::roundRows(Lowering &l, const View &input, int64_t block,
-                    double threshold, bool isWhole) {
+                    double threshold, bool isWhole, bool hasResidues) {
   int64_t depth = *input.sizes[1].getConstant();
   int64_t rowBytes =
-      runtime::RoundedRow(depth, block, threshold < HUGE_VAL).bytes;
+      runtime::RoundedRow(depth, block, threshold < HUGE_VAL, hasResidues)
+          .bytes;
   int64_t headerBytes = runtime::Rounding::getBytes(depth);
   View all = l.allocate(Builder(l.getContext()).getI8Type(),
                         input.sizes[0] * rowBytes + headerBytes);
-  l.launch("weftRoundRows",
-           {input, all.getAddress(), block, toReal(threshold), isWhole},
-           product(input.sizes), all.buffer);
+  l.launch(
+      "weftRoundRows",
+      {input, all.getAddress(), block, toReal(threshold), isWhole, hasResidues},
+      product(input.sizes), all.buffer);
   return {all.buffer, all.element, headerBytes, input.sizes, {rowBytes, 1}};
 }
 
 /// Returns the bytes of each row, which only linears then read.
-static View round(Lowering &l, FakeQuantizeOp op) {
+static View round(Lowering &l, FakeQuantizeOp op, VectorUnit unit) {
+  bool isOneBlock = getRoundingBlock(op) >= op.getType().getShape().back();
   return roundRows(l, l.withDenseRows(l.asMatrix(l.getView(op.getInput()))),
                    getRoundingBlock(op),
                    op.getThreshold() ? op.getThreshold()->convertToDouble()
                                      : HUGE_VAL,
-                   op->hasAttr(wholeAttrName));
+                   op->hasAttr(wholeAttrName),
+                   /*hasResidues=*/isOneBlock && !unit.hasByteDot);
 }
 
 /// Copies a matrix of f32 whose columns are dense into one whose rows are.
@@ -393,7 +397,7 @@ static View launch(Lowering &l, const Dispatch &dispatch, VectorUnit unit) {
       .Case([&](EmbeddingOp op) {
         return lookUp(l, op, dispatch.layouts.front(), unit);
       })
-      .Case([&](FakeQuantizeOp op) { return round(l, op); })
+      .Case([&](FakeQuantizeOp op) { return round(l, op, unit); })
       .Case([&](MatmulOp op) { return multiply(l, op); })
       .Case([&](NormOp op) { return normalize(l, op); })
       .Case([&](ReduceOp op) { return reduceRows(l, op); })

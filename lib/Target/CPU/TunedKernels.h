@@ -35,7 +35,8 @@ getDispatchRules(ArrayRef<func::FuncOp> functions, VectorUnit unit, bool tuned);
 /// Rounds the rows of a matrix to 8 bits. The view's stride counts bytes, and
 /// what is common to the rows starts its buffer.
 exec::View roundRows(exec::Lowering &lowering, const exec::View &input,
-                     int64_t block, double threshold, bool isWhole = false);
+                     int64_t block, double threshold, bool isWhole = false,
+                     bool hasResidues = false);
 
 /// These launch a dispatch's kernels, and bind its results.
 void lowerExperts(exec::Lowering &lowering, MoeOp op, VectorUnit unit);

@@ -222,12 +222,22 @@ LogitSummary Summariser::summariseRows(Value input, const SizeExpr &row) {
 LogitSummary Summariser::summariseShard() {
   Shape shape = b.shape(head.getInput());
   SizeExpr rows = product(ArrayRef(shape).drop_back());
-  Value input = b.reshape(head.getInput(), {rows, shape.back()});
+  // Rounding comes last, so that the product can read the integers.
+  auto rounding = head.getInput().getDefiningOp<FakeQuantizeOp>();
+  auto round = [&](Value matrix) {
+    return rounding ? b.create<FakeQuantizeOp>(
+                          elementOf(matrix), matrix, rounding.getNarrowType(),
+                          rounding.getBlockAttr(), rounding.getThresholdAttr())
+                    : matrix;
+  };
+  Value input = b.reshape(rounding ? rounding.getInput() : head.getInput(),
+                          {rows, shape.back()});
   if ((tile.rows - rows).isNonNegative())
-    return summariseRows(input, 0);
+    return summariseRows(round(input), 0);
   auto addRows = [&](const SizeExpr &row, const SizeExpr &count,
                      LogitSummary &summary) {
-    LogitSummary part = summariseRows(b.slice(input, 0, row, count), row);
+    LogitSummary part =
+        summariseRows(round(b.slice(input, 0, row, count)), row);
     for (auto [all, some] :
          llvm::zip_equal(summary.getMembers(), part.getMembers()))
       *all = b.insert(*all, *some, 0, row);

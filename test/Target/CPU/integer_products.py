@@ -4,6 +4,7 @@
 NumPy gives the sums, since ONNX Runtime's saturate on some CPUs.
 """
 
+import os
 from itertools import product
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def test_all_signs(folder: Path) -> None:
         dtype = np.float32 if has_zeros or left != right else np.int32
         g.output(g.cast(sums, dtype), name, ["rows", WIDTH], dtype)
         cases[name] = left, weight, zeros or (0, 0), dtype
-    library = compile_model(save_model(g.model(), folder), folder / "model.so")
+    flags = [f"--cpu={cpu}"] if (cpu := os.environ.get("KERNELS_FOR")) else []
+    library = compile_model(save_model(g.model(), folder), folder / "model.so", *flags)
 
     for rows in (1, 13):
         inputs = {kind: draw(random, kind, rows) for kind in TYPES}

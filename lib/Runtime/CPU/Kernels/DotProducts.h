@@ -15,22 +15,30 @@
 
 namespace mlir::weft::runtime {
 
+enum class Dot {
+  /// The CPU has an instruction for it.
+  Native,
+  /// Two adjacent products are known to fit 16 bits together.
+  SmallPairs,
+  General,
+};
+
 /// Adds to each lane of `sums` the products of its four bytes in `weights`,
 /// which are unsigned and less `bias`, with those of `inputs`, which are
 /// signed.
-template <int Bits, bool IsNative>
+template <int Bits, Dot Kind>
 struct DotProduct {
 #if defined(__aarch64__)
-  static constexpr int bias = Bits == 8 && IsNative ? 128 : 0;
+  static constexpr int bias = Bits == 8 && Kind == Dot::Native ? 128 : 0;
 #elif defined(__AVX2__)
-  static constexpr int bias = Bits == 8 && !IsNative ? 128 : 0;
+  static constexpr int bias = Kind == Dot::General ? 128 : 0;
 #else
   static constexpr int bias = 0;
 #endif
 
   static Ints add(Ints sums, Ints weights, Ints inputs) {
     weights ^= static_cast<int32_t>(bias * 0x01010101u);
-    if constexpr (IsNative) {
+    if constexpr (Kind == Dot::Native) {
 #if defined(__aarch64__)
       asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
           : "+w"(sums)
@@ -46,7 +54,7 @@ struct DotProduct {
       return sums;
 #endif
     }
-    // A sum of two products fits 16 bits only if the weights are at most 128.
+    // In general, two products fit 16 bits only if the weights are at most 128.
 #if WEFT_LANES == 16
     __m512i left = __builtin_bit_cast(__m512i, weights),
             right = __builtin_bit_cast(__m512i, inputs);

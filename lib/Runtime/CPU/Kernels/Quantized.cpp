@@ -8,6 +8,7 @@
 #include "DotProducts.h"
 #include "QuantizedPanel.h"
 #include "Tile.h"
+#include <array>
 
 using namespace mlir::weft::runtime;
 
@@ -18,11 +19,18 @@ static constexpr int64_t wordRowBytes = panelWidth * 4;
 // Integer activations
 //===----------------------------------------------------------------------===//
 
-template <int Rows, int Bits, bool IsNative>
+/// Returns the bytes for four depths. A row of values has `8 / Bits` fields.
+template <int Bits>
+static Ints readField(const char *values, int field, int vector) {
+  constexpr auto mask = static_cast<int32_t>(0x01010101u * ((1 << Bits) - 1));
+  return load<Ints>(values + vector * sizeof(Ints)) >> field * Bits & mask;
+}
+
+template <int Rows, int Bits, Dot Kind>
 static void multiplyIntegerBlock(const Product &product, const char *rows,
                                  const QuantizedBlock &first, float *result,
                                  const Ahead &given) {
-  using Dot = DotProduct<Bits, IsNative>;
+  using Multiplier = DotProduct<Bits, Kind>;
   Ahead ahead = given;
   QuantizedBlock block = first;
   int64_t depth = padDepth(product.left.sizes[1]),
@@ -35,7 +43,7 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
   };
   // A zero point that all share is taken off as an integer, which is exact.
   int32_t offset =
-      Dot::bias - (block.layout.hasZeroPoints ? 0 : block.layout.zero);
+      Multiplier::bias - (block.layout.hasZeroPoints ? 0 : block.layout.zero);
 
   const char *values = block.getValues();
   for (int64_t k = 0, blockEnd = block.layout.block; k < depth; ++rounded) {
@@ -65,19 +73,37 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
       for (int field = 0; field < 8 / Bits; ++field) {
         if (Rows > 1)
           ahead.lines.fetchOne();
-        constexpr auto mask =
-            static_cast<int32_t>(0x01010101u * ((1 << Bits) - 1));
         Ints weights[panelVectors];
 #pragma unroll
         for (int v = 0; v < panelVectors; ++v)
-          weights[v] =
-              load<Ints>(values + v * sizeof(Ints)) >> field * Bits & mask;
+          weights[v] = readField<Bits>(values, field, v);
 #pragma unroll
         for (int row = 0; row < Rows; ++row) {
           Ints inputs = load<int32_t>(rows + row * stride + k + 4 * field);
 #pragma unroll
           for (int v = 0; v < panelVectors; ++v)
-            sums[row][v] = Dot::add(sums[row][v], weights[v], inputs);
+            sums[row][v] = Multiplier::add(sums[row][v], weights[v], inputs);
+        }
+      }
+    }
+
+    if (int64_t list = product.rounding->residueOffset;
+        Kind == Dot::SmallPairs && list) {
+#pragma unroll
+      for (int row = 0; row < Rows; ++row) {
+#pragma nounroll
+        for (const auto *residue =
+                 reinterpret_cast<const Residue *>(rows + row * stride + list);
+             residue->depth >= 0; ++residue) {
+          uint32_t word = residue->depth / 4u;
+#pragma unroll
+          for (int v = 0; v < panelVectors; ++v)
+            sums[row][v] = Multiplier::add(
+                sums[row][v],
+                readField<Bits>(block.getValues() +
+                                    word / (8 / Bits) * wordRowBytes,
+                                word % (8 / Bits), v),
+                Ints(residue->bytes));
         }
       }
     }
@@ -100,19 +126,21 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
   }
 }
 
-template <int Bits, bool IsNative>
+template <int Bits, Dot Kind>
 static void multiplyIntegerRows(const Product &product, const char *rows,
                                 int64_t count, const QuantizedBlock &block,
                                 float *result, const Ahead &ahead) {
-  static constexpr decltype(&multiplyIntegerBlock<1, Bits, IsNative>)
-      kernels[blockRows] = {multiplyIntegerBlock<1, Bits, IsNative>,
-                            multiplyIntegerBlock<2, Bits, IsNative>,
-                            multiplyIntegerBlock<3, Bits, IsNative>,
-                            multiplyIntegerBlock<4, Bits, IsNative>,
-                            multiplyIntegerBlock<5, Bits, IsNative>,
-                            multiplyIntegerBlock<6, Bits, IsNative>};
+  static constexpr std::array kernels = {
+      multiplyIntegerBlock<1, Bits, Kind>,
+      multiplyIntegerBlock<2, Bits, Kind>,
+      multiplyIntegerBlock<3, Bits, Kind>,
+      multiplyIntegerBlock<4, Bits, Kind>,
+      multiplyIntegerBlock<5, Bits, Kind>,
+      multiplyIntegerBlock<blockRows, Bits, Kind>};
   // Without the instruction, more registers are needed for each product.
-  int64_t most = IsNative || count <= 4 ? blockRows : blockRows / 2;
+  bool allFit = Kind == Dot::Native ||
+                (Kind == Dot::SmallPairs && Bits == 8 && lanes > 4);
+  int64_t most = allFit || count <= 4 ? blockRows : blockRows / 2;
   for (int64_t row = 0; row < count; row += most)
     kernels[std::min(most, count - row) - 1](
         product, rows + row * product.left.strides[0], block,
@@ -124,13 +152,16 @@ void mlir::weft::runtime::multiplyIntegers(const Product &product,
                                            int64_t rows, float *result,
                                            const Ahead &ahead) {
   const QuantizedLayout &layout = product.right.layout;
-  auto *multiply = layout.hasDotProduct
-                       ? (layout.bits == 8   ? multiplyIntegerRows<8, true>
-                          : layout.bits == 4 ? multiplyIntegerRows<4, true>
-                                             : multiplyIntegerRows<2, true>)
-                       : (layout.bits == 8   ? multiplyIntegerRows<8, false>
-                          : layout.bits == 4 ? multiplyIntegerRows<4, false>
-                                             : multiplyIntegerRows<2, false>);
+  auto *multiply =
+      layout.hasDotProduct
+          ? (layout.bits == 8   ? multiplyIntegerRows<8, Dot::Native>
+             : layout.bits == 4 ? multiplyIntegerRows<4, Dot::Native>
+                                : multiplyIntegerRows<2, Dot::Native>)
+      : layout.bits == 4 ? multiplyIntegerRows<4, Dot::SmallPairs>
+      : layout.bits == 2 ? multiplyIntegerRows<2, Dot::SmallPairs>
+      : product.rounding->residueOffset
+          ? multiplyIntegerRows<8, Dot::SmallPairs>
+          : multiplyIntegerRows<8, Dot::General>;
   multiply(product,
            reinterpret_cast<const char *>(product.left.data) +
                row * product.left.strides[0],

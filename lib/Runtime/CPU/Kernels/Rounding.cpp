@@ -20,6 +20,7 @@ struct Arguments {
   double threshold;
   /// The numbers are bytes already, and need no scale.
   int64_t isWhole;
+  int64_t hasResidues;
 };
 
 /// The columns of one row that share a scale. `end` may lie in the padding.
@@ -148,6 +149,26 @@ static RoundedBlock narrowBlock(const Block &block) {
           })};
 }
 
+static void moveResidues(int8_t *integers, int64_t count, Residue *residue) {
+  using Pairs = int16_t __attribute__((ext_vector_type(depthUnit / 2)));
+  using Words = int32_t __attribute__((ext_vector_type(depthUnit / 4)));
+  for (int64_t first = 0; first < count; first += depthUnit) {
+    auto pairs = load<Pairs>(integers + first);
+    Pairs isLarge =
+        __builtin_elementwise_abs((pairs << 8 >> 8) + (pairs >> 8)) > 128;
+    auto moved = __builtin_bit_cast(Words, pairs & isLarge << 8);
+    if (!__builtin_reduce_or(moved))
+      continue;
+    pairs ^= __builtin_bit_cast(Pairs, moved);
+    std::memcpy(integers + first, &pairs, sizeof(pairs));
+    for (int word = 0; word < depthUnit / 4; ++word) {
+      *residue = {static_cast<int32_t>(first + 4 * word), moved[word]};
+      residue += moved[word] != 0;
+    }
+  }
+  residue->depth = -1;
+}
+
 static void listOutliers(Rounding &result, int64_t padded) {
   const int32_t *flags = result.getFlags();
   for (int64_t first = 0; first < padded; first += lanes)
@@ -160,17 +181,19 @@ static void listOutliers(Rounding &result, int64_t padded) {
 // Each row is read once, and rounded without the outliers that are known by
 // then. Those that turn up later rarely change its scale.
 extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
-  const auto &[input, result, size, threshold, isWhole] = *arguments;
+  const auto &[input, result, size, threshold, isWhole, hasResidues] =
+      *arguments;
   int64_t depth = input.sizes[1], padded = padDepth(depth);
   int32_t *flags = result->getFlags();
+  bool hasOutliers = threshold < HUGE_VAL;
+  RoundedRow layout(depth, size, hasOutliers, hasResidues);
   if (worker->index == 0) {
-    *result = {size, 0, flags + padded};
+    *result = {size, 0, flags + padded, layout.outliers,
+               hasResidues ? layout.residues : 0};
     std::fill_n(flags, padded, 0);
   }
   weftBarrier(worker);
 
-  bool hasOutliers = threshold < HUGE_VAL;
-  RoundedRow layout(depth, size, hasOutliers);
   auto *start = reinterpret_cast<int8_t *>(result) + Rounding::getBytes(depth);
   auto getBlock = [&](int64_t row, int64_t number) {
     int64_t length = arguments->block;
@@ -191,13 +214,13 @@ extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
       getRounded(row)[number] =
           isWhole ? narrowBlock(getBlock(row, number))
                   : roundOrMark(getBlock(row, number), threshold);
-  if (!hasOutliers)
-    return;
 
-  weftBarrier(worker);
-  if (worker->index == 0)
-    listOutliers(*result, padded);
-  weftBarrier(worker);
+  if (hasOutliers) {
+    weftBarrier(worker);
+    if (worker->index == 0)
+      listOutliers(*result, padded);
+    weftBarrier(worker);
+  }
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     auto *outliers =
         reinterpret_cast<float *>(start + row * layout.bytes + layout.outliers);
@@ -207,5 +230,8 @@ extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
       outliers[i] = input.at(row)[column];
       removeColumn(getBlock(row, number), column, getRounded(row)[number]);
     }
+    if (int8_t *bytes = start + row * layout.bytes; hasResidues)
+      moveResidues(bytes, padded,
+                   reinterpret_cast<Residue *>(bytes + layout.residues));
   }
 }

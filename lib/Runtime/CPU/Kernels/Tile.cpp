@@ -293,10 +293,8 @@ float *TileProduct::multiply(int64_t row, Lines lines) {
       if (count == 0)
         continue;
       block.rowStride /= floatBytes;
-      block.left =
-          left.data + (tile.row + row) * block.rowStride + begin +
-          RoundedRow(left.sizes[1], product->rounding->block, true).outliers /
-              floatBytes;
+      block.left = left.data + (tile.row + row) * block.rowStride + begin +
+                   product->rounding->outlierOffset / floatBytes;
       block.accumulates = true;
       block.ahead.step = 0;
       block.ahead.lines = {};
