@@ -11,6 +11,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Epilogue.h"
+#include <utility>
 
 using namespace mlir::weft::runtime;
 
@@ -42,18 +43,27 @@ struct Run {
 };
 } // namespace
 
+/// Returns every other float from `source` on, and reads none beyond the last.
+template <int... Lanes>
+static Floats loadEven(const float *source,
+                       std::integer_sequence<int, Lanes...>) {
+  return __builtin_shufflevector(load(source), load(source + lanes - 1),
+                                 (2 * Lanes + (2 * Lanes >= lanes))...);
+}
+
 static void copyRun(const float *__restrict source, int64_t stride,
                     int64_t count, float *__restrict target) {
-  if (stride == 1 && count >= lanes) {
+  auto copyVectors = [&](auto read) {
     for (int64_t i = 0; i + lanes < count; i += lanes)
-      store(target + i, load(source + i));
-    return store(target + count - lanes, load(source + count - lanes));
-  }
-  if (stride == 2) {
-    for (int64_t i = 0; i < count; ++i)
-      target[i] = source[2 * i];
-    return;
-  }
+      store(target + i, read(i));
+    store(target + count - lanes, read(count - lanes));
+  };
+  if (stride == 1 && count >= lanes)
+    return copyVectors([&](int64_t i) { return load(source + i); });
+  if (stride == 2 && count >= lanes)
+    return copyVectors([&](int64_t i) {
+      return loadEven(source + 2 * i, std::make_integer_sequence<int, lanes>());
+    });
   for (int64_t i = 0; i < count; ++i)
     target[i] = source[i * stride];
 }
@@ -75,7 +85,8 @@ void Patches::pack(int64_t begin, int64_t count, int64_t column,
     // Channels lie too far apart for the hardware to fetch them ahead.
     constexpr int64_t channelsAhead = 4, lineFloats = 16;
     for (int64_t i = 0;
-         x == 0 && i <= panelWidth + (taps[1] - 1) * dilations[1];
+         x == 0 && i <= std::min<int64_t>(strides[1], 2) * panelWidth +
+                            (taps[1] - 1) * dilations[1];
          i += lineFloats)
       __builtin_prefetch(source + channelsAhead * image.strides[0] +
                          runs->offset + i);

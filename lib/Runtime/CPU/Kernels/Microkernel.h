@@ -145,7 +145,7 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
       for (int v = 0; v < vectors; ++v)
         sums[chain][row][v] = multiplyAdd<Panel>(sums[chain][row][v],
                                                  left[row][offset], weights[v]);
-    offset += p.depthStride;
+    offset += Fetches == Fetch::Nothing ? p.depthStride : 1;
     panel += Panel::rowBytes;
   };
 
@@ -189,15 +189,18 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
   for (; remaining > 0; --remaining)
     step(0);
 
+  float *result = p.result;
+  int64_t resultStride = p.resultStride;
+  bool accumulates = p.accumulates;
 #pragma unroll
   for (int row = 0; row < Rows; ++row) {
 #pragma unroll
     for (int v = 0; v < vectors; ++v) {
-      float *address = p.result + row * p.resultStride + v * lanes;
+      float *address = result + row * resultStride + v * lanes;
       Floats total = sums[0][row][v];
       for (int chain = 1; chain < chains; ++chain)
         total += sums[chain][row][v];
-      store(address, p.accumulates ? total + load(address) : total);
+      store(address, accumulates ? total + load(address) : total);
     }
   }
 }
@@ -205,10 +208,7 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
 /// Multiplies up to a block of rows. Only with nothing to fetch may the left
 /// matrix have a stride along its depth.
 template <typename Panel, Fetch Fetches>
-void multiplyFewRows(const PanelProduct &given, int64_t rows) {
-  PanelProduct p = given;
-  if (Fetches != Fetch::Nothing)
-    p.depthStride = 1;
+void multiplyFewRows(const PanelProduct &p, int64_t rows) {
   switch (rows) {
   case 1:
     return multiplyBlock<1, Panel, Fetches>(p);

@@ -80,7 +80,7 @@ void TileProduct::start(const Product &given, const Tile &piece, float *memory,
                        ? 1
                        : std::max<int64_t>(divideUp(depth, sliceDepth), 1);
   step = padDepth(divideUp(depth, slices));
-  aheadStep = blocks == 1 && !isBuffered
+  aheadStep = (blocks == 1 && !isBuffered) || format == WeightFormat::Strided
                   ? 0
                   : std::min<int64_t>(divideUp(rowBytes, blocks), panelWidth);
 
@@ -179,14 +179,13 @@ static constexpr int countSideBySide(int64_t rows) {
 }
 
 template <int Rows, typename Panel>
-static void multiplySideBySide(PanelProduct block, int64_t panelBytes) {
-  block.depthStride = 1;
+static void multiplySideBySide(const PanelProduct &block, int64_t panelBytes) {
   multiplyBlock<Rows, Panel, Fetch::Own, countSideBySide(Rows)>(block,
                                                                 panelBytes);
 }
 
 template <int Rows, typename Panel, Fetch Fetches>
-static void multiplyRound(PanelProduct block) {
+static void multiplyRound(const PanelProduct &block) {
   multiplyBlock<Rows, Panel, Fetches, /*Panels=*/1, memoryStreams>(block);
 }
 
@@ -269,27 +268,26 @@ float *TileProduct::multiply(int64_t row, Lines lines) {
   lines.fetchAllBut((product->rounding ? left.sizes[1] : count) / stepDepths);
   for (int64_t panel = 0; panel < panels; ++panel, lines = {}) {
     bool goesOn = !isLast && !product->rounding;
-    Ahead ahead = {weight.format == WeightFormat::Strided
-                       ? nullptr
-                       : findWeights(goesOn ? panel : panel + panels,
-                                     goesOn ? begin + count : 0),
-                   weight.format == WeightFormat::Strided ? 0 : aheadStep,
-                   lines};
-    ahead.next += row / blockRows *
-                  (product->rounding ? left.sizes[1] : count) * ahead.step;
+    const float *buffered = buffer + panel * step * panelWidth;
+    const char *next = weight.format == WeightFormat::Strided
+                           ? reinterpret_cast<const char *>(buffered)
+                           : findWeights(goesOn ? panel : panel + panels,
+                                         goesOn ? begin + count : 0);
+    next += row / blockRows * (product->rounding ? left.sizes[1] : count) *
+            aheadStep;
     PanelProduct block = {left.at(tile.row + row, begin),
                           left.strides[0],
                           left.sizes[1] > 1 ? left.strides[1] : 1,
                           count,
-                          buffer + panel * step * panelWidth,
+                          buffered,
                           result + panel * panelWidth,
                           tileStride,
                           begin > 0,
-                          ahead};
+                          {next, aheadStep, lines}};
     if (product->rounding) {
       if (begin == 0)
         multiplyIntegers(*product, firstPanel + panel, tile.row + row, rows,
-                         block.result, ahead);
+                         block.result, block.ahead);
       if (count == 0)
         continue;
       block.rowStride /= floatBytes;
@@ -299,8 +297,6 @@ float *TileProduct::multiply(int64_t row, Lines lines) {
       block.ahead.step = 0;
       block.ahead.lines = {};
     }
-    if (!ahead.next)
-      block.ahead.next = static_cast<const char *>(block.panel);
     if (isBuffered) {
       multiplyFloats<F32Panel>(block, rows, /*isCold=*/false);
       continue;
