@@ -9,7 +9,8 @@ for several rounds. A speed-up is over the faster PyTorch way, within a round. g
 and gpu.json are written again after each row. The status is 1 if Weft fails in a row.
 
 Run it with a Python that has PyTorch, transformers 5.17 or later, and onnx. The 8B
-model needs 40 GB in $TMPDIR, and torch.compile takes most of the time.
+model needs 40 GB in $TMPDIR and the experts 55, and torch.compile takes most of the
+time.
 
 python3 benchmark/gpu.py
 python3 benchmark/gpu.py --rows '^8b-decode-128$' --layers 4 --engines weft eager

@@ -5,6 +5,7 @@ before it waits. Weft waits in each step, and gives a decoder's token to the hos
 """
 
 import inspect
+import shutil
 import statistics
 import time
 from abc import ABC, abstractmethod
@@ -22,6 +23,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 import weft
 from benchmark.measure import card
 from benchmark.measure.gpu_rows import Work
+from benchmark.models.large_models import DATA_FILE
 from support.tensors import Array, Tensors
 
 # While it is compiled, transformers builds a mask even where none is needed, which
@@ -41,6 +43,15 @@ class Twins:
     source: Path
     # By quantisation, the flags of the last library and the seconds that it took.
     _compiled: dict[object, tuple[weft.Flags, float]] = field(default_factory=dict)
+
+    @cached_property
+    def copy_seconds(self) -> float:
+        """To copy the weights. Ask before a library takes the room."""
+        copy, start = self.source.with_name("copy"), time.perf_counter()
+        shutil.copyfile(self.source.with_name(DATA_FILE), copy)
+        seconds = time.perf_counter() - start
+        copy.unlink()
+        return seconds
 
     def compile(self, flags: weft.Flags) -> tuple[Path, float]:
         """Libraries are as large as the model, so each replaces the one before."""
@@ -164,7 +175,9 @@ class Weft(GpuEngine):
             flags["head"] = "logprobs"
         if int4:
             flags["quantize"] = "int4"
+        self.copy_seconds = task.twins.copy_seconds
         library, self.compile_seconds = task.twins.compile(flags)
+        self._weight_bytes = library.stat().st_size
         self._feeds = [self._feed(span) for span in work.spans]
         self._used_before = card.used_bytes()
         self._session = weft.Session(library)
@@ -180,6 +193,11 @@ class Weft(GpuEngine):
             return feed | {"past_length": np.array(span.start, np.int64)}
         # Inputs on the GPU keep the output there, and an encoder's is large.
         return task.to_device(feed) if task.on_gpu and task.kind == "bert" else feed
+
+    def needed_bytes(self) -> int:
+        """For the weights, the cache and the arena."""
+        cache = self.task.work.cache_bytes()
+        return self._weight_bytes + cache + self._session.get_arena_bytes()
 
     def held_bytes(self) -> int:
         """Only right until another engine takes or frees memory."""

@@ -41,9 +41,11 @@ class Entry:
     # An engine with wrong values is still timed, but is in no ratio.
     failure: str | None = None
     remarks: list[str] = field(default_factory=list)
-    # These two are for Weft only.
-    compile_seconds: float | None = None
-    device_bytes: int | None = None
+    # The rest are for Weft only.
+    compile_seconds: float = 0
+    copy_seconds: float = 0
+    device_bytes: int = 0
+    needed_bytes: int = 0
 
     @property
     def median(self) -> float:
@@ -91,7 +93,9 @@ def _check(name: str, engine: GpuEngine, entry: Entry, expected: Tensors) -> Non
     engine.time(WARM_UP_TURNS)
     if isinstance(engine, gpu_engines.Weft):
         entry.compile_seconds = engine.compile_seconds
+        entry.copy_seconds = engine.copy_seconds
         entry.device_bytes = engine.held_bytes()
+        entry.needed_bytes = engine.needed_bytes()
     errors = {key: _error(x, expected[key]) for key, x in engine.outputs().items()}
     tolerance = INT4_TOLERANCE if "int4" in name else TOLERANCE
     if all(map(math.isfinite, errors.values())):

@@ -4,8 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from benchmark.models.twins import BERT_BASE, HEAD, LLAMA_1B, LLAMA_8B, Model
-from support.decoder import Decoder
+from benchmark.models.mixture import Mixture
+from benchmark.models.twins import (
+    BERT_BASE,
+    HEAD,
+    LLAMA_1B,
+    LLAMA_8B,
+    QWEN3_30B_A3B,
+    Model,
+)
 from support.tensors import Tensors
 
 
@@ -49,10 +56,12 @@ class Work:
         }[self.model.kind]
 
     def _matrix_elements(self) -> tuple[int, int]:
-        """Those of the layers, and those of the head."""
+        """Those of the layers that one token uses, and those of the head."""
         s, is_bert = self.model.sizes, self.model.kind == "bert"
         attention = 2 * (s.heads + s.kv_heads) * s.head_size
         mlp = (2 if is_bert else 3) * s.mlp_width
+        if isinstance(s, Mixture):
+            mlp = s.slots * mlp + s.experts
         head = 0 if is_bert else s.vocabulary * s.width
         return s.layer_count * s.width * (attention + mlp), head
 
@@ -63,6 +72,12 @@ class Work:
         cache = 2 * s.layer_count * s.kv_heads * s.head_size * positions
         # int4 has a 16-bit scale for 32 weights, and its head is int8.
         return (body * 4.5 / 8 + head if int4 else 2 * (body + head)) + 2 * cache
+
+    def cache_bytes(self) -> int:
+        """At its capacity, in bf16."""
+        s = self.model.sizes
+        positions = self.batch * (self.capacity or 0)
+        return 2 * 2 * s.layer_count * s.kv_heads * s.head_size * positions
 
     def flops(self) -> float:
         """Of a step with nothing cached. Causal attention needs half of its scores."""
@@ -80,10 +95,22 @@ class Work:
     def tiny(self) -> "Work":
         """Small enough for the simulator."""
         s = self.model.sizes
-        kv_heads = 4 * s.kv_heads // s.heads
-        sizes = Decoder(512, 64, 4, kv_heads, 16, 128, min(s.layer_count, 2))
+        kv_heads = max(4 * s.kv_heads // s.heads, 1)
+        sizes = replace(
+            s,
+            vocabulary=512,
+            width=64,
+            heads=4,
+            kv_heads=kv_heads,
+            head_size=16,
+            mlp_width=128,
+        )
+        if isinstance(sizes, Mixture):
+            sizes = replace(sizes, experts=8, slots=4)
         return Work(
-            replace(self.model, sizes=replace(sizes, tied_head=s.tied_head)),
+            replace(
+                self.model, sizes=replace(sizes, layer_count=min(s.layer_count, 2))
+            ),
             min(self.batch, 3),
             min(self.length, 24),
             self.cached.bit_length() * 3,
@@ -115,6 +142,7 @@ ROWS = (
     GpuRow("8b-decode-8192-int4", _LONG, 2.5, 0.7, ours="weft-int4"),
     GpuRow("8b-prefill-2048", _PREFILL, 1.1, 0.8),
     GpuRow("8b-decode-32-rows", _BATCH, 1.2, 0.75),
+    GpuRow("experts-decode-128", replace(_SHORT, model=QWEN3_30B_A3B), 2, 0.55),
     GpuRow("bert-1x128", Work(BERT_BASE, length=128), 1.3),
     GpuRow("bert-64x256", Work(BERT_BASE, batch=64, length=256), 1.1),
     GpuRow("logprobs-8192", Work(HEAD, length=8192, steps=4), 1, memory=0.05),

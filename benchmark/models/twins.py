@@ -7,6 +7,7 @@ of the tests' graphs, which changes no work.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ import torch
 import transformers
 
 from benchmark.models.large_models import ExternalGraph
+from benchmark.models.mixture import Mixture
 from support import layers
 from support.decoder import Decoder
 from support.graph import Graph
@@ -31,6 +33,11 @@ class Model:
 
 LLAMA_1B = Model("llama", Decoder(128256, 2048, 32, 8, 64, 8192, 16))
 LLAMA_8B = Model("llama", Decoder(128256, 4096, 32, 8, 128, 14336, 32, tied_head=False))
+# Of its 48 layers, 20 fit on a disk of 64 GB, as both a source and a library.
+QWEN3_30B_A3B = Model(
+    "llama",
+    Mixture(151936, 2048, 32, 4, 128, 768, 20, tied_head=False, experts=128, slots=8),
+)
 BERT_BASE = Model("bert", Decoder(30522, 768, 12, 12, 64, 3072, 12))
 HEAD = Model("head", Decoder(128000, 4096, 32, 8, 128, 14336, 0, tied_head=False))
 
@@ -42,7 +49,9 @@ _RENAMINGS = {
     r"attention\.norm": "input_layernorm",
     r"mlp\.norm": "post_attention_layernorm",
     r"attention\.(q|k|v|o)(ut)?\.": r"self_attn.\1_proj.",
+    r"attention\.(q|k)_norm": r"self_attn.\1_norm",
     r"mlp\.(gate|up|down)": r"mlp.\1_proj",
+    r"mlp\.router": "mlp.gate",
 }
 
 
@@ -65,6 +74,8 @@ class _TwinGraph(ExternalGraph):
         if re.search(r"bias|LayerNorm", key):
             spread /= 8
         # Otherwise attention would be nearly the mean of a long cache.
+        if key.endswith("q_norm.weight"):
+            return 3 * mean, 3 * spread
         if re.search(r"q_proj|query", key):
             spread *= 3
         if re.search(r"(o|down)_proj|output\.dense", key):
@@ -152,7 +163,16 @@ def _make_module(model: Model) -> Any:
         return transformers.AutoModel.from_config(
             config, dtype=torch.bfloat16, add_pooling_layer=False
         )
-    config = transformers.LlamaConfig(
+    configure = transformers.LlamaConfig
+    if isinstance(s, Mixture):
+        configure = partial(
+            transformers.Qwen3MoeConfig,
+            moe_intermediate_size=s.mlp_width,
+            num_experts=s.experts,
+            num_experts_per_tok=s.slots,
+            norm_topk_prob=True,
+        )
+    config = configure(
         **sizes,
         num_key_value_heads=s.kv_heads,
         head_dim=s.head_size,

@@ -10,6 +10,10 @@ from benchmark.measure.gpu_rows import GpuRow
 from benchmark.report.tables import Row, mib, print_table, spread
 
 
+# The aims: beyond copying the weights, and over the weights, the cache and the arena.
+MOST_COMPILE_SECONDS, MOST_MEMORY = 30, 1.1
+
+
 @dataclass
 class Result:
     row: GpuRow
@@ -51,7 +55,12 @@ def judge(row: GpuRow, heat: GpuHeat, card: Card) -> Result:
         result.short_in.append("a peer is missing or hampered")
     if row.share and result.shares[row.ours] < row.share:
         result.short_in.append("share")
-    if row.memory and (held := timed[row.ours].device_bytes):
+    ours = timed[row.ours]
+    if ours.compile_seconds - ours.copy_seconds >= MOST_COMPILE_SECONDS:
+        result.short_in.append("compile time")
+    if ours.device_bytes > MOST_MEMORY * ours.needed_bytes:
+        result.short_in.append("device memory")
+    if row.memory and (held := ours.device_bytes):
         # The embedding and the head, in bf16.
         weights = 2 * 2 * sizes.vocabulary * sizes.width
         logits = 4 * work.batch * work.length * sizes.vocabulary
@@ -89,6 +98,8 @@ def _details(result: Result) -> Iterator[Row]:
         notes = [entry.failure or "", *entry.remarks]
         if entry.compile_seconds:
             notes.append(f"compiled in {entry.compile_seconds:.1f} s")
+            notes.append(f"weights copied in {entry.copy_seconds:.1f} s")
+            notes.append(f"needs {mib(entry.needed_bytes)} MiB")
         if entry.device_bytes:
             notes.append(f"holds {mib(entry.device_bytes)} MiB")
         yield (

@@ -244,6 +244,10 @@ class Library:
     def get_device(self) -> int:
         return int(self._code.weftGetDevice(self._session))
 
+    def get_arena_bytes(self) -> int:
+        self._code.weftGetArenaBytes.restype = ctypes.c_int64
+        return int(self._code.weftGetArenaBytes(self._session))
+
     def set_stream(self, stream: int | None) -> None:
         self._expect(self._code.weftSetStream(self._session, c_void_p(stream)) == 0)
 

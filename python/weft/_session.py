@@ -166,6 +166,11 @@ class Session:
         with self._library.hold():
             self._kept.clear()
 
+    def get_arena_bytes(self) -> int:
+        """The memory that the runs so far have needed between their kernels."""
+        with self._library.hold():
+            return self._library.get_arena_bytes()
+
     def close(self) -> None:
         """Frees the threads, memory and code now, rather than at collection.
 

@@ -115,16 +115,16 @@ struct PanelProduct {
 };
 
 /// Multiplies `Rows` rows with `Panels` panels that lie `panelBytes` apart.
-/// Each is read in `Streams` parts of its depth at once.
+/// Each is read in `Streams` parts of its depth at once. Of a single panel,
+/// only the first `Vectors` may be wanted.
 template <int Rows, typename Panel, Fetch Fetches, int Panels = 1,
-          int Streams = 1>
+          int Streams = 1, int Vectors = Panels * panelVectors>
 __attribute__((always_inline)) inline void
 multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
-  constexpr int vectors = Panels * panelVectors;
   // Few rows give too few independent sums to hide an FMA's latency.
-  constexpr int chains = std::max<int>(8 / (Rows * vectors), 1);
+  constexpr int chains = std::max<int>(8 / (Rows * Vectors), 1);
   constexpr int unroll = 4;
-  Floats sums[chains][Rows][vectors] = {};
+  Floats sums[chains][Rows][Vectors] = {};
   const float *left[Rows];
   for (int row = 0; row < Rows; ++row) {
     left[row] = p.left + row * p.rowStride;
@@ -135,14 +135,14 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
   int64_t offset = 0;
   const auto *panel = static_cast<const char *>(p.panel);
   auto step = [&](int chain) __attribute__((always_inline)) {
-    Floats weights[vectors];
+    Floats weights[Panels * panelVectors];
 #pragma unroll
     for (int i = 0; i < Panels; ++i)
       Panel::read(panel + i * panelBytes, weights + i * panelVectors);
 #pragma unroll
     for (int row = 0; row < Rows; ++row)
 #pragma unroll
-      for (int v = 0; v < vectors; ++v)
+      for (int v = 0; v < Vectors; ++v)
         sums[chain][row][v] = multiplyAdd<Panel>(sums[chain][row][v],
                                                  left[row][offset], weights[v]);
     offset += Fetches == Fetch::Nothing ? p.depthStride : 1;
@@ -195,7 +195,7 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
 #pragma unroll
   for (int row = 0; row < Rows; ++row) {
 #pragma unroll
-    for (int v = 0; v < vectors; ++v) {
+    for (int v = 0; v < Vectors; ++v) {
       float *address = result + row * resultStride + v * lanes;
       Floats total = sums[0][row][v];
       for (int chain = 1; chain < chains; ++chain)

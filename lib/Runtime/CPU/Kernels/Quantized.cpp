@@ -26,7 +26,7 @@ static Ints readField(const char *values, int field, int vector) {
   return load<Ints>(values + vector * sizeof(Ints)) >> field * Bits & mask;
 }
 
-template <int Rows, int Bits, Dot Kind>
+template <int Rows, int Bits, Dot Kind, int Vectors = panelVectors>
 static void multiplyIntegerBlock(const Product &product, const char *rows,
                                  const QuantizedBlock &first, float *result,
                                  const Ahead &given) {
@@ -54,11 +54,11 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
       block.fetchAhead(block.header);
     }
     bool accumulates = k > 0;
-    Ints sums[Rows][panelVectors];
+    Ints sums[Rows][Vectors];
 #pragma unroll
     for (int row = 0; row < Rows; ++row)
 #pragma unroll
-      for (int v = 0; v < panelVectors; ++v)
+      for (int v = 0; v < Vectors; ++v)
         sums[row][v] = offset * getRounded(row)->sum;
 
 #pragma nounroll
@@ -73,15 +73,15 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
       for (int field = 0; field < 8 / Bits; ++field) {
         if (Rows > 1)
           ahead.lines.fetchOne();
-        Ints weights[panelVectors];
+        Ints weights[Vectors];
 #pragma unroll
-        for (int v = 0; v < panelVectors; ++v)
+        for (int v = 0; v < Vectors; ++v)
           weights[v] = readField<Bits>(values, field, v);
 #pragma unroll
         for (int row = 0; row < Rows; ++row) {
           Ints inputs = load<int32_t>(rows + row * stride + k + 4 * field);
 #pragma unroll
-          for (int v = 0; v < panelVectors; ++v)
+          for (int v = 0; v < Vectors; ++v)
             sums[row][v] = Multiplier::add(sums[row][v], weights[v], inputs);
         }
       }
@@ -97,7 +97,7 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
              residue->depth >= 0; ++residue) {
           uint32_t word = residue->depth / 4u;
 #pragma unroll
-          for (int v = 0; v < panelVectors; ++v)
+          for (int v = 0; v < Vectors; ++v)
             sums[row][v] = Multiplier::add(
                 sums[row][v],
                 readField<Bits>(block.getValues() +
@@ -109,7 +109,7 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
     }
 
 #pragma unroll
-    for (int v = 0; v < panelVectors; ++v) {
+    for (int v = 0; v < Vectors; ++v) {
       Floats scales = block.getScales(v);
 #pragma unroll
       for (int row = 0; row < Rows; ++row) {
@@ -128,8 +128,9 @@ static void multiplyIntegerBlock(const Product &product, const char *rows,
 
 template <int Bits, Dot Kind>
 static void multiplyIntegerRows(const Product &product, const char *rows,
-                                int64_t count, const QuantizedBlock &block,
-                                float *result, const Ahead &ahead) {
+                                int64_t count, int64_t columns,
+                                const QuantizedBlock &block, float *result,
+                                const Ahead &ahead) {
   static constexpr std::array kernels = {
       multiplyIntegerBlock<1, Bits, Kind>,
       multiplyIntegerBlock<2, Bits, Kind>,
@@ -137,6 +138,13 @@ static void multiplyIntegerRows(const Product &product, const char *rows,
       multiplyIntegerBlock<4, Bits, Kind>,
       multiplyIntegerBlock<5, Bits, Kind>,
       multiplyIntegerBlock<blockRows, Bits, Kind>};
+  if constexpr (hasWidePanels) {
+    static constexpr std::array parts = {
+        multiplyIntegerBlock<blockRows, Bits, Kind, 1>,
+        multiplyIntegerBlock<blockRows, Bits, Kind, 2>};
+    if (count == blockRows && columns <= 2 * lanes)
+      return parts[columns > lanes](product, rows, block, result, ahead);
+  }
   // Without the instruction, more registers are needed for each product.
   bool allFit = Kind == Dot::Native ||
                 (Kind == Dot::SmallPairs && Bits == 8 && lanes > 4);
@@ -149,8 +157,8 @@ static void multiplyIntegerRows(const Product &product, const char *rows,
 
 void mlir::weft::runtime::multiplyIntegers(const Product &product,
                                            int64_t panel, int64_t row,
-                                           int64_t rows, float *result,
-                                           const Ahead &ahead) {
+                                           int64_t rows, int64_t columns,
+                                           float *result, const Ahead &ahead) {
   const QuantizedLayout &layout = product.right.layout;
   auto *multiply =
       layout.hasDotProduct
@@ -165,7 +173,8 @@ void mlir::weft::runtime::multiplyIntegers(const Product &product,
   multiply(product,
            reinterpret_cast<const char *>(product.left.data) +
                row * product.left.strides[0],
-           rows, QuantizedBlock(product.right, panel, 0), result, ahead);
+           rows, columns, QuantizedBlock(product.right, panel, 0), result,
+           ahead);
 }
 
 void mlir::weft::runtime::unpackDepths(const Weight &weight, int64_t panel,

@@ -161,11 +161,25 @@ void TileProduct::load(int64_t slice) {
     loadPanel(panel, buffer + panel * step * panelWidth);
 }
 
+template <typename Panel, int Vectors>
+static void multiplyPartOfPanel(const PanelProduct &block) {
+  multiplyBlock<blockRows, Panel, Fetch::Next, /*Panels=*/1, /*Streams=*/1,
+                Vectors>(block);
+}
+
+/// `columns` of the panel are wanted, or all.
 template <typename Panel>
 static void multiplyFloats(const PanelProduct &block, int64_t rows,
-                           bool isCold) {
+                           int64_t columns, bool isCold) {
   if (block.depthStride != 1)
     return multiplyFewRows<F32Panel, Fetch::Nothing>(block, rows);
+  if constexpr (hasWidePanels && std::is_same_v<Panel, F32Panel>) {
+    static constexpr std::array parts = {multiplyPartOfPanel<Panel, 1>,
+                                         multiplyPartOfPanel<Panel, 2>,
+                                         multiplyPartOfPanel<Panel, 3>};
+    if (rows == blockRows && columns <= panelWidth - lanes)
+      return parts[divideUp(columns, lanes) - 1](block);
+  }
   if (isCold)
     multiplyFewRows<Panel, Fetch::Both>(block, rows);
   else
@@ -267,6 +281,7 @@ float *TileProduct::multiply(int64_t row, Lines lines) {
   constexpr int64_t stepDepths = 4;
   lines.fetchAllBut((product->rounding ? left.sizes[1] : count) / stepDepths);
   for (int64_t panel = 0; panel < panels; ++panel, lines = {}) {
+    int64_t columns = lead + tile.columns - panel * panelWidth;
     bool goesOn = !isLast && !product->rounding;
     const float *buffered = buffer + panel * step * panelWidth;
     const char *next = weight.format == WeightFormat::Strided
@@ -287,7 +302,7 @@ float *TileProduct::multiply(int64_t row, Lines lines) {
     if (product->rounding) {
       if (begin == 0)
         multiplyIntegers(*product, firstPanel + panel, tile.row + row, rows,
-                         block.result, block.ahead);
+                         columns, block.result, block.ahead);
       if (count == 0)
         continue;
       block.rowStride /= floatBytes;
@@ -298,7 +313,7 @@ float *TileProduct::multiply(int64_t row, Lines lines) {
       block.ahead.lines = {};
     }
     if (isBuffered) {
-      multiplyFloats<F32Panel>(block, rows, /*isCold=*/false);
+      multiplyFloats<F32Panel>(block, rows, columns, /*isCold=*/false);
       continue;
     }
     block.panel = findWeights(panel, begin);
@@ -306,7 +321,8 @@ float *TileProduct::multiply(int64_t row, Lines lines) {
       multiplyNarrowRow(weight, firstPanel + panel, block.left, block.result);
     else
       withPanel(weight.format, [&](auto reader) {
-        multiplyFloats<decltype(reader)>(block, rows, /*isCold=*/row == 0);
+        multiplyFloats<decltype(reader)>(block, rows, columns,
+                                         /*isCold=*/row == 0);
       });
   }
   return result;

@@ -125,7 +125,8 @@ void unpackDepths(const Weight &weight, int64_t panel, const int32_t *depths,
 void multiplyNarrowRow(const Weight &weight, int64_t panel, const float *row,
                        float *result);
 void multiplyIntegers(const Product &product, int64_t panel, int64_t row,
-                      int64_t rows, float *result, const Ahead &ahead);
+                      int64_t rows, int64_t columns, float *result,
+                      const Ahead &ahead);
 
 } // namespace mlir::weft::runtime
 

@@ -24,6 +24,8 @@ namespace mlir::weft::runtime {
 inline constexpr int64_t lanes = WEFT_LANES;
 inline constexpr int64_t panelWidth = getPanelWidth(lanes, WEFT_REGISTERS);
 inline constexpr int64_t panelVectors = panelWidth / lanes;
+/// Then a last panel that is partly empty is worth kernels of its own.
+inline constexpr bool hasWidePanels = panelWidth > 16;
 inline constexpr int64_t floatBytes = sizeof(float);
 
 using Floats = float __attribute__((ext_vector_type(lanes)));
