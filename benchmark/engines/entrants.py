@@ -100,6 +100,11 @@ ENTRANTS = {
         "Weft's graph", _written_by_weft(".onnx", "--onnx-target=ort")
     ),
     "ort-dynamic-int8": _ort_quantised("dynamic int8", "dynamic-int8"),
+    "ort-fused-int8": _onnx_runtime(
+        "its optimiser's graph in dynamic int8",
+        lambda task: ort_graphs.fused_and_quantized(task.workload.model, task.source),
+        rounds=True,
+    ),
     "ort-blocks-8": _ort_quantised("MatMulNBits, 8 bits", "blocks-8"),
     "ort-blocks-4": _ort_quantised("MatMulNBits, 4 bits", "blocks-4"),
     "openvino": Entrant("OpenVINO", OpenVino),

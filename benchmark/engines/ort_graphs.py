@@ -35,6 +35,13 @@ def fused(model: str, source: Path) -> Path:
     return _cached(model, "fused", fuse)
 
 
+def fused_and_quantized(model: str, source: Path) -> Path:
+    def make(output: Path) -> None:
+        ort_tools.quantize_dynamic(fused(model, source), output)
+
+    return _cached(model, "fused-int8", make)
+
+
 def quantized(quantiser: str, model: str, source: Path) -> Path:
     def make(output: Path) -> None:
         ort_tools.fold_constants(source, output)

@@ -49,7 +49,11 @@ def quantize_dynamic(source: Path, output: Path, signed: bool = True) -> None:
     # The quantiser infers shapes again, and refuses annotations that differ.
     del model.graph.value_info[:]
     kind = tool.QuantType.QInt8 if signed else tool.QuantType.QUInt8
-    tool.quantize_dynamic(model, output, per_channel=True, weight_type=kind)
+    # It cannot infer the types of what its own optimiser's operators give.
+    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    tool.quantize_dynamic(
+        model, output, per_channel=True, weight_type=kind, extra_options=options
+    )
 
 
 def quantize_blocks(

@@ -86,10 +86,11 @@ class CrowdedWeft(Weft):
 
     def time(self, repeat: int) -> float:
         # Long enough for many of the scheduler's turns.
-        steps = 10 * repeat
+        steps = 40 * repeat
         with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
             try:
                 output = weft_run(self._library, *self._arguments, f"--repeat={steps}")
             finally:
                 busy.kill()
-        return float(json.loads(output.splitlines()[-1])["median_ms"])
+        # A median would leave out the steps that were held up.
+        return float(json.loads(output.splitlines()[-1])["mean_ms"])

@@ -8,7 +8,7 @@ from benchmark.models.drawn_models import LLAMA_1B
 from benchmark.models.workloads import WORKLOADS, Workload, decode, encode, prefill
 
 F32_PEERS = (BASELINE, "ort-fused", "ort-weft", "openvino", "iree", "llama-f32")
-INT8_PEERS = ("ort-dynamic-int8", "openvino-int8")
+INT8_PEERS = ("ort-dynamic-int8", "ort-fused-int8", "ort-blocks-8", "openvino-int8")
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,13 @@ def _decode(name: str) -> list[SpeedRow]:
 
 
 def _int8(name: str, workload: Workload) -> SpeedRow:
+    is_decoder = bool(workload.architecture.key_width)
     return SpeedRow(
         f"{name}-int8",
         workload,
         note="int8",
         ours=("weft-int8",),
-        peers=INT8_PEERS,
+        peers=(*INT8_PEERS, "llama-q8_0") if is_decoder else INT8_PEERS,
         against="weft",
         lead=1.2,
     )
@@ -150,9 +151,12 @@ MAIN_ROWS = [
 # The chart leaves out all others, which show whether the gains hold at other sizes.
 EXTRA_ROWS = [
     *(replace(_row(f"decode-batch-{batch}"), bits=16) for batch in (2, 5)),
-    replace(_row("decode-batch-8", share=0.75), ours=("weft-cache", "weft"), bits=16),
+    replace(_row("decode-batch-8", share=0.75), ours=("weft", "weft-cache"), bits=16),
     *map(_row, ("prefill-37", "prefill-333", "minilm-odd")),
-    _int8("prefill-512", WORKLOADS["prefill-512"]),
+    replace(
+        _int8("prefill-512", WORKLOADS["prefill-512"]),
+        speed_up=2.5 if has_feature("avx512_vnni", "avx_vnni", "asimddp") else None,
+    ),
     _int8("minilm", WORKLOADS["minilm"]),
     _large_decode("int8", 8, "llama-q8_0"),
     _large_decode("int4", 4.5, "llama-q4_0"),

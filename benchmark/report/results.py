@@ -38,6 +38,10 @@ def _summary(row: SpeedRow, heat: Heat) -> Row:
         if _share(row, heat, ours) < row.share:
             short.append("share")
     peers = [name for name in row.peers if name in heat.times]
+    # Only a decoder has llama.cpp as a peer.
+    is_decoder = row.workload.architecture.key_width
+    if any(is_decoder or "llama" not in x for x in set(row.peers) - set(peers)):
+        short.append("a peer is missing")
     best = min(peers, key=heat.median, default=None)
     if best:
         lead = _gain(heat, best, ours)

@@ -62,12 +62,32 @@ void Overflows::record(const Probe &probe) {
   }
 }
 
+/// Returns the tensors that `output` holds a copy of, in any branch. A cache
+/// comes back as the input that it was joined to.
+static SmallVector<Value> findJoined(Value output) {
+  SmallVector<Value> parts = {output};
+  for (size_t next = 0; next < parts.size(); ++next) {
+    auto result = dyn_cast<OpResult>(parts[next]);
+    Operation *maker = result ? result.getOwner() : nullptr;
+    if (auto branch = dyn_cast_if_present<scf::IfOp>(maker))
+      for (scf::YieldOp yield : {branch.thenYield(), branch.elseYield()})
+        parts.push_back(yield.getOperand(result.getResultNumber()));
+    else if (isa_and_present<AppendOp, ConcatOp, ReshapeOp, SliceOp,
+                             StatefulOp>(maker))
+      llvm::copy_if(
+          maker->getOperands(), std::back_inserter(parts), [&](Value part) {
+            return mayOverflow(part) && !llvm::is_contained(parts, part);
+          });
+  }
+  return parts;
+}
+
 void Overflows::mark() const {
   func::FuncOp entry = function;
   size_t unseen = 0;
   entry.walk([&](Operation *op) {
-    unseen += isProduct(op) && op->getParentOp() != entry &&
-              !visited.contains(op->getBlock());
+    unseen += isProduct(op) && mayOverflow(op->getResult(0)) &&
+              op->getParentOp() != entry && !visited.contains(op->getBlock());
   });
   if (unseen > 0)
     remarkNote(entry.getLoc(), "warning",
@@ -77,7 +97,8 @@ void Overflows::mark() const {
 
   auto unit = UnitAttr::get(entry.getContext());
   auto markInput = [&](Value value) {
-    if (auto input = dyn_cast<BlockArgument>(value))
+    if (auto input = dyn_cast<BlockArgument>(value);
+        input && input.getOwner() == &entry.front())
       entry.setArgAttr(input.getArgNumber(), wideAttrName, unit);
   };
   for (auto [value, peak] : peaks) {
@@ -104,9 +125,7 @@ void Overflows::mark() const {
       if (use.getOwner() != entry.front().getTerminator())
         continue;
       entry.setResultAttr(use.getOperandNumber(), wideAttrName, unit);
-      // A cache comes back as the input that it was joined to.
-      if (maker && !isProduct(maker))
-        llvm::for_each(maker->getOperands(), markInput);
+      llvm::for_each(findJoined(value), markInput);
     }
   }
 }

@@ -170,31 +170,37 @@ LogicalResult Rounder::measureHarm(MutableArrayRef<Rounded> fresh,
     return std::max<int64_t>(
         ShapedType::getNumElements(probe.getShape(output).take_back()), 1);
   };
-  int64_t rows = 0;
-  for (size_t sample = 0; sample < samples.size() && rows < rankingRows;
+  // A sample that takes another branch says nothing about a matrix.
+  SmallVector<int64_t> rows(fresh.size());
+  for (size_t sample = 0;
+       sample < samples.size() && *llvm::min_element(rows) < rankingRows;
        ++sample) {
     if (failed(probe.run(samples, sample)))
       return failure();
     auto usual = llvm::map_to_vector(llvm::seq(outputs), [&](size_t output) {
       return probe.viewFloats(output).vec();
     });
-    rows += usual.back().size() / getWidth(outputs - 1);
+    int64_t ownRows = usual.back().size() / getWidth(outputs - 1);
     for (auto [index, each] : llvm::enumerate(fresh)) {
+      if (rows[index] >= rankingRows)
+        continue;
+      double before = each.harm;
       if (failed(probe.run(samples, sample, index + 1)))
         return failure();
       for (size_t output : llvm::seq(outputs))
         each.harm += sumRelativeChanges(probe.viewFloats(output), usual[output],
                                         getWidth(output));
+      rows[index] += each.harm > before ? ownRows : 0;
     }
   }
   // A matrix that segments share harms each of them.
-  for (Rounded &each : fresh) {
+  for (auto [each, count] : llvm::zip_equal(fresh, rows)) {
     ArrayRef<WeightReader> layers = each.candidate->layers;
     auto isHere = [&](const WeightReader &layer) {
       return segment.contains(layer.op);
     };
     each.harm *= static_cast<double>(layers.size()) /
-                 std::max<int64_t>(rows * llvm::count_if(layers, isHere), 1);
+                 std::max<int64_t>(count * llvm::count_if(layers, isHere), 1);
   }
   return success();
 }

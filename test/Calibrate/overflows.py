@@ -88,6 +88,26 @@ def test_branches(folder):
         assert_same(run_model(library, inputs, folder), expected, F16_TOLERANCE)
 
 
+def test_a_cache_that_a_branch_extends_keeps_its_type(folder):
+    g = Graph()
+    x, past = g.input("x", ["rows", 32]), g.input("past", ["cached", 32])
+    keys = layers.linear(g, "keys", x, 32, 32)
+    branches = {}
+    for name, parts in ("then_branch", [keys]), ("else_branch", [past, keys]):
+        node = helper.make_node("Concat", parts, [name], axis=0)
+        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, 32])
+        branches[name] = helper.make_graph([node], name, [], [output])
+    is_first = g.input("is_first", [], np.bool_)
+    g.output(g.op("If", is_first, **branches), "present", ["total", 32])
+    model = g.model()
+    first = {"x": 1e5 * X, "past": X[:0], "is_first": np.array(True)}
+    flags = F16, "--narrow-io", calibrate_flag(folder, [first])
+    library = compile_model(save_model(model, folder), folder / "model.so", *flags)
+    later = first | {"past": 1e5 * X, "is_first": np.array(False)}
+    expected = Reference(model).run(later)
+    assert_same(run_model(library, later, folder), expected, F16_TOLERANCE)
+
+
 def test_masks_are_no_overflow(folder):
     decoder = Decoder(mask_fill=None)
     source = save_model(decoder.model(), folder)

@@ -57,8 +57,9 @@ Error weft::printTimes(CompiledModel &model, Team &team,
   double median = findMedian(times);
   llvm::outs()
       << llvm::format(
-             R"({"median_ms": %.6f, "min_ms": %.6f, "max_ms": %.6f, "runs": %u, "ranks": [)",
-             median, times.front(), times.back(), repeat)
+             R"({"median_ms": %.6f, "min_ms": %.6f, "max_ms": %.6f, "runs": %u, "mean_ms": %.6f, "ranks": [)",
+             median, times.front(), times.back(), repeat,
+             llvm::sum_of(times) / repeat)
       << llvm::join(ranks, ", ") << "]}\n";
   return Error::success();
 }
