@@ -8,7 +8,9 @@
 #include "Crowding.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <fcntl.h>
 #include <unistd.h>
@@ -18,9 +20,8 @@ using namespace mlir::weft::runtime;
 static constexpr int64_t millisecond = 1000000;
 static constexpr int64_t reportInterval = 8 * millisecond,
                          reviewInterval = 48 * millisecond;
-/// Trying all threads again costs speed, so pauses grow while that fails.
-static constexpr int64_t shortestPause = 200 * millisecond,
-                         longestPause = 4000 * millisecond;
+/// A container may hide which CPUs are idle, so no rest is longer than this.
+static constexpr int64_t longestRest = 8000 * millisecond;
 
 static int64_t readClock() {
   timespec now;
@@ -43,6 +44,25 @@ static int64_t readOwnDelay() {
              : 0;
 }
 
+int64_t Crowding::readIdleTime() const {
+  FILE *file = fopen("/proc/stat", "re");
+  if (!file)
+    return 0;
+  int64_t ticks = 0;
+  for (char line[256];
+       fgets(line, sizeof(line), file) && strncmp(line, "cpu", 3) == 0;) {
+    // After the CPU's number come the times of users, nice ones and the system.
+    char *next = line + 3;
+    int64_t numbers[5];
+    for (int64_t &number : numbers)
+      number = strtoll(next, &next, 10);
+    if (line[3] != ' ' && CPU_ISSET(numbers[0], &cpus))
+      ticks += numbers[4];
+  }
+  fclose(file);
+  return ticks * (1000 * millisecond / sysconf(_SC_CLK_TCK));
+}
+
 void Crowding::report(Delay &last) {
   int64_t now = readClock();
   if (now - last.time < reportInterval)
@@ -61,16 +81,18 @@ void Crowding::review(int64_t now, int64_t present) {
   int64_t lostCores = (waited.exchange(0) + elapsed * 7 / 10) / elapsed;
   int64_t excess =
       std::min(lostCores + (hasUsedAll ? 0 : resting), present - 1);
+  int64_t idle = excess > 0 || resting > 0 ? readIdleTime() : 0;
   if (excess > resting) {
-    if (resting == 0)
-      pause = std::clamp(2 * pause, shortestPause, longestPause);
-    pauseStart = now;
+    restStart = now;
     resting = excess;
-  } else if (resting == 0) {
-    pause /= 2;
-  } else if (now - pauseStart >= pause) {
+  } else if (elapsed > 2 * reviewInterval || now - restStart > longestRest) {
+    // What held before a break says little.
     resting = 0;
+  } else {
+    resting -= std::clamp<int64_t>((idle - lastIdle + elapsed / 2) / elapsed, 0,
+                                   resting);
   }
+  lastIdle = idle;
   lastReview = now;
   hasUsedAll = false;
 }

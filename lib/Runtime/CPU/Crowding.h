@@ -16,6 +16,7 @@
 #include <atomic>
 #include <cstdint>
 #include <pthread.h>
+#include <sched.h>
 
 namespace mlir::weft::runtime {
 
@@ -28,6 +29,8 @@ struct Delay {
 
 class Crowding {
 public:
+  Crowding() { sched_getaffinity(0, sizeof(cpus), &cpus); }
+
   /// Each thread calls this between kernels, with a `Delay` of its own.
   void report(Delay &last);
   /// Returns how many of the `present` threads a kernel should get. A long one
@@ -36,12 +39,17 @@ public:
 
 private:
   void review(int64_t now, int64_t present);
+  int64_t readIdleTime() const;
 
   /// What the threads have reported since the last review.
   alignas(64) std::atomic<int64_t> waited{0};
   alignas(64) int64_t lastReview = 0;
-  /// So many threads rest, for `pause` after `pauseStart`.
-  int64_t resting = 0, pauseStart = 0, pause = 0;
+  /// So many threads rest, since `restStart`.
+  int64_t resting = 0, restStart = 0;
+  /// The CPUs that the threads may use, and how long those had been idle at the
+  /// last review. That is only kept up while some rest.
+  cpu_set_t cpus = {};
+  int64_t lastIdle = 0;
   bool hasUsedAll = false;
 };
 
