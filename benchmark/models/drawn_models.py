@@ -86,8 +86,10 @@ def find_sizes(name: str) -> Decoder | Encoder | None:
     if name == LLAMA_1B:
         return Decoder(128256, 2048, 32, 8, 64, 8192, 16)
     kind, _, seed = name.partition("-")
-    draw = {"decoder": _draw_decoder, "encoder": _draw_encoder}.get(kind)
-    return draw(np.random.default_rng(int(seed))) if draw else None
+    if kind not in ("decoder", "encoder"):
+        return None
+    random = np.random.default_rng(int(seed))
+    return _draw_decoder(random) if kind == "decoder" else _draw_encoder(random)
 
 
 def write_model(sizes: Decoder | Encoder, file: Path) -> None:

@@ -9,7 +9,6 @@ from benchmark.measure.gpu_heat import PYTORCH, GpuHeat
 from benchmark.measure.gpu_rows import GpuRow
 from benchmark.report.tables import Row, mib, print_table, spread
 
-
 # The aims: beyond copying the weights, and over the weights, the cache and the arena.
 MOST_COMPILE_SECONDS, MOST_MEMORY = 30, 1.1
 
