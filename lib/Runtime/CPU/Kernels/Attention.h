@@ -121,6 +121,10 @@ struct Head {
     return widened;
   }
 
+  Head getNext(int64_t heads) const {
+    return {batch + (index + 1) / heads, (index + 1) % heads, format, widened};
+  }
+
   int64_t batch, index;
   WeightFormat format;
   /// Room for a block.

@@ -44,6 +44,43 @@ struct Partial {
   float peak, total;
 };
 
+/// Fetches one block of f32 keys or values while the block before is in use. It
+/// reads several streams, which memory serves faster than one.
+class BlockFetcher {
+public:
+  /// First completes the last block.
+  void aimAt(const View<const float, 4> &view, const Head &head, int64_t first,
+             int64_t count) {
+    const float *next = view.at(head.batch, head.index, first);
+    if (next == start)
+      return;
+    while (rowsLeft > 0)
+      step();
+    start = row = next;
+    size = view.sizes[3];
+    stride = view.strides[2];
+    rowsLeft = divideUp(count, memoryStreams);
+    gap = rowsLeft * stride;
+  }
+
+  void step() {
+    constexpr int64_t lineFloats = 16;
+    if (rowsLeft <= 0)
+      return;
+    for (int stream = 0; stream < memoryStreams; ++stream)
+      __builtin_prefetch(row + stream * gap + column, /*rw=*/0, /*locality=*/2);
+    if ((column += lineFloats) < size)
+      return;
+    column = 0;
+    row += stride;
+    --rowsLeft;
+  }
+
+private:
+  const float *start = nullptr, *row = nullptr;
+  int64_t size = 0, stride = 0, gap = 0, rowsLeft = 0, column = 0;
+};
+
 /// What a stretch keeps in scratch memory.
 struct Workspace {
   /// The first and the last head of its stretch may be shared with others.
@@ -56,11 +93,12 @@ static_assert(sizeof(Workspace) <= scratchFloats * sizeof(float));
 } // namespace
 
 /// Returns the products of a query with up to a vector of keys.
-static Floats score(const float *query, Rows keys, int64_t count,
-                    int64_t size) {
+static Floats score(const float *query, Rows keys, int64_t count, int64_t size,
+                    BlockFetcher &fetcher) {
   Floats sums[lanes] = {};
   int64_t whole = size / lanes * lanes;
   for (int64_t i = 0; i < whole; i += lanes) {
+    fetcher.step();
     Floats part = load(query + i);
 #pragma unroll
     for (int key = 0; key < lanes; ++key)
@@ -78,11 +116,11 @@ static Floats score(const float *query, Rows keys, int64_t count,
 /// Turns a block of keys into weights, and returns what earlier ones shrink by.
 static float weigh(const AttentionArguments &a, const Query &query, Rows keys,
                    int64_t first, int64_t count, Partial &partial,
-                   float *weights) {
+                   float *weights, BlockFetcher &fetcher) {
   for (int64_t j = 0; j < count; j += lanes) {
     Floats scores =
         score(query.data, {keys.data + j * keys.stride, keys.stride}, count - j,
-              a.key.sizes[3]) *
+              a.key.sizes[3], fetcher) *
         static_cast<float>(a.scale);
     store(weights + j, a.softcap > 0 ? cap(scores, a.softcap) : scores);
   }
@@ -122,42 +160,35 @@ static float weigh(const AttentionArguments &a, const Query &query, Rows keys,
 
 template <int Vectors>
 static void addColumns(const float *weights, Rows values, int64_t count,
-                       float decay, float *sums) {
+                       float decay, float *sums, BlockFetcher &fetcher) {
   Floats parts[Vectors] = {};
-  for (int64_t j = 0; j < count; ++j)
+  for (int64_t j = 0; j < count; ++j) {
+    if (j % 4 == 0)
+      fetcher.step();
 #pragma unroll
     for (int v = 0; v < Vectors; ++v)
       parts[v] +=
           weights[j] * load(values.data + j * values.stride + v * lanes);
+  }
   for (int v = 0; v < Vectors; ++v)
     store(sums + v * lanes, load(sums + v * lanes) * decay + parts[v]);
 }
 
 static void addValues(const float *weights, Rows values, int64_t count,
-                      int64_t size, float decay, float *sums) {
+                      int64_t size, float decay, float *sums,
+                      BlockFetcher &fetcher) {
   int64_t i = 0;
   for (; i + 4 * lanes <= size; i += 4 * lanes)
     addColumns<4>(weights, {values.data + i, values.stride}, count, decay,
-                  sums + i);
+                  sums + i, fetcher);
   for (; i + lanes <= size; i += lanes)
     addColumns<1>(weights, {values.data + i, values.stride}, count, decay,
-                  sums + i);
+                  sums + i, fetcher);
   for (; i < size; ++i) {
     sums[i] *= decay;
     for (int64_t j = 0; j < count; ++j)
       sums[i] += weights[j] * values.data[j * values.stride + i];
   }
-}
-
-/// Memory serves several streams faster than one.
-static void fetchInStreams(Rows rows, int64_t count, int64_t size) {
-  constexpr int64_t lineFloats = 16;
-  int64_t length = divideUp(count, memoryStreams);
-  for (int64_t first = 0; first < length; ++first)
-    for (int64_t i = 0; i < size; i += lineFloats)
-      for (int64_t j = first; j < count; j += length)
-        __builtin_prefetch(rows.data + j * rows.stride + i, /*rw=*/0,
-                           /*locality=*/2);
 }
 
 /// Returns a block of the keys or the values, from where it is at hand. A block
@@ -166,12 +197,8 @@ static Rows fetch(const AttentionArguments &a, const Head &head, bool isValue,
                   int64_t first, int64_t count, bool joins) {
   const View<const float, 4> &whole = isValue ? a.value : a.key;
   int64_t size = whole.sizes[3];
-  if (!joins) {
-    Rows rows = head.read(whole, first, count);
-    if (a.format == WeightFormat::F32)
-      fetchInStreams(rows, count, size);
-    return rows;
-  }
+  if (!joins)
+    return head.read(whole, first, count);
   const auto &[past, added] = a.getParts()[isValue];
   bool isPast = first < past.sizes[2];
   Rows rows = head.read(isPast ? past : added,
@@ -188,7 +215,13 @@ static Rows fetch(const AttentionArguments &a, const Head &head, bool isValue,
 static void attendToStretch(const AttentionArguments &a, const Head &head,
                             const Query *queries, int64_t queryCount,
                             int64_t begin, int64_t end, bool skips, bool joins,
-                            Partial *partials) {
+                            Partial *partials, BlockFetcher &fetcher) {
+  auto aimAt = [&](const View<const float, 4> &view, const Head &owner,
+                   int64_t first) {
+    if (!joins && a.format == WeightFormat::F32)
+      fetcher.aimAt(view, owner, first, std::min(keyBlock, end - first));
+  };
+  aimAt(a.key, head, begin);
   int64_t border = joins ? a.getParts()->past.sizes[2] : 0;
   for (int64_t first = begin, count = 0; first < end; first += count) {
     count = std::min(keyBlock,
@@ -198,16 +231,21 @@ static void attendToStretch(const AttentionArguments &a, const Head &head,
       return !skips ||
              (first < queries[i].end && first + count > queries[i].begin);
     };
+    aimAt(a.value, head, first);
     Rows keys = fetch(a, head, /*isValue=*/false, first, count, joins);
     for (int64_t i = 0; i < queryCount; ++i)
       if (sees(i))
-        decays[i] =
-            weigh(a, queries[i], keys, first, count, partials[i], weights[i]);
+        decays[i] = weigh(a, queries[i], keys, first, count, partials[i],
+                          weights[i], fetcher);
+    if (first + count < end)
+      aimAt(a.key, head, first + count);
+    else
+      aimAt(a.key, head.getNext(a.key.sizes[1]), begin);
     Rows values = fetch(a, head, /*isValue=*/true, first, count, joins);
     for (int64_t i = 0; i < queryCount; ++i)
       if (sees(i))
         addValues(weights[i], values, count, a.value.sizes[3], decays[i],
-                  partials[i].sums);
+                  partials[i].sums, fetcher);
   }
 }
 
@@ -229,8 +267,9 @@ void mlir::weft::runtime::attendToAll(const AttentionArguments &a,
                                       const Head &head, const Query &query) {
   Partial partial;
   partial.start(a.value.sizes[3]);
+  BlockFetcher fetcher;
   attendToStretch(a, head, &query, 1, 0, a.getKeyCount(), /*skips=*/false,
-                  /*joins=*/false, &partial);
+                  /*joins=*/false, &partial, fetcher);
   finish(a, query, partial, /*hasSkipped=*/false);
 }
 
@@ -267,6 +306,7 @@ void mlir::weft::runtime::attendSingly(const AttentionArguments &a,
       attendToAll(a, head, queries[i]);
     }
   };
+  BlockFetcher fetcher;
   Share stretches(worker.most, worker);
   for (int64_t stretch = stretches.begin; stretch < stretches.end; ++stretch) {
     Workspace &own = getSpace(stretch);
@@ -281,7 +321,7 @@ void mlir::weft::runtime::attendSingly(const AttentionArguments &a,
       int64_t from = next % length, to = std::min(length, from + end - next);
       attendToStretch(a, head, queries, count, lowest + from,
                       std::min(lowest + to, a.getKeyCount()), a.maySkip(),
-                      a.joins, partials);
+                      a.joins, partials, fetcher);
       if (from == 0 && to == length)
         finishHead(partials);
       else if (from == 0)
