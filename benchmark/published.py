@@ -12,6 +12,7 @@ For Kokoro the outputs are coarse spectrograms, since its samples are not stable
 An error may be 1e-3, or twice the noise if that is more. Noise is measured for the
 files that amplify rounding, which are the quantised ones and Kokoro: it is the larger
 error of two runs of the source with its f32 weights moved by their last bit.
+Native kokoro-f32 is compared with a source whose STFT has its exact zeros.
 A file that fails has the message in its row, and makes the exit status 1.
 
 utils/python.sh benchmark/published.py --optimum-python A --builder-python B
@@ -133,6 +134,11 @@ class Benchmark:
             noise = model.agreement.measure_noise(runs, expected)
             cells["source noise"] = f"{noise:.1e}"
 
+        goals = dict.fromkeys(SUFFIXES, expected)
+        if model.write_exact:
+            model.write_exact(source, exact := folder / "exact.onnx")
+            goals[NATIVE] = OnnxRuntime(exact, inputs, self.threads).outputs()
+
         engines: dict[str, contest.Engine] = {SOURCE: reference}
         for name in self.outputs:
             with result.attempt(name):
@@ -149,7 +155,7 @@ class Benchmark:
                     )
                     actual, engines[name] = native.outputs(), native
                 cells[f"{name} error"] = "wrong"
-                error = model.agreement.check(actual, expected, noise)
+                error = model.agreement.check(actual, goals[name], noise)
                 cells[f"{name} error"] = f"{error:.1e}" if error else "0"
 
         repeat = max(1, round(TURN_MS / reference.time(1)))

@@ -54,6 +54,25 @@ def nudge_weights(source: Path, target: Path, seed: int) -> None:
     onnx.save(model, target)
 
 
+def make_real_bins_exact(source: Path, target: Path) -> None:
+    """Copies a model with one one-sided STFT, of an even length.
+
+    The first and last bins of a real signal are real. ONNX Runtime leaves noise in
+    their imaginary parts, whose sign decides between phases of pi and -pi.
+    """
+    model = onnx.load(source)
+    nodes = model.graph.node
+    ((place, stft),) = (x for x in enumerate(nodes) if x[1].op_type == "STFT")
+    (length,) = (x for x in model.graph.initializer if x.name == stft.input[3])
+    factors = np.ones((numpy_helper.to_array(length).item() // 2 + 1, 2), np.float32)
+    factors[[0, -1], 1] = 0
+    model.graph.initializer.append(numpy_helper.from_array(factors, "bin_factors"))
+    exact = onnx.helper.make_node("Mul", ["noisy_bins", "bin_factors"], stft.output)
+    stft.output[0] = "noisy_bins"
+    nodes.insert(place + 1, exact)
+    onnx.save(model, target)
+
+
 @dataclass(frozen=True)
 class Agreement:
     """Limits the norm of each output's error, as a share of the output's norm."""

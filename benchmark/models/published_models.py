@@ -11,7 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from benchmark.measure.agreement import CLOSE, ROUNDED, ROUNDED_SOUND, SOUND, Agreement
+from benchmark.measure.agreement import (
+    CLOSE,
+    ROUNDED,
+    ROUNDED_SOUND,
+    SOUND,
+    Agreement,
+    make_real_bins_exact,
+)
 from benchmark.models import published_inputs as inputs
 from benchmark.models.sources import cached
 from examples.real_models.models import MINILM, SMOLLM2, require
@@ -117,6 +124,9 @@ class Published:
     source: Source
     make_inputs: Callable[[Path], Tensors]
     agreement: Agreement = CLOSE
+    # Copies the model without a rounding error of ONNX Runtime's that it amplifies.
+    # Native code has no such error, and so is compared with the copy.
+    write_exact: Callable[[Path, Path], None] | None = None
 
     def fetch(self, exporters: Exporters) -> Path:
         """The model's file, which has the folder `inputs` beside it."""
@@ -169,7 +179,13 @@ _LIST = (
     Published("detr", _detr, partial(inputs.picture, height=480, width=640)),
     Published("wav2vec2", _wav2vec2, inputs.sound),
     Published("piper", _piper, inputs.piper_sentence),
-    Published("kokoro-f32", _kokoro("onnx/model.onnx"), inputs.kokoro_sentence, SOUND),
+    Published(
+        "kokoro-f32",
+        _kokoro("onnx/model.onnx"),
+        inputs.kokoro_sentence,
+        SOUND,
+        make_real_bins_exact,
+    ),
     Published("kokoro-int8", _kokoro(_INT8), inputs.kokoro_sentence, ROUNDED_SOUND),
 )
 MODELS = {model.name: model for model in _LIST}
