@@ -51,8 +51,15 @@ def quantize_dynamic(source: Path, output: Path, signed: bool = True) -> None:
     kind = tool.QuantType.QInt8 if signed else tool.QuantType.QUInt8
     # It cannot infer the types of what its own optimiser's operators give.
     options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    # Its integer convolution is slower than the float one.
+    operators = sorted(set(tool.registry.IntegerOpsRegistry) - {"Conv"})
     tool.quantize_dynamic(
-        model, output, per_channel=True, weight_type=kind, extra_options=options
+        model,
+        output,
+        operators,
+        per_channel=True,
+        weight_type=kind,
+        extra_options=options,
     )
 
 

@@ -1,6 +1,7 @@
 weft_library(WeftAnalysis
   Axes.cpp
   Elements.cpp
+  EvenRows.cpp
   Layers.cpp
   Matchers.cpp
   Ranges.cpp

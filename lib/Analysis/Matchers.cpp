@@ -198,7 +198,8 @@ bool weft::feedsLayers(Value value) {
                     {WeightUse::Layer, WeightUse::Head, WeightUse::Filter}))
         return true;
       if (isa<ElementwiseOp, ReshapeOp, BroadcastOp, TransposeOp, ConcatOp,
-              SliceOp, GatherOp, ReduceOp, AllReduceOp, FakeQuantizeOp>(user))
+              SliceOp, GatherOp, ReduceOp, AllReduceOp, FakeQuantizeOp,
+              HadamardOp>(user))
         reached.insert(user->getResult(0));
     }
   }

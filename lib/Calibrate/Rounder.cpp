@@ -29,7 +29,6 @@ static bool hasVisibleInputs(const Candidate &candidate) {
 Rounder::Rounder(func::FuncOp function, const WeftQuantizeOptions &options,
                  double bitBudget)
     : function(function), options(options), bitBudget(bitBudget) {
-  this->options.limitsPairs = needsPairLimit(function, options);
   auto haveOneInput = [](const Candidate &lhs, const Candidate &rhs) {
     return lhs.layers.size() == 1 && rhs.layers.size() == 1 &&
            lhs.layers[0].getInput() == rhs.layers[0].getInput() &&
@@ -89,8 +88,7 @@ LogicalResult Rounder::round(const Segment &segment, const Samples &samples) {
     }
     for (const Candidate &candidate : group->candidates) {
       std::optional<QuantizedWeight> weight =
-          quantizeMatrix(candidate.matrix, options.scheme, options.limitsPairs,
-                         &*compensation);
+          quantizeMatrix(candidate.matrix, options.scheme, &*compensation);
       // The quantising pass says why not.
       if (!weight)
         continue;

@@ -24,7 +24,8 @@ struct Work {
   DenseSet<OperationName> fused;
   /// Products and sums, and the other ops that compute or copy.
   int64_t heavy = 0, light = 0;
-  bool hasHead = false, hasFloatWeights = false, mayHoldState = false;
+  bool hasHead = false, hasNorm = false, hasFloatWeights = false,
+       mayHoldState = false;
 };
 } // namespace
 
@@ -43,6 +44,7 @@ static llvm::StringMap<Work> listWork(ModuleOp module) {
         isProduct(op) || isa<MatmulOp, NoiseOp, ReduceOp, SoftmaxOp>(op);
     ++(isHeavy ? work.heavy : work.light);
     work.hasHead |= isa<LMHeadOp>(op);
+    work.hasNorm |= isa<NormOp>(op);
     work.mayHoldState |= isa<AppendOp, AttentionOp, MultiResultOp>(op);
     for (const WeightUse &use : getWeights(op))
       work.hasFloatWeights |=
@@ -72,11 +74,17 @@ llvm::StringSet<> weft::findUnimprovedNodes(ModuleOp source,
   bool setsHead = options.head.logits != Logits::All ||
                   options.head.head != Head::Logits ||
                   options.chunk.size != "auto";
+  // Rows share a scale only after a norm that can be seen.
+  bool needsNorms =
+      options.spread && (!options.spread->skipsLanguageModels ||
+                         llvm::none_of(after, [](const auto &node) {
+                           return node.second.hasHead;
+                         }));
   llvm::StringSet<> kept;
   for (StringRef name : candidates.keys()) {
     const Work &was = before[name], &is = after[name];
     bool isWhole = was.heavy > 0 ? is.heavy > 0 : is.light >= was.light;
-    bool isNeeded = (setsHead && is.hasHead) ||
+    bool isNeeded = (setsHead && is.hasHead) || (needsNorms && is.hasNorm) ||
                     (options.cache && is.mayHoldState) ||
                     (options.quantize && is.hasFloatWeights);
     if (isWhole && llvm::set_is_subset(is.fused, was.fused) && !isNeeded)

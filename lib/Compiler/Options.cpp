@@ -210,6 +210,16 @@ void weft::takeRates(const CompileOptions &options, PipelineOptions &pipeline) {
   take(pipeline.stages.sendRate, options.sendRate);
 }
 
+/// Returns true if ONNX Runtime is to multiply bytes. Its kernel can neither
+/// keep outlier columns in floats nor sum over ranks.
+static bool wantsIntegerProducts(const CompileOptions &options) {
+  return options.quantize == Scheme::Int8 && options.writes(OutputKind::ONNX) &&
+         options.getOnnxTarget().reaches(OnnxTarget::oldestRelease) &&
+         options.activations != Activations::Float &&
+         options.outlierThreshold.value_or(0) == 0 &&
+         options.tensorParallel.value_or(1) == 1;
+}
+
 PipelineOptions weft::getPipelineOptions(const CompileOptions &options) {
   PipelineOptions pipeline;
   take(pipeline.head.logits, options.logits);
@@ -230,14 +240,11 @@ PipelineOptions weft::getPipelineOptions(const CompileOptions &options) {
     quantize.scheme = *options.quantize;
     take(quantize.activations, options.activations);
 
-    quantize.limitsPairs =
-        options.writes(OutputKind::ONNX) &&
-        options.getOnnxTarget().reaches(OnnxTarget::oldestRelease) &&
-        quantize.activations != Activations::Float;
-    // In ONNX Runtime, an input with outliers loses all that integers gain.
-    constexpr double onnxThreshold = 32;
-    quantize.threshold = options.outlierThreshold.value_or(
-        quantize.limitsPairs ? onnxThreshold : quantize.threshold);
+    take(quantize.threshold, options.outlierThreshold);
+    // A language model would lose speed for one token at a time.
+    if (wantsIntegerProducts(options))
+      pipeline.spread = {/*skipsLanguageModels=*/quantize.activations ==
+                         Activations::Auto};
   }
   if (options.autocast)
     pipeline.autocast = {*options.autocast};

@@ -194,7 +194,55 @@ Factors FakeQuantizeOp::getFactors() { return Factors::getElementwise(*this); }
 /// It is narrower already, and its kernels sum in f32.
 Precision FakeQuantizeOp::getPrecision() { return Precision::Wide; }
 
-// Rounding has no slope.
+//===----------------------------------------------------------------------===//
+// weft.hadamard
+//===----------------------------------------------------------------------===//
+
+FailureOr<Shape> HadamardOp::inferShape(ShapeQuery &query) {
+  constexpr uint64_t largestBlock = 1024;
+  if (getAxis() >= static_cast<uint64_t>(rankOf(getInput())))
+    return emitOpError("needs an axis of its input");
+  int64_t size = typeOf(getInput()).getDimSize(getAxis());
+  if (!llvm::isPowerOf2_64(getBlock()) || getBlock() > largestBlock ||
+      ShapedType::isDynamic(size) || size % getBlock() != 0)
+    return emitOpError("needs a block that is a power of two up to ")
+           << largestBlock << ", and divides a static size";
+  return query.getShape(getInput());
+}
+
+SmallVector<Value> HadamardOp::decompose(TensorBuilder &b) {
+  int64_t block = getBlock(), last = getType().getRank() - 1;
+  SmallVector<float> entries;
+  for (uint64_t row : llvm::seq(block))
+    for (uint64_t column : llvm::seq(block))
+      entries.push_back(
+          (llvm::popcount(row & column) % 2 == negatesRow(row) ? 1 : -1) /
+          std::sqrt(block));
+  Value matrix = b.constant(DenseElementsAttr::get(
+      RankedTensorType::get({block, block}, b.getBuilder().getF32Type()),
+      ArrayRef(entries)));
+
+  Value x = b.moveAxis(b.widen(getInput()), getAxis(), last);
+  Shape shape = b.shape(x);
+  Value blocks = b.reshape(x, {product(ArrayRef(shape).drop_back()) *
+                                   (typeOf(x).getDimSize(last) / block),
+                               block});
+  x = b.reshape(b.matmul(blocks, b.cast(matrix, elementOf(x))), shape);
+  return {b.cast(b.moveAxis(x, last, getAxis()), getType().getElementType())};
+}
+
+Factors HadamardOp::getFactors() {
+  return Factors::getElementwise(*this, /*except=*/getAxis());
+}
+
+Precision HadamardOp::getPrecision() { return Precision::Wide; }
+
+// These ops serve rounding, which has no slope.
+FailureOr<Gradients> HadamardOp::differentiate(TensorBuilder &, Value,
+                                               GradientQuery &query) {
+  return query.refuse();
+}
+
 FailureOr<Gradients> DequantizeOp::differentiate(TensorBuilder &, Value,
                                                  GradientQuery &query) {
   return query.refuse();

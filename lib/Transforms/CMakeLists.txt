@@ -47,6 +47,7 @@ weft_library(WeftTransforms
   Precision/Quantize.cpp
   Precision/Quantizer.cpp
   Precision/RepairMasks.cpp
+  Precision/SpreadOutliers.cpp
   Stages/AssignStages.cpp
   Stages/Balance.cpp
   Stages/FindBatch.cpp

@@ -62,6 +62,9 @@ static std::vector<PipelineStep> listSteps(const PipelineOptions &options,
   always("fuse-lm-head", createWeftFuseLMHead).needs = "fuse-linear";
 
   phase = "interface";
+  // Calibration must see the matrices that are rounded.
+  onlyIf(options.spread.has_value(), "spread-outliers",
+         [=] { return createWeftSpreadOutliers(*options.spread); });
   // The samples are inputs of the source.
   onlyIf(options.calibrate != nullptr, "calibrate", options.calibrate);
   onlyIf(options.head.logits != Logits::All ||

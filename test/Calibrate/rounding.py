@@ -2,12 +2,14 @@
 """--calibrate rounds as GPTQ does, and spends its budget where rounding harms most."""
 
 import numpy as np
+import onnx
 
 from support import layers
 from support.calibration import calibrate_flag
 from support.check_model import save_model
 from support.graph import Graph
-from support.quantization import BLOCK, read_stored
+from support.quantization import BLOCK, read_stored, relative_error
+from support.reference import Reference
 from support.runner import run_tests
 from support.tools import compile_model, run_model, run_tool
 
@@ -26,10 +28,10 @@ def correlated(rows, seed):
     return {"x": x.astype(np.float32)}
 
 
-def linear(folder, transposed=False):
+def linear(folder, transposed=False, depth=DEPTH):
     g = Graph()
-    w = g.constant(WEIGHT.T if transposed else WEIGHT, "w")
-    y = g.op("Gemm", g.input("x", ["rows", DEPTH]), w, transB=int(transposed))
+    w = g.constant(WEIGHT[:depth].T if transposed else WEIGHT[:depth], "w")
+    y = g.op("Gemm", g.input("x", ["rows", depth]), w, transB=int(transposed))
     g.output(y, "y", ["rows", COLUMNS])
     return save_model(g.model(), folder)
 
@@ -81,12 +83,18 @@ def test_other_inputs_gain(folder):
         assert calibrated < 0.5 * plain
 
 
-def test_pairs_stay_within_their_limit_for_onnx(folder):
-    calibrate = calibrate_flag(folder, [correlated(300, seed=2)])
-    flags = "--quantize=int8", calibrate
-    output = compile_model(linear(folder), folder / "out.onnx", *flags)
-    # The exporter checks the limit, and uses floats where it does not hold.
-    assert b"MatMulInteger" in output.read_bytes()
+def test_integer_products_in_onnx_gain(folder):
+    depth = 144
+    source, x = linear(folder, depth=depth), correlated(300, seed=1)["x"][:, :depth]
+    sample = {"x": correlated(300, seed=2)["x"][:, :depth].copy()}
+    errors = []
+    for flags in (), (calibrate_flag(folder, [sample]),):
+        output = compile_model(source, folder / "out.onnx", "--quantize=int8", *flags)
+        # The exporter checks the pairs' limit, and uses floats where it does not hold.
+        assert b"MatMulInteger" in output.read_bytes()
+        y = Reference(onnx.load(output)).run({"x": x.copy()})["y"]
+        errors.append(relative_error(y, x @ WEIGHT[:depth]))
+    assert errors[1] < 0.8 * errors[0] < 0.02, errors
 
 
 def test_samples_that_say_nothing(folder):

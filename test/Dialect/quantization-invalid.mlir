@@ -151,3 +151,27 @@ func.func @empty_activation_block(%x: tensor<4xf32>) {
   %0 = weft.fake_quantize %x to i8 {block = 0} : tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @hadamard_axis(%x: tensor<4xf32>) {
+  // expected-error @below {{needs an axis of its input}}
+  %0 = weft.hadamard %x axis -1 block 4 : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @hadamard_block(%x: tensor<12xf32>) {
+  // expected-error @below {{needs a block that is a power of two}}
+  %0 = weft.hadamard %x axis 0 block 6 : tensor<12xf32>
+  return
+}
+
+// -----
+
+func.func @hadamard_dynamic(%x: tensor<?xf32>) {
+  // expected-error @below {{and divides a static size}}
+  %0 = weft.hadamard %x axis 0 block 4 : tensor<?xf32>
+  return
+}

@@ -69,6 +69,17 @@ def round_weight(weight: Array, scheme: str, name: str, stored: Tensors) -> Arra
     return _round_by_peak(weight, 0, scheme == "fp8")
 
 
+def hadamard(x: Array, block: int) -> Array:
+    """weft.hadamard along the last axis."""
+    matrix, signs, other_signs = np.ones((1, 1)), np.ones(1), np.ones(1)
+    while len(matrix) < block:
+        matrix = np.kron([[1, 1], [1, -1]], matrix)
+        # This is the recurrence of the Rudin-Shapiro sequence.
+        signs, other_signs = np.r_[signs, other_signs], np.r_[signs, -other_signs]
+    matrix = signs[:, None] * matrix / np.sqrt(block)
+    return np.asarray(x.reshape(-1, block) @ matrix).reshape(x.shape)
+
+
 def round_activations(x: Array, scheme: str, threshold: float = 6) -> Array:
     """Of a [rows, depth] matrix, as --quantize-activations=narrow does."""
     x = x.astype(np.float32)

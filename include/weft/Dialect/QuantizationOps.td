@@ -65,4 +65,30 @@ def Weft_FakeQuantizeOp : Weft_DecomposedOp<"fake_quantize", [
   }];
 }
 
+def Weft_HadamardOp : Weft_DecomposedOp<"hadamard", [
+    AllTypesMatch<["input", "result"]>, Weft_Answers<Weft_FactoredOp>,
+    Weft_Answers<Weft_PrecisionOp>,
+    Weft_Answers<Weft_DifferentiableOp, ["differentiate"]>,
+    Weft_OptsOutOf<[Weft_WeightedOp, Weft_CostedOp, Weft_StatefulOp]>]> {
+  let summary = "An orthogonal transform that spreads outliers over a block";
+  let description = [{
+    Multiplies each `block` elements along `axis` by Sylvester's Hadamard matrix
+    over `sqrt(block)`. Row k of that matrix is negated if k has an odd number
+    of adjacent pairs of set bits, which spreads a constant offset too.
+
+    A product keeps its value if both factors are transformed along the summed
+    axis. `block` is a power of two that divides the size of that axis.
+  }];
+  let arguments = (ins Weft_FloatTensor:$input, I64Attr:$axis,
+                       Weft_PositiveAttr:$block);
+  let assemblyFormat = [{
+    $input `axis` $axis `block` $block attr-dict `:` type($result)
+  }];
+  let extraClassDeclaration = [{
+    static bool negatesRow(uint64_t row) {
+      return llvm::popcount(row & row >> 1) % 2;
+    }
+  }];
+}
+
 #endif // WEFT_DIALECT_QUANTIZATIONOPS_TD

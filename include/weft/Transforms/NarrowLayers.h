@@ -52,11 +52,6 @@ struct Candidates {
 /// If it `explains`, remarks say why other weights stay as they are.
 Candidates findCandidates(func::FuncOp function, bool explains);
 
-/// Returns true if int8 weights must suit other runtimes' integer products. A
-/// language model loses accuracy by those, and speed for one token, so it gets
-/// them only with activations that are asked to be narrow.
-bool needsPairLimit(func::FuncOp function, const WeftQuantizeOptions &options);
-
 /// What is stored of a matrix.
 struct NarrowMatrix {
   ElementsAttr values, scales;

@@ -223,6 +223,24 @@ def WeftKeepWide : Weft_FunctionPass<"weft-keep-wide"> {
   ];
 }
 
+def WeftSpreadOutliers : Weft_FunctionPass<"weft-spread-outliers"> {
+  let summary = "Prepare linears for other runtimes' int8 kernels";
+  let description = [{
+    Those kernels have no room for outliers. So this pass applies a
+    `weft.hadamard` to the input and the weight of each `weft.linear` that
+    `--weft-quantize` would round. The product keeps its value, and the weight's
+    transform is folded when it is rounded.
+
+    The block is 64 after a norm and 16 elsewhere, or the largest power of two
+    below that which divides the depth. A depth that 8 does not divide is a near
+    miss. Heads, tied tables, experts and marked layers stay as they are.
+  }];
+  let options = [
+    Option<"skipsLanguageModels", "skip-language-models", "bool", "false",
+           "Leave a function alone if it has an LM head">
+  ];
+}
+
 def WeftQuantize : Weft_FunctionPass<"weft-quantize"> {
   let summary = "Store the weights of linears in 8, 4 or 2 bits";
   let description = [{
@@ -231,6 +249,10 @@ def WeftQuantize : Weft_FunctionPass<"weft-quantize"> {
     feed the layers, get `int8` under every scheme, once if they are tied.
     Marked layers stay as they are, as do weights that hold NaN or infinity. A
     weight that is narrow already keeps its values.
+
+    After `--weft-spread-outliers`, no column stays float, and `int8` keeps the
+    sum of a weight's rows 2k and 2k + 1 within 128, which other runtimes need
+    on x86 without VNNI.
   }];
   let options = [
     Option<"scheme", "scheme", "::mlir::weft::Scheme", "Scheme::Int8",
@@ -240,10 +262,6 @@ def WeftQuantize : Weft_FunctionPass<"weft-quantize"> {
            "listActivations()">,
     Option<"threshold", "threshold", "double", "6",
            "For int8, columns with a larger magnitude stay floats; 0 for none">,
-    Option<"limitsPairs", "limit-pairs", "bool", "false",
-           "For int8, keep the sum of rows 2k and 2k + 1 within 128, which "
-           "other runtimes' kernels need on x86 without VNNI; with an LM head, "
-           "only if activations are narrow">,
     Option<"isCalibrated", "calibrated", "bool", "false",
            "Calibration has made the narrow weights, so they get no note">
   ];

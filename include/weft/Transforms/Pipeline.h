@@ -18,6 +18,7 @@ struct PipelineOptions {
   std::optional<WeftKVCacheOptions> cache;
   WeftChunkLMHeadOptions chunk;
   WeftKeepWideOptions keepWide;
+  std::optional<WeftSpreadOutliersOptions> spread;
   /// Makes the pass that runs samples, which needs a back end.
   std::function<std::unique_ptr<Pass>()> calibrate;
   std::optional<WeftQuantizeOptions> quantize;

@@ -17,21 +17,25 @@ namespace mlir::weft {
 /// A [depth, columns] matrix within a weight or a constant, or a stack of
 /// `count` such matrices.
 struct StoredMatrix {
-  /// Looks through transposes, slices, reshapes and widening.
+  /// Looks through a `weft.hadamard` along the depth, and then through
+  /// transposes, slices, reshapes and widening.
   static std::optional<StoredMatrix> find(Value matrix, bool isTransposed);
 
   /// Equal matrices have equal keys.
   auto getKey() const {
     return std::tuple(data->getAttr("value").getAsOpaquePointer(), offset,
                       depth, columns, depthStride, columnStride, count,
-                      stackStride);
+                      stackStride, hadamardBlock);
   }
 
   int64_t countWeights() const { return count * depth * columns; }
+  bool isSpread() const { return hadamardBlock > 1; }
 
   Operation *data;
   /// These count elements.
   int64_t offset, depth, columns, depthStride, columnStride, count, stackStride;
+  /// The block of the transform that is still to be applied.
+  int64_t hadamardBlock;
 };
 
 /// The operands of a `weft.dequantize` that gives a [depth, columns] matrix.
@@ -45,11 +49,9 @@ struct QuantizedWeight {
   double error = 0, energy = 0;
 };
 
-/// Returns nothing if some weight is NaN or infinite. The pass's option says
-/// what `limitsPairs` means.
+/// Returns nothing if some weight is NaN or infinite.
 std::optional<QuantizedWeight>
 quantizeMatrix(const StoredMatrix &matrix, Scheme scheme,
-               bool limitsPairs = false,
                const Compensation *compensation = nullptr);
 
 /// Quantises each matrix of a stack by itself, and puts them side by side.

@@ -6,6 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "Quantized.h"
+#include "weft/Analysis/EvenRows.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Transforms/GraphRewriter.h"
 #include "weft/Weights/Weights.h"
 
 using namespace mlir;
@@ -24,11 +27,12 @@ static bool mayOverflow(StringRef matrix, size_t columns) {
   return false;
 }
 
-static bool suitsIntegers(LinearOp op, FakeQuantizeOp rounding,
-                          DequantizeOp weight) {
+static bool suitsIntegers(LinearOp op) {
+  auto rounding = op.getInput().getDefiningOp<FakeQuantizeOp>();
+  auto weight = op.getWeight().getDefiningOp<DequantizeOp>();
   if (!rounding || !weight || op.getTransposed() || op.getReduces() ||
-      rounding.getBlock() || !rounding.getNarrowType().isInteger() ||
-      !elementOf(op).isF32())
+      rounding.getBlock() || rounding.getThreshold() ||
+      !rounding.getNarrowType().isInteger() || !elementOf(op).isF32())
     return false;
   ArrayRef<int64_t> shape = weight.getType().getShape();
   constexpr int64_t deepest = INT32_MAX / (UINT8_MAX * INT8_MAX);
@@ -42,105 +46,106 @@ static bool suitsIntegers(LinearOp op, FakeQuantizeOp rounding,
          !mayOverflow(bytes->getBuffer(), shape[1]);
 }
 
-/// Returns the places of the true elements of a vector.
-static Value findTrue(TensorBuilder &b, Value conditions) {
-  Type i64 = b.getBuilder().getI64Type();
-  SizeExpr count = b.toSize(b.sumAll(b.cast(conditions, i64)));
-  return b.reshape(callOperator(b, "NonZero", /*isContrib=*/false, conditions,
-                                {{Shape{1, count}, i64}})
-                       .front(),
-                   count);
+namespace {
+/// Activations are `(steps - zero) * scale * rowScales`.
+struct Bytes {
+  Value steps, zero, scale;
+  /// Null if the rows share `scale`.
+  Value rowScales;
+};
+} // namespace
+
+/// A runtime's kernel takes one scale. Scales for rows cost three more passes
+/// over the activations, each a tenth of the product's time.
+static bool canShareScale(Value x) {
+  auto spread = x.getDefiningOp<HadamardOp>();
+  return spread && spread.getBlock() >= 16 && hasEvenRows(x);
 }
 
-/// Builds a branch on a scalar `condition`. Both sides give the same shape.
-static Value branchOn(TensorBuilder &b, Value condition,
-                      function_ref<Value()> ifTrue,
-                      function_ref<Value()> ifFalse, ArrayRef<SizeExpr> shape) {
-  OpBuilder &builder = b.getBuilder();
-  Value number =
-      b.materialize(b.toSize(b.cast(condition, builder.getI64Type())));
-  Value isTrue = arith::CmpIOp::create(
-      builder, b.getLoc(), arith::CmpIPredicate::ne, number, b.materialize(0));
-  return buildBranch(
-      b, isTrue, ifTrue, ifFalse, shape,
-      RankedTensorType::get(getStaticShape(shape), builder.getF32Type()));
+/// Returns true if a NaN in `x` comes with a whole row of them.
+static bool hasOnlyRowsOfNaN(Value x) {
+  SetVector<Value> sources;
+  sources.insert(x);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (isa_and_present<ElementwiseOp, HadamardOp, ReshapeOp, SliceOp>(op))
+      sources.insert_range(op->getOperands());
+    else if (!sources[next].getType().isIndex() &&
+             !isa_and_present<LinearOp, NormOp>(op) &&
+             !isConstantData(sources[next]))
+      return false;
+  }
+  return true;
 }
 
-// Each pass over the activations costs a runtime a tenth of the product's time.
-// So the usual case has few, and the columns with outliers merely saturate. A
-// branch then adds what they have lost.
-Value onnx_export::buildIntegerProduct(TensorBuilder &b, LinearOp op) {
-  auto rounding = op.getInput().getDefiningOp<FakeQuantizeOp>();
-  auto weight = op.getWeight().getDefiningOp<DequantizeOp>();
-  if (!suitsIntegers(op, rounding, weight))
-    return nullptr;
-  Builder &types = b.getBuilder();
-  Shape shape = b.shape(op);
-  SizeExpr rows = product(ArrayRef(shape).drop_back());
-  Value x = b.reshape(rounding.getInput(), {rows, b.size(weight, 0)});
-  Value one = b.scalarLike(x, 1),
-        columnScales = b.widen(b.flatten(weight.getScales()));
-  auto findPeaks = [&](Value matrix, int64_t axis) {
-    return b.max(b.reduce(Combiner::Max, matrix, axis),
-                 b.neg(b.reduce(Combiner::Min, matrix, axis)));
+static Bytes roundToBytes(TensorBuilder &b, Value x) {
+  int64_t last = rankOf(x) - 1;
+  Type byte = b.getBuilder().getIntegerType(8, /*isSigned=*/false);
+  Value zero = b.scalar(byte, 128), none = b.scalarLike(x, 0);
+  auto quantize = [&](Value input, Value scale) {
+    return callOperator(b, "QuantizeLinear", /*isContrib=*/false,
+                        {input, scale, zero}, {{b.shape(x), byte}})
+        .front();
   };
-  Value threshold = b.scalarLike(
-      x, rounding.getThreshold() ? rounding.getThreshold()->convertToDouble()
-                                 : HUGE_VAL);
-  Value peaks = findPeaks(x, 1);
-  Value hasOutliers =
-      b.lt(b.scalarLike(x, 0),
-           b.sumAll(b.cast(b.lt(threshold, peaks), elementOf(x))));
-  auto findOutliers = [&] {
-    return b.flatten(b.lt(threshold, findPeaks(x, 0)));
+  auto getLargest = [&](Value tensor) {
+    return b.reshape(
+        b.reduce(Combiner::Max, tensor, llvm::to_vector(llvm::seq(last + 1))),
+        {});
   };
-  auto ifOutliers = [&](function_ref<Value()> slow, function_ref<Value()> usual,
-                        ArrayRef<SizeExpr> sizes) {
-    return rounding.getThreshold()
-               ? branchOn(b, hasOutliers, slow, usual, sizes)
-               : usual();
-  };
-  auto getScales = [&](Value magnitudes) {
-    return b.max(b.scale(magnitudes, 1.0 / INT8_MAX),
+  auto getScales = [&](Value peaks) {
+    return b.max(b.scale(peaks, 1.0 / INT8_MAX),
                  b.scalarLike(x, std::numeric_limits<float>::min()));
   };
-  Value rowScales = ifOutliers(
-      [&] {
-        return getScales(findPeaks(
-            b.mul(x, b.cast(b.negate(findOutliers()), elementOf(x))), 1));
-      },
-      [&] { return getScales(peaks); }, {rows, 1});
-
-  constexpr int zeroPoint = 128;
-  Type byte = types.getIntegerType(8, /*isSigned=*/false);
-  Value zero = b.scalar(byte, zeroPoint);
-  Value steps =
-      callOperator(b, "QuantizeLinear", /*isContrib=*/false,
-                   {b.div(x, rowScales), one, zero}, {{b.shape(x), byte}})
-          .front();
-  Value sums = callOperator(b, "MatMulInteger", /*isContrib=*/false,
-                            {steps, weight.getValues(), zero},
-                            {{Shape{rows, shape.back()}, types.getI32Type()}})
-                   .front();
+  Value peaks = b.max(b.reduce(Combiner::Max, x, last),
+                      b.neg(b.reduce(Combiner::Min, x, last)));
+  if (canShareScale(x)) {
+    // DynamicQuantizeLinear would let one row's NaN spoil the others.
+    Value isFinite = b.lt(peaks, b.scalarLike(x, HUGE_VAL));
+    Value scale = getScales(getLargest(b.select(isFinite, peaks, none)));
+    return {quantize(x, scale), zero, scale, nullptr};
+  }
+  // ReduceMax may pass over a NaN, which would then be rounded to a number.
+  if (!hasOnlyRowsOfNaN(x)) {
+    Value sums = b.reduce(Combiner::Add, x, last);
+    peaks = b.select(b.eq(sums, sums), peaks, sums);
+  }
+  Value rowScales = getScales(peaks), one = b.scalarLike(x, 1);
   // ONNX Runtime scales inside its kernel only by a product that it cannot
   // fold. Given the rows' scales there, it would scale the bias too.
-  Value scaled = b.mul(b.cast(sums, elementOf(x)),
-                       b.mul(b.select(hasOutliers, one, one), columnScales));
-  auto addOutliers = [&] {
-    Value columns = findTrue(b, findOutliers());
-    Value kept = b.mul(
-        b.shift(b.cast(b.gather(steps, columns, 1), elementOf(x)), -zeroPoint),
-        rowScales);
-    Value matrix =
-        b.mul(b.cast(b.gather(weight.getValues(), columns, 0), elementOf(x)),
-              columnScales);
-    return b.add(b.mul(scaled, rowScales),
-                 b.matmul(b.sub(b.gather(x, columns, 1), kept), matrix));
-  };
-  Value result =
-      b.reshape(ifOutliers(
-                    addOutliers, [&] { return b.mul(scaled, rowScales); },
-                    b.shape(scaled)),
-                shape);
-  return op.getBias() ? b.add(result, op.getBias()) : result;
+  Value unfoldedOne = b.select(b.lt(getLargest(peaks), none), one, one);
+  return {quantize(b.mul(x, b.div(one, rowScales)), one), zero, unfoldedOne,
+          rowScales};
+}
+
+static Value multiply(TensorBuilder &b, const Bytes &x, LinearOp op) {
+  auto weight = op.getWeight().getDefiningOp<DequantizeOp>();
+  Value sums = callOperator(b, "MatMulInteger", /*isContrib=*/false,
+                            {x.steps, weight.getValues(), x.zero},
+                            {{b.shape(op), b.getBuilder().getI32Type()}})
+                   .front();
+  Value columnScales = b.widen(b.flatten(weight.getScales()));
+  Value y = b.mul(b.cast(sums, elementOf(op)), b.mul(x.scale, columnScales));
+  if (x.rowScales)
+    y = b.mul(y, x.rowScales);
+  return op.getBias() ? b.add(y, op.getBias()) : y;
+}
+
+void onnx_export::legalizeIntegerProducts(func::FuncOp function) {
+  GraphRewriter rewriter(function);
+  // Whether rows can share a scale depends on the linears before them.
+  llvm::DenseMap<Value, Bytes> rounded;
+  SmallVector<LinearOp> products;
+  rewriter.forEach<LinearOp>([&](LinearOp op) {
+    if (!suitsIntegers(op))
+      return;
+    products.push_back(op);
+    auto rounding = op.getInput().getDefiningOp<FakeQuantizeOp>();
+    rewriter.moveBefore(rounding);
+    if (!rounded.contains(rounding))
+      rounded[rounding] = roundToBytes(rewriter.b, rounding.getInput());
+  });
+  for (LinearOp op : products) {
+    rewriter.moveBefore(op);
+    rewriter.replace(op, multiply(rewriter.b, rounded.at(op.getInput()), op));
+  }
 }

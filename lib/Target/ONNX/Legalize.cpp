@@ -233,8 +233,8 @@ LogicalResult onnx_export::legalize(func::FuncOp function,
                               .drop_front(update.getAxis() > 0),
                           [](int64_t size) { return size != 1; });
     return !isa<AttentionOp, ConvOp, DequantizeOp, ElementwiseOp, EmbeddingOp,
-                FakeQuantizeOp, KVUpdateOp, LinearOp, NoiseOp, NormOp, RopeOp,
-                SoftmaxOp>(*op);
+                FakeQuantizeOp, HadamardOp, KVUpdateOp, LinearOp, NoiseOp,
+                NormOp, RopeOp, SoftmaxOp>(*op);
   });
   legalizeQuantized(function, output);
   legalizeNormsAndGelus(function, output);
@@ -245,7 +245,7 @@ LogicalResult onnx_export::legalize(func::FuncOp function,
                    op->getName().getStringRef() +
                        " is written as primitives: " + obstacle);
     auto linear = dyn_cast<LinearOp>(*op);
-    return !obstacle.empty() || isa<EmbeddingOp>(op) ||
+    return !obstacle.empty() || isa<EmbeddingOp, HadamardOp>(op) ||
            (linear && linear.getReduces());
   });
   {

@@ -126,12 +126,11 @@ static Value lookUpNarrow(TensorBuilder &b, EmbeddingOp op) {
 
 void onnx_export::legalizeQuantized(func::FuncOp function,
                                     const Output &output) {
+  if (output.target.reaches(OnnxTarget::oldestRelease))
+    legalizeIntegerProducts(function);
   GraphRewriter rewriter(function);
   rewriter.forEach<LinearOp>([&](LinearOp op) {
     constexpr int64_t roundsToInt8 = 4;
-    if (output.target.reaches(OnnxTarget::oldestRelease))
-      if (Value product = buildIntegerProduct(rewriter.b, op))
-        return rewriter.replace(op, product);
     if (!suitsPackedProduct(op, output))
       return;
     // Its other users may need the weight as primitives.

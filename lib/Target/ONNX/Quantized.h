@@ -25,9 +25,9 @@ std::optional<int64_t> getDequantizeOpset(DequantizeOp op);
 /// narrow rows, and marks the products that a contrib operator suits.
 void legalizeQuantized(func::FuncOp function, const Output &output);
 
-/// Returns null unless `op` multiplies rounded rows by an int8 matrix that no
-/// CPU's kernel can overflow on.
-Value buildIntegerProduct(TensorBuilder &b, LinearOp op);
+/// Writes as products of bytes the linears that multiply rounded rows by an
+/// int8 matrix that no CPU's kernel can overflow on.
+void legalizeIntegerProducts(func::FuncOp function);
 
 } // namespace mlir::weft::onnx_export
 

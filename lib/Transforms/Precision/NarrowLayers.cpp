@@ -82,17 +82,6 @@ Candidates weft::findCandidates(func::FuncOp function, bool explains) {
   return {std::move(candidates), std::move(narrow), narrowCount};
 }
 
-bool weft::needsPairLimit(func::FuncOp function,
-                          const WeftQuantizeOptions &options) {
-  auto stopAtHead = [](WeightedOp op) {
-    return hasWeight(op, WeightUse::Head) ? WalkResult::interrupt()
-                                          : WalkResult::advance();
-  };
-  return options.limitsPairs && options.scheme == Scheme::Int8 &&
-         (options.activations == Activations::Narrow ||
-          !function.walk(stopAtHead).wasInterrupted());
-}
-
 FailureOr<NarrowMatrix> weft::storeMatrix(const Candidate &candidate,
                                           Scheme scheme,
                                           const QuantizedWeight &weight) {

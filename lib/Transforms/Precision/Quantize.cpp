@@ -26,8 +26,6 @@ struct QuantizePass : weft::impl::WeftQuantizeBase<QuantizePass> {
 private:
   LogicalResult quantize(const Candidate &candidate, Conversions &conversions);
   Value roundInput(TensorBuilder &b, const WeightReader &layer, bool hasBlocks);
-
-  bool hasPairLimit = false;
 };
 } // namespace
 
@@ -44,9 +42,9 @@ LogicalResult QuantizePass::quantize(const Candidate &candidate,
     return miss("the columns of one of its experts do not fill whole bytes");
 
   Scheme chosen = candidate.isOfLayers() ? scheme : Scheme::Int8;
-  std::optional<QuantizedWeight> weight =
-      matrix.count == 1 ? quantizeMatrix(matrix, chosen, hasPairLimit)
-                        : quantizeStack(matrix, chosen);
+  std::optional<QuantizedWeight> weight = matrix.count == 1
+                                              ? quantizeMatrix(matrix, chosen)
+                                              : quantizeStack(matrix, chosen);
   if (!weight)
     return miss("'" + candidate.getName() + "' holds NaN or infinity");
   FailureOr<NarrowMatrix> stored = storeMatrix(candidate, chosen, *weight);
@@ -70,8 +68,9 @@ Value QuantizePass::roundInput(TensorBuilder &b, const WeightReader &layer,
     return input;
   hasBlocks |= scheme == Scheme::Int4;
   // A head has the 8-bit scheme's outliers under any scheme.
-  bool hasOutliers =
-      !hasBlocks && threshold > 0 && (scheme == Scheme::Int8 || isHead);
+  bool hasOutliers = !hasBlocks && threshold > 0 &&
+                     !input.getDefiningOp<HadamardOp>() &&
+                     (scheme == Scheme::Int8 || isHead);
   return b.create<FakeQuantizeOp>(
       elementOf(input), input,
       isFP8 ? Type(builder.getType<Float8E4M3FNType>()) : builder.getI8Type(),
@@ -88,8 +87,6 @@ void QuantizePass::runOnOperation() {
   if (failed(checkNotStaged(function)) || failed(stateAssumptions(function)))
     return signalPassFailure();
   Candidates candidates = findCandidates(function, /*explains=*/true);
-  hasPairLimit =
-      needsPairLimit(function, {scheme, activations, threshold, limitsPairs});
   Conversions conversions;
   for (const Candidate &candidate : candidates.wide)
     if (failed(quantize(candidate, conversions)))

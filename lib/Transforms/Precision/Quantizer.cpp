@@ -22,6 +22,12 @@ using namespace mlir::weft;
 
 std::optional<StoredMatrix> StoredMatrix::find(Value matrix,
                                                bool isTransposed) {
+  int64_t hadamardBlock = 1;
+  if (auto op = matrix.getDefiningOp<HadamardOp>();
+      op && rankOf(op) == 2 && op.getAxis() == isTransposed) {
+    hadamardBlock = op.getBlock();
+    matrix = op.getInput();
+  }
   std::optional<StridedView> view = matchStridedView(matrix);
   Operation *data = view ? view->source.getDefiningOp() : nullptr;
   auto weight = dyn_cast_if_present<WeightOp>(data);
@@ -37,7 +43,8 @@ std::optional<StoredMatrix> StoredMatrix::find(Value matrix,
                       strides[isTransposed],
                       strides[!isTransposed],
                       isStack ? typeOf(matrix).getDimSize(0) : 1,
-                      isStack ? view->strides[0] : 0};
+                      isStack ? view->strides[0] : 0,
+                      hadamardBlock};
 }
 
 //===----------------------------------------------------------------------===//
@@ -45,6 +52,22 @@ std::optional<StoredMatrix> StoredMatrix::find(Value matrix,
 //===----------------------------------------------------------------------===//
 
 using Row = BandRow;
+
+/// Computes a `weft.hadamard` along the rows, by butterflies.
+static void applyHadamard(MutableArrayRef<Row> rows, size_t block) {
+  float factor = 1 / std::sqrt(block);
+  for (auto [k, row] : llvm::enumerate(rows))
+    for (float &number : row)
+      number *= HadamardOp::negatesRow(k % block) ? -factor : factor;
+  for (size_t span = 1; span < block; span *= 2) {
+    for (size_t k = 0; k < rows.size(); ++k) {
+      if (k & span)
+        continue;
+      for (auto [low, high] : llvm::zip_equal(rows[k], rows[k + span]))
+        std::tie(low, high) = std::pair(low + high, low - high);
+    }
+  }
+}
 
 /// Returns what `visit` makes of the first column of each band and of its rows,
 /// which are filled up with zeros. Bands are visited in parallel.
@@ -67,6 +90,8 @@ static auto mapBands(const StoredMatrix &matrix, Visitor visit) {
                  MutableArrayRef(row.data(),
                                  std::min(bandWidth, matrix.columns - first)),
                  matrix.columnStride);
+    if (matrix.isSpread())
+      applyHadamard(rows, matrix.hadamardBlock);
     results[band] = visit(first, rows);
   });
   releasePages(stored->getBuffer());
@@ -246,12 +271,12 @@ static std::pair<double, double> compareBands(ArrayRef<Row> rounded,
 
 std::optional<QuantizedWeight>
 weft::quantizeMatrix(const StoredMatrix &matrix, Scheme scheme,
-                     bool limitsPairs, const Compensation *compensation) {
+                     const Compensation *compensation) {
   Survey survey = surveyMatrix(matrix);
   double mean = survey.sum / matrix.depth / matrix.columns;
   if (!std::isfinite(mean))
     return std::nullopt;
-  limitsPairs &= scheme == Scheme::Int8;
+  bool limitsPairs = matrix.isSpread() && scheme == Scheme::Int8;
   QuantizedWeight result;
   result.bits = scheme == Scheme::Int4 ? 4 : scheme == Scheme::Ternary ? 2 : 8;
   result.block = scheme == Scheme::Int4 ? int4Block : matrix.depth;
