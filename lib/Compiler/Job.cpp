@@ -93,6 +93,7 @@ LogicalResult Job::runOnOnnx() {
   session.showProgress("reading");
   llvm::StringSet<> keepable;
   OnnxTarget runtime = options.getOnnxTarget();
+  import.letsRanksVary = options.writes(OutputKind::ONNX);
   import.opset = options.opset;
   import.newestOpset = runtime.getNewestOpset();
   if (mayKeepNodes())

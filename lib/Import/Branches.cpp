@@ -7,11 +7,13 @@
 //
 // Branches that give different ranks have no type in common. Such an If is a
 // *fork*: each node that reads it is moved into both its branches, until the
-// ranks agree again.
+// ranks agree again. A Squeeze without axes is such an If in disguise.
 //
 //===----------------------------------------------------------------------===//
 
 #include "GraphImporter.h"
+#include "onnx/defs/attr_proto_util.h"
+#include "weft/Support/ElementTypes.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -23,6 +25,16 @@ static constexpr int mostSunkNodes = 12;
 
 static const onnx::GraphProto &getBranch(Node &node, int side) {
   return node.findAttribute(side == 0 ? "then_branch" : "else_branch")->g();
+}
+
+static const onnx::GraphProto &getBranch(const onnx::NodeProto &fork,
+                                         StringRef name) {
+  auto found =
+      llvm::find_if(fork.attribute(), [&](const onnx::AttributeProto &each) {
+        return each.name() == name;
+      });
+  return found == fork.attribute().end() ? onnx::GraphProto::default_instance()
+                                         : found->g();
 }
 
 LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
@@ -136,7 +148,12 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
                           !llvm::is_contained(node.proto.output(), ""),
                       "it needs an output for each of its branches'"))
       return failure();
-    forks[*op] = {node.resolveAttributes(), sunk, scope.frame.prefix};
+    forks[*op] = {node.resolveAttributes(),
+                  sunk,
+                  scope.frame.prefix,
+                  condition,
+                  llvm::map_to_vector(yielded[0], rankOf),
+                  llvm::map_to_vector(yielded[1], rankOf)};
     return node.give(llvm::to_vector_of<Value>(op->getResults()));
   }
 
@@ -186,9 +203,29 @@ const onnx::NodeProto *GraphImporter::findFork(const Node &node,
   return nullptr;
 }
 
+/// Adds what `branch` lacks. Forks that stem from one If begin alike.
+static void mergeInto(onnx::GraphProto &branch, const onnx::GraphProto &other) {
+  auto merge = [](auto &all, const auto &more) {
+    for (const auto &item : more)
+      if (llvm::none_of(all, [&](const auto &known) {
+            return known.SerializeAsString() == item.SerializeAsString();
+          }))
+        *all.Add() = item;
+  };
+  merge(*branch.mutable_initializer(), other.initializer());
+  merge(*branch.mutable_node(), other.node());
+}
+
 LogicalResult GraphImporter::sinkIntoFork(Node &node, Scope &scope,
                                           const onnx::NodeProto &fork) {
   llvm::scope_exit leave([&] { sunkNodes = 0; });
+  SmallVector<const onnx::NodeProto *> siblings;
+  for (Value input : node.getInputs())
+    if (auto found = forks.find(input ? input.getDefiningOp() : nullptr);
+        found != forks.end() && found->second.prefix == scope.frame.prefix &&
+        found->second.node.input(0) == fork.input(0))
+      siblings.push_back(&found->second.node);
+
   onnx::NodeProto longer = fork;
   *longer.mutable_output() = node.proto.output();
   for (onnx::AttributeProto &attribute : *longer.mutable_attribute()) {
@@ -196,21 +233,98 @@ LogicalResult GraphImporter::sinkIntoFork(Node &node, Scope &scope,
       continue;
     onnx::GraphProto &branch = *attribute.mutable_g();
     onnx::NodeProto moved = node.resolveAttributes();
-    for (auto [name, given] : llvm::zip(fork.output(), branch.output()))
-      for (std::string &input : *moved.mutable_input())
-        input = input == name ? given.name() : input;
+    for (const onnx::NodeProto *sibling : siblings) {
+      const onnx::GraphProto &own = getBranch(*sibling, attribute.name());
+      if (sibling != &fork)
+        mergeInto(branch, own);
+      for (auto [name, given] : llvm::zip(sibling->output(), own.output()))
+        for (std::string &input : *moved.mutable_input())
+          input = input == name ? given.name() : input;
+    }
     branch.clear_output();
     // No branch may use a name that the graph around it has.
     for (std::string &name : *moved.mutable_output())
       branch.add_output()->set_name(name += "/" + attribute.name());
     *branch.add_node() = moved;
   }
+  return importMadeIf(node, scope, longer);
+}
 
+LogicalResult GraphImporter::importMadeIf(Node &node, Scope &scope,
+                                          const onnx::NodeProto &made) {
   SmallVector<std::pair<StringRef, const onnx::AttributeProto *>> attributes;
-  for (const onnx::AttributeProto &attribute : longer.attribute())
+  for (const onnx::AttributeProto &attribute : made.attribute())
     attributes.emplace_back(attribute.name(), &attribute);
-  Node sunk(*this, longer, scope.frame.opsets.lookup(""),
-            {scope.find(fork.input(0)).value_or(nullptr)}, attributes);
-  return failed(importIf(sunk, scope)) ? failure()
-                                       : node.give(sunk.getOutputs());
+  Node branch(*this, made, scope.frame.opsets.lookup(""),
+              {scope.find(made.input(0)).value_or(nullptr)}, attributes);
+  return failed(importIf(branch, scope)) ? failure()
+                                         : node.give(branch.getOutputs());
+}
+
+FailureOr<Value> GraphImporter::settleFork(Value result,
+                                           const onnx::TypeProto &declared,
+                                           Scope &scope) {
+  Fork fork = forks.at(result.getDefiningOp());
+  unsigned number = cast<OpResult>(result).getResultNumber();
+  const onnx::TypeProto::Tensor &tensor = declared.tensor_type();
+  const ElementTypeInfo *element = findElementType(tensor.elem_type());
+  bool takesThen =
+      tensor.has_shape() && tensor.shape().dim_size() == fork.thenRanks[number];
+  if (options.letsRanksVary && element) {
+    int64_t rank = (takesThen ? fork.thenRanks : fork.elseRanks)[number];
+    result.setType(
+        RankedTensorType::get(SmallVector(rank, ShapedType::kDynamic),
+                              element->getType(builder.getContext())));
+    return result;
+  }
+
+  b.assumeEqual(isEqual(fork.condition, 0), !takesThen,
+                "the output '" + fork.node.output(number) +
+                    "' would change its rank");
+  Scope own{scope.frame, &scope};
+  FailureOr<SmallVector<Value>> results = importGraph(
+      getBranch(fork.node, takesThen ? "then_branch" : "else_branch"), own);
+  return failed(results) ? FailureOr<Value>() : (*results)[number];
+}
+
+bool weft::isSqueezeWithoutAxes(const onnx::NodeProto &node) {
+  return getOperatorName(node) == "Squeeze" && node.attribute().empty() &&
+         (node.input_size() < 2 || node.input(1).empty());
+}
+
+LogicalResult GraphImporter::forkAtSqueeze(Node &node, Scope &scope,
+                                           int64_t axis) {
+  auto makeName = [&](StringRef part) {
+    return node.proto.output(0) + "/" + part.str();
+  };
+  scope.values[makeName("zero")] = b.fromSize(0);
+  scope.values[makeName("is_one")] =
+      b.eq(b.fromSize(b.size(node.input(0), axis)), b.fromSize(1));
+
+  onnx::NodeProto fork;
+  fork.set_op_type("If");
+  fork.add_input(makeName("is_one"));
+  fork.add_output(node.proto.output(0));
+  for (StringRef side : {"then_branch", "else_branch"}) {
+    onnx::AttributeProto &attribute = *fork.add_attribute();
+    attribute.set_name(side.str());
+    attribute.set_type(onnx::AttributeProto::GRAPH);
+    onnx::GraphProto &branch = *attribute.mutable_g();
+    branch.set_name(side.str());
+    branch.add_output()->set_name(makeName(side));
+    onnx::NodeProto squeeze = node.proto;
+    squeeze.set_output(0, makeName(side));
+    if (side == "then_branch") {
+      // Unlike a Squeeze of this axis, a Gather is spelt alike in all opsets.
+      onnx::NodeProto &gather = *branch.add_node();
+      gather.set_op_type("Gather");
+      gather.add_input(node.proto.input(0));
+      gather.add_input(makeName("zero"));
+      gather.add_output(makeName("only"));
+      *gather.add_attribute() = onnx::MakeAttribute("axis", axis);
+      squeeze.set_input(0, makeName("only"));
+    }
+    *branch.add_node() = squeeze;
+  }
+  return importMadeIf(node, scope, fork);
 }

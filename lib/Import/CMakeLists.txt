@@ -2,6 +2,7 @@ weft_library(WeftImport
   Axes.cpp
   Branches.cpp
   Broadcaster.cpp
+  Calls.cpp
   ControlFlow.cpp
   Defaults.cpp
   GraphImporter.cpp

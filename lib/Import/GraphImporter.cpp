@@ -1,4 +1,4 @@
-//===- GraphImporter.cpp - Names, scopes and functions --------------------===//
+//===- GraphImporter.cpp - Names, scopes and nodes ------------------------===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -15,7 +15,6 @@
 #include "weft/Dialect/Quantization.h"
 #include "weft/Support/ElementTypes.h"
 #include "weft/Weights/Weights.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Base64.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -96,13 +95,13 @@ static bool isProductNode(const onnx::NodeProto &node) {
 }
 
 GraphImporter::GraphImporter(ModelFile &file, func::FuncOp function,
-                             const ImportOptions &options)
+                             const ImportOptions &options, bool forksAtSqueeze)
     : file(file), function(function), options(options),
       builder(OpBuilder::atBlockEnd(&function.front())), sizes(function),
       b(builder, sizes, function.getLoc()),
       multiplies(llvm::any_of(file.getModel().graph().node(), isProductNode) ||
                  !file.getModel().functions().empty()),
-      broadcaster(b, /*assumes=*/multiplies) {
+      forksAtSqueeze(forksAtSqueeze), broadcaster(b, /*assumes=*/multiplies) {
   forgetEvaluations();
 }
 
@@ -318,6 +317,13 @@ GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
     if (!outputs.back())
       return emitError(loc, "nothing computes the output '")
              << output.name() << "'";
+    if (&scope == mainScope && forks.count(outputs.back().getDefiningOp())) {
+      FailureOr<Value> settled =
+          settleFork(outputs.back(), output.type(), scope);
+      if (failed(settled))
+        return failure();
+      outputs.back() = *settled;
+    }
     if (isUntyped(outputs.back())) {
       OpaqueOp cause = findUnknownOperator(outputs.back());
       return emitError(cause.getLoc(), "the output '")
@@ -516,6 +522,10 @@ std::vector<onnx::TypeProto> weft::describeInputs(const Node &node) {
 LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
   if (const onnx::NodeProto *fork = findFork(node, scope))
     return sinkIntoFork(node, scope, *fork);
+  if (forksAtSqueeze && llvm::any_of(node.getInputs(), [&](Value input) {
+        return input && forks.count(input.getDefiningOp());
+      }))
+    return node.fail("the ranks that its input may have never agree");
   const onnx::NodeProto &proto = node.proto;
   for (const onnx::FunctionProto &local : file.getModel().functions())
     if (local.name() == proto.op_type() && local.domain() == proto.domain() &&
@@ -539,6 +549,13 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
       return node.fail("the model uses opset " + Twine(node.opset) +
                        ", and Weft reads " + Twine(oldestOnnxOpset) + " to " +
                        Twine(newestOnnxOpset));
+    if (forksAtSqueeze && &scope == mainScope && isSqueezeWithoutAxes(proto) &&
+        node.input(0) && !node.isOnlyBroadcast) {
+      ArrayRef<int64_t> shape = typeOf(node.input(0)).getShape();
+      if (const int64_t *size = llvm::find_if(shape, ShapedType::isDynamic);
+          size != shape.end())
+        return forkAtSqueeze(node, scope, size - shape.begin());
+    }
     if (proto.op_type() == "Scan")
       return importScan(node, scope);
     if (proto.op_type() == "If")
@@ -573,59 +590,4 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
                      : importOpaque(plain, scope)))
     return failure();
   return node.give(plain.getOutputs());
-}
-
-/// ONNX's definitions compute in their inputs' type, where runtimes use f32.
-LogicalResult GraphImporter::importStandardFunction(Node &node, Scope &scope) {
-  auto declared =
-      inferOutputTypes(node.proto, node.opset, describeInputs(node));
-  auto getDeclared = [&](const std::string &name) {
-    return findElementType(declared[name].tensor_type().elem_type());
-  };
-  if (llvm::all_of(node.proto.output(), [&](const std::string &name) {
-        return name.empty() || getDeclared(name);
-      }))
-    node.widenInputs();
-  std::optional<onnx::FunctionProto> body =
-      getStandardFunction(node.proto, node.opset, describeInputs(node));
-  if (!body)
-    return node.fail("its definition does not fit its inputs");
-  if (failed(importCall(node, *body, scope.frame, /*isLocal=*/false)))
-    return failure();
-  SmallVector<Value> outputs(node.getOutputs());
-  for (auto [name, value] : llvm::zip(node.proto.output(), outputs))
-    if (value && !isUntyped(value) && getDeclared(name) &&
-        isa<FloatType>(elementOf(value)))
-      value = b.cast(value, getDeclared(name)->getType(builder.getContext()));
-  return node.give(outputs);
-}
-
-LogicalResult GraphImporter::importCall(Node &node,
-                                        const onnx::FunctionProto &callee,
-                                        const Frame &caller, bool isLocal) {
-  Location loc = b.getLoc();
-  Frame frame;
-  frame.opsets = caller.opsets;
-  frame.prefix = cast<NameLoc>(loc).getName().str() + "/";
-  frame.namesNodes = isLocal;
-  if (llvm::is_contained(callees, &callee))
-    return node.fail("the function '" + callee.name() + "' calls itself");
-  callees.push_back(&callee);
-  llvm::scope_exit leave([&] { callees.pop_back(); });
-  if (failed(readOpsets(callee.opset_import(), frame)))
-    return failure();
-  for (const onnx::AttributeProto &fallback : callee.attribute_proto())
-    frame.attributes[fallback.name()] = &fallback;
-  for (auto [name, attribute] : node.getAttributes())
-    frame.attributes[name] = attribute;
-
-  Scope scope{frame, nullptr};
-  for (auto [index, name] : llvm::enumerate(callee.input()))
-    scope.values[name] = node.input(index);
-  if (failed(importNodes(callee.node(), scope)))
-    return failure();
-  b.setLoc(loc);
-  return node.give(llvm::map_to_vector(callee.output(), [&](StringRef name) {
-    return scope.values.lookup(name);
-  }));
 }

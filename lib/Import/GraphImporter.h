@@ -41,14 +41,17 @@ void forEachNeededName(const onnx::NodeProto &node,
 /// Outside ONNX's own domain this is "DOMAIN.OPERATOR".
 std::string getOperatorName(const onnx::NodeProto &node);
 std::vector<onnx::TypeProto> describeInputs(const Node &node);
+bool isSqueezeWithoutAxes(const onnx::NodeProto &node);
 
 /// Fills a function from an ONNX graph, calling a rule for each node.
 class GraphImporter {
 public:
   static constexpr int64_t longestSizeList = 1024;
 
+  /// With `forksAtSqueeze`, a Squeeze whose rank depends on a size becomes an
+  /// If, and the import fails unless the ranks come to agree.
   GraphImporter(ModelFile &file, func::FuncOp function,
-                const ImportOptions &options);
+                const ImportOptions &options, bool forksAtSqueeze);
 
   /// Imports the main graph, whose inputs are the function's arguments.
   FailureOr<SmallVector<Value>> importMainGraph();
@@ -149,6 +152,13 @@ private:
   const onnx::NodeProto *findFork(const Node &node, const Scope &scope);
   LogicalResult sinkIntoFork(Node &node, Scope &scope,
                              const onnx::NodeProto &fork);
+  /// Gives a type to an output of the main graph that is a fork's result.
+  FailureOr<Value> settleFork(Value result, const onnx::TypeProto &declared,
+                              Scope &scope);
+  /// Forks on whether `axis`, the first dynamic one, has size 1.
+  LogicalResult forkAtSqueeze(Node &node, Scope &scope, int64_t axis);
+  LogicalResult importMadeIf(Node &node, Scope &scope,
+                             const onnx::NodeProto &made);
   LogicalResult importLoop(Node &node, Scope &scope);
   LogicalResult importScan(Node &node, Scope &scope);
   FailureOr<SmallVector<Value>> importBody(const onnx::GraphProto &body,
@@ -175,7 +185,7 @@ private:
   SizeAnalysis sizes;
   TensorBuilder b;
   std::optional<Evaluator> evaluator;
-  bool multiplies;
+  bool multiplies, forksAtSqueeze;
   Broadcaster broadcaster;
   Scope *mainScope = nullptr;
   int depth = 0;
@@ -191,6 +201,9 @@ private:
     int sunk;
     /// That of the call whose names its branches use.
     std::string prefix;
+    SizeExpr condition;
+    /// Of each branch's results.
+    SmallVector<int64_t> thenRanks, elseRanks;
   };
   std::map<Operation *, Fork> forks;
   int sunkNodes = 0;

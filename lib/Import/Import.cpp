@@ -233,7 +233,8 @@ static LogicalResult addResults(func::FuncOp function,
 static OwningOpRef<func::FuncOp> importFunction(ModelFile &file,
                                                 MLIRContext &context,
                                                 const ImportOptions &options,
-                                                const PinnedSizes &pinned) {
+                                                const PinnedSizes &pinned,
+                                                bool forksAtSqueeze) {
   const onnx::GraphProto &graph = file.getModel().graph();
   OwningOpRef<func::FuncOp> function = func::FuncOp::create(
       UnknownLoc::get(&context), "main", FunctionType::get(&context, {}, {}));
@@ -241,7 +242,7 @@ static OwningOpRef<func::FuncOp> importFunction(ModelFile &file,
   if (failed(addArguments(*function, file, options, pinned)))
     return nullptr;
   FailureOr<SmallVector<Value>> outputs =
-      GraphImporter(file, *function, options).importMainGraph();
+      GraphImporter(file, *function, options, forksAtSqueeze).importMainGraph();
   if (failed(outputs) || failed(addResults(*function, graph, *outputs)) ||
       failed(verify(*function)))
     return nullptr;
@@ -264,14 +265,24 @@ OwningOpRef<ModuleOp> OnnxImporter::run(const ImportOptions &options) {
                    builder.getUnknownLoc(),
                    ModelFile::open(path, options.contents).moveInto(file))))
     return nullptr;
-  OwningOpRef<func::FuncOp> function =
-      importFunction(*file, context, options, PinnedSizes());
+  auto import = [&](const PinnedSizes &pinned) {
+    if (llvm::any_of(file->getModel().graph().node(), isSqueezeWithoutAxes)) {
+      // If this fails, the sizes that it would drop are assumed not to be 1.
+      ScopedDiagnosticHandler silence(&context, [](Diagnostic &) {});
+      if (OwningOpRef<func::FuncOp> function = importFunction(
+              *file, context, options, pinned, /*forksAtSqueeze=*/true))
+        return function;
+    }
+    return importFunction(*file, context, options, pinned,
+                          /*forksAtSqueeze=*/false);
+  };
+  OwningOpRef<func::FuncOp> function = import(PinnedSizes());
   // Static sizes decide types and what fuses, so they are worth a second
   // import.
   if (PinnedSizes pinned =
           function ? findPinnedSizes(*function) : PinnedSizes();
       !pinned.empty())
-    function = importFunction(*file, context, options, pinned);
+    function = import(pinned);
   if (!function || (options.onGraph && failed(options.onGraph(*function))))
     return nullptr;
   if (size_t count = getProperties(*function).size())

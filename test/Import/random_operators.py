@@ -65,5 +65,20 @@ def test_distributions_and_seeds(folder: Path) -> None:
         check_draws(session.run(inputs))
 
 
+def test_multinomial(folder: Path) -> None:
+    chances, count = np.array([[0.1, 0, 0.6, 0.3], [0, 0, 0, 1]]), int(np.prod(SHAPE))
+    g = Graph()
+    logits = g.op("Log", g.input("x", ["rows", 4]))
+    drawn = g.op("Multinomial", logits, sample_size=count, seed=1.0)
+    g.output(drawn, "y", ["rows", count], np.int32)
+    source, inputs = save_model(g.model(), folder), {"x": 7 * chances.astype("f4")}
+    results = [run_model(compile_model(source, folder / "model.so"), inputs, folder)]
+    results += [x.run(inputs) for x in both_ways(write_onnx(source).path).values()]
+    for result in results:
+        shares = np.array([np.bincount(x, minlength=4) for x in result["y"]]) / count
+        assert np.abs(shares - chances).max() < MARGIN / 2
+        assert not shares[chances == 0].any()
+
+
 if __name__ == "__main__":
     run_tests(globals())

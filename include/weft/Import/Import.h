@@ -55,6 +55,9 @@ struct ImportOptions {
   llvm::StringMap<int64_t> fixedSizes;
 
   Defaults defaults = Defaults::Auto;
+  /// An If that gives an output different ranks is passed through. Otherwise
+  /// the output is assumed to have its declared rank.
+  bool letsRanksVary = false;
   /// Called for each tensor of the main graph, with its ONNX name.
   std::function<void(StringRef, Value)> onTensor;
   /// Called on the finished function, before dead tensors are removed.

@@ -53,6 +53,25 @@ static LogicalResult importRandom(Node &node, bool isNormal) {
   return node.give(b.cast(b.shift(b.scale(x, spread), first), type));
 }
 
+/// The largest of the logits plus Gumbel's noise is a sample of their softmax.
+static LogicalResult importMultinomial(Node &node) {
+  TensorBuilder &b = node.b;
+  Value logits = b.cast(node.input(0), b.getBuilder().getF32Type());
+  int64_t samples = node.getInt("sample_size", 1);
+  Type type = node.getElementType("dtype", b.getBuilder().getI32Type());
+  if (!node.require(rankOf(logits) == 2 && samples > 0 && type.isInteger(),
+                    "it draws one or more integers for each row of a matrix") ||
+      node.hasFailed())
+    return failure();
+
+  Value x = draw(node, {b.size(logits, 0), samples, b.size(logits, 1)}, 0);
+  x = b.max(x, b.scalarLike(x, std::numeric_limits<float>::min()));
+  Value scores = b.sub(b.unsqueeze(logits, 1),
+                       b.map(Kind::Log, b.neg(b.map(Kind::Log, x))));
+  return node.give(
+      b.cast(b.squeeze(b.topK(scores, 1, /*smallest=*/false), 2), type));
+}
+
 /// Each turn of a loop would get the same numbers.
 static bool isOutsideLoops(const Node &node) {
   for (Operation *op = node.b.getBuilder().getInsertionBlock()->getParentOp();
@@ -63,6 +82,7 @@ static bool isOutsideLoops(const Node &node) {
 }
 
 void weft::addRandomRules(ImportRules &rules) {
+  rules["Multinomial"] = {1, 2, importMultinomial, isOutsideLoops};
   for (bool isNormal : {false, true}) {
     auto build = [=](Node &node) { return importRandom(node, isNormal); };
     std::string name = isNormal ? "RandomNormal" : "RandomUniform";
