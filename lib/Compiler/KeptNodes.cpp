@@ -12,7 +12,9 @@
 
 #include "KeptNodes.h"
 
+#include "weft/Analysis/EvenRows.h"
 #include "weft/Analysis/Matchers.h"
+#include "weft/Dialect/Quantization.h"
 #include "llvm/ADT/SetOperations.h"
 
 using namespace mlir;
@@ -24,7 +26,7 @@ struct Work {
   DenseSet<OperationName> fused;
   /// Products and sums, and the other ops that compute or copy.
   int64_t heavy = 0, light = 0;
-  bool hasHead = false, hasNorm = false, hasFloatWeights = false,
+  bool hasHead = false, normalizesForLinear = false, hasFloatWeights = false,
        mayHoldState = false;
 };
 } // namespace
@@ -44,12 +46,18 @@ static llvm::StringMap<Work> listWork(ModuleOp module) {
         isProduct(op) || isa<MatmulOp, NoiseOp, ReduceOp, SoftmaxOp>(op);
     ++(isHeavy ? work.heavy : work.light);
     work.hasHead |= isa<LMHeadOp>(op);
-    work.hasNorm |= isa<NormOp>(op);
     work.mayHoldState |= isa<AppendOp, AttentionOp, MultiResultOp>(op);
     for (const WeightUse &use : getWeights(op))
       work.hasFloatWeights |=
           use.role != WeightUse::Filter &&
           !op->getOperand(use.operand).getDefiningOp<DequantizeOp>();
+  });
+  module.walk([&](LinearOp op) {
+    NormOp norm = findNorm(op.getInput());
+    if (!norm || findQuantizedWeight(op.getWeight()))
+      return;
+    if (auto name = norm.getLoc()->findInstanceOf<NameLoc>())
+      nodes[name.getName().getValue()].normalizesForLinear = true;
   });
   return nodes;
 }
@@ -84,7 +92,8 @@ llvm::StringSet<> weft::findUnimprovedNodes(ModuleOp source,
   for (StringRef name : candidates.keys()) {
     const Work &was = before[name], &is = after[name];
     bool isWhole = was.heavy > 0 ? is.heavy > 0 : is.light >= was.light;
-    bool isNeeded = (setsHead && is.hasHead) || (needsNorms && is.hasNorm) ||
+    bool isNeeded = (setsHead && is.hasHead) ||
+                    (needsNorms && is.normalizesForLinear) ||
                     (options.cache && is.mayHoldState) ||
                     (options.quantize && is.hasFloatWeights);
     if (isWhole && llvm::set_is_subset(is.fused, was.fused) && !isNeeded)

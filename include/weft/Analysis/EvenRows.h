@@ -12,15 +12,14 @@
 
 namespace mlir::weft {
 
-/// Returns the norm that `tensor` comes from through layout and rounding, if
-/// any.
+/// Returns the norm whose rows `tensor` has, perhaps transformed or rounded.
 NormOp findNorm(Value tensor);
 
-/// Returns true if all rows of `tensor` can be rounded by one scale. That is so
-/// for a norm in a residual block, and for attention to what such a norm gives.
-/// Its rows have like magnitudes, and a row of NaN, which a shared scale would
-/// make finite, still reaches the next layer.
-bool hasEvenRows(Value tensor);
+/// Returns true if all `rows` can be rounded by one scale. That is so in a
+/// residual block for a norm with like gains, and for attention to what such a
+/// norm gives. The rows then have like magnitudes, and a row of NaN, which a
+/// shared scale makes finite, still reaches the block's end.
+bool hasEvenRows(HadamardOp rows);
 
 } // namespace mlir::weft
 

@@ -226,10 +226,10 @@ def WeftKeepWide : Weft_FunctionPass<"weft-keep-wide"> {
 def WeftSpreadOutliers : Weft_FunctionPass<"weft-spread-outliers"> {
   let summary = "Prepare linears for other runtimes' int8 kernels";
   let description = [{
-    Those kernels have no room for outliers. So this pass applies a
-    `weft.hadamard` to the input and the weight of each `weft.linear` that
-    `--weft-quantize` would round. The product keeps its value, and the weight's
-    transform is folded when it is rounded.
+    Other runtimes' int8 kernels cannot keep outliers in floats. So this pass
+    applies a `weft.hadamard` to the input and the weight of each `weft.linear`
+    that `--weft-quantize` would round. The product keeps its value, and the
+    weight's transform is folded when it is rounded.
 
     The block is 64 after a norm and 16 elsewhere, or the largest power of two
     below that which divides the depth. A depth that 8 does not divide is a near

@@ -30,6 +30,7 @@ struct StoredMatrix {
 
   int64_t countWeights() const { return count * depth * columns; }
   bool isSpread() const { return hadamardBlock > 1; }
+  bool isFinite() const;
 
   Operation *data;
   /// These count elements.

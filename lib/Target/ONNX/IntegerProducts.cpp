@@ -59,7 +59,9 @@ struct Bytes {
 /// over the activations, each a tenth of the product's time.
 static bool canShareScale(Value x) {
   auto spread = x.getDefiningOp<HadamardOp>();
-  return spread && spread.getBlock() >= 16 && hasEvenRows(x);
+  // A smaller block leaves outliers that would coarsen every row.
+  constexpr uint64_t smallestBlock = 16;
+  return spread && spread.getBlock() >= smallestBlock && hasEvenRows(spread);
 }
 
 /// Returns true if a NaN in `x` comes with a whole row of them.
@@ -68,7 +70,10 @@ static bool hasOnlyRowsOfNaN(Value x) {
   sources.insert(x);
   for (size_t next = 0; next < sources.size(); ++next) {
     Operation *op = sources[next].getDefiningOp();
-    if (isa_and_present<ElementwiseOp, HadamardOp, ReshapeOp, SliceOp>(op))
+    // These make no NaN of finite numbers.
+    if (isa_and_present<AddOp, CastOp, GeluOp, GeluTanhOp, HadamardOp, MaxOp,
+                        MinOp, MulOp, ReshapeOp, SigmoidOp, SiluOp, SliceOp,
+                        TanhOp>(op))
       sources.insert_range(op->getOperands());
     else if (!sources[next].getType().isIndex() &&
              !isa_and_present<LinearOp, NormOp>(op) &&

@@ -202,6 +202,10 @@ static Survey surveyMatrix(const StoredMatrix &matrix) {
   return all;
 }
 
+bool StoredMatrix::isFinite() const {
+  return std::isfinite(surveyMatrix(*this).sum);
+}
+
 static Row chooseScales(ArrayRef<Row> rows, Scheme scheme, const Survey &survey,
                         double mean, ArrayRef<float> importances) {
   if (scheme == Scheme::Int4)
@@ -276,6 +280,7 @@ weft::quantizeMatrix(const StoredMatrix &matrix, Scheme scheme,
   double mean = survey.sum / matrix.depth / matrix.columns;
   if (!std::isfinite(mean))
     return std::nullopt;
+  // Only other runtimes need either, and their x86 kernels need both.
   bool limitsPairs = matrix.isSpread() && scheme == Scheme::Int8;
   QuantizedWeight result;
   result.bits = scheme == Scheme::Int4 ? 4 : scheme == Scheme::Ternary ? 2 : 8;

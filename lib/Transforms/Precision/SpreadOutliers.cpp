@@ -83,7 +83,8 @@ void SpreadOutliersPass::runOnOperation() {
   SmallVector<std::pair<WeightReader, int64_t>> plan;
   for (const Candidate &candidate :
        findCandidates(function, /*explains=*/false).wide) {
-    if (!isForLinears(candidate) || candidate.matrix.isSpread())
+    if (!isForLinears(candidate) || candidate.matrix.isSpread() ||
+        !candidate.matrix.isFinite())
       continue;
     int64_t block = chooseBlock(candidate);
     if (block < smallestBlock) {

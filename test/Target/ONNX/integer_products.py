@@ -116,6 +116,61 @@ def test_a_row_that_is_not_finite_shows_and_spoils_no_other(folder):
                     assert relative_error(actual, expected) < 0.02, case
 
 
+def check_worst_row(folder, g, x):
+    output = write_onnx(save_model(g.model(), folder), INT8)
+    assert output.op_counts()["MatMulInteger"]
+    expected = Reference(g.model()).run({"x": x})["y"]
+    for session in both_ways(output.path).values():
+        errors = np.linalg.norm(session.run({"x": x})["y"] - expected, axis=-1)
+        assert (errors < 0.03 * np.linalg.norm(expected, axis=-1)).all()
+
+
+def test_a_large_gain_does_not_coarsen_other_rows(folder):
+    g, gains, x = Graph(opset=23), np.ones(DEPTH, np.float32), inputs()[0]
+    gains[5], x[..., 5], x[0, 3, 5] = 100, 0, 900
+    stream = g.input("x", x.shape)
+    y = g.op("RMSNormalization", stream, gains)
+    y = g.op("MatMul", y, g.weight("weight", [DEPTH, DEPTH], 1))
+    g.output(g.op("Add", y, stream), "y", x.shape)
+    check_worst_row(folder, g, x)
+
+
+def test_a_norm_of_all_rows_together_leaves_them_uneven(folder):
+    g, x = Graph(opset=17), inputs()[0]
+    x[0, 3] *= 300
+    stream = g.op("Reshape", g.input("x", x.shape), [2, -1])
+    normed = g.op("LayerNormalization", stream, np.ones(7 * DEPTH, np.float32))
+    weight = g.weight("weight", [DEPTH, DEPTH], 1)
+    y = g.op("MatMul", g.op("Reshape", normed, list(x.shape)), weight)
+    y = g.op("Add", g.op("Reshape", y, [2, -1]), normed)
+    g.output(g.op("Reshape", y, list(x.shape)), "y", x.shape)
+    check_worst_row(folder, g, x)
+
+
+def test_nan_shows_without_a_residual(folder):
+    g = Graph(opset=17)
+    x, weight = g.input("x", [2, DEPTH]), g.weight("weight", [DEPTH, DEPTH], 1)
+    normed = g.op("LayerNormalization", x, np.ones(DEPTH, np.float32))
+    g.output(g.op("Add", normed, x), "beside", [2, DEPTH])
+    g.output(g.op("MatMul", normed, weight), "y", [2, DEPTH])
+    g.output(g.op("MatMul", g.op("Sqrt", normed), weight), "roots", [2, DEPTH])
+    data = np.ones((2, DEPTH), np.float32)
+    data[:, 50] = np.nan, -9
+    output = write_onnx(save_model(g.model(), folder), INT8)
+    for session in both_ways(output.path).values():
+        result = session.run({"x": data})
+        assert np.isnan(result["y"][0]).all() and np.isnan(result["roots"]).all()
+
+
+def test_a_norm_that_feeds_no_linear_is_kept(folder):
+    g = Graph()
+    x, factors = g.input("x", ["batch", 4, 8]), (g.weight(name, [4]) for name in "ab")
+    y = g.op("InstanceNormalization", x, *factors)
+    g.output(y, "y", ["batch", 4, 8])
+    output = write_onnx(save_model(g.model(), folder), INT8)
+    assert output.op_counts() == {"InstanceNormalization": 1}, output.op_counts()
+
+
 def test_no_rows(folder):
     for norm in False, True:
         output = write_onnx(save_linear(folder, norm, residual=True), INT8)

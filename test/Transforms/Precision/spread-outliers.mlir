@@ -65,6 +65,14 @@ func.func @language_model(%x: !x) -> !x {
   return %y : !x
 }
 
+// CHECK-LABEL: func.func @not_finite(
+// CHECK-NOT: weft.hadamard
+func.func @not_finite(%x: !x) -> !x {
+  %w = weft.constant dense<0x7F800000> : !w
+  %y = weft.linear %x, %w : !x, !w to !x
+  return %y : !x
+}
+
 // REMARK: node 'odd': {{.*}}its depth is not a multiple of 8
 // CHECK-LABEL: func.func @near_misses(
 // CHECK-NOT: weft.hadamard
