@@ -203,6 +203,16 @@ class Weft(GpuEngine):
         """Only right until another engine takes or frees memory."""
         return card.used_bytes() - self._used_before
 
+    def time_new_shape(self) -> float:
+        """The seconds by which the first run at a new length exceeds the second."""
+        work = self.task.work
+        length = work.length - 1 if work.length > 1 else 2
+        feed = self._feed(slice(work.cached, work.cached + length))
+        first, second = (
+            card.seconds_of(lambda: self._session.run(None, feed)) for _ in range(2)
+        )
+        return first - second
+
     def step(self, index: int) -> Any:
         return self._session.run(None, self._feeds[index])[0]
 

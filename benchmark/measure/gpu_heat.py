@@ -44,6 +44,7 @@ class Entry:
     # The rest are for Weft only.
     compile_seconds: float = 0
     copy_seconds: float = 0
+    new_shape_seconds: float = 0
     device_bytes: int = 0
     needed_bytes: int = 0
 
@@ -96,6 +97,7 @@ def _check(name: str, engine: GpuEngine, entry: Entry, expected: Tensors) -> Non
         entry.copy_seconds = engine.copy_seconds
         entry.device_bytes = engine.held_bytes()
         entry.needed_bytes = engine.needed_bytes()
+        entry.new_shape_seconds = engine.time_new_shape()
     errors = {key: _error(x, expected[key]) for key, x in engine.outputs().items()}
     tolerance = INT4_TOLERANCE if "int4" in name else TOLERANCE
     if all(map(math.isfinite, errors.values())):

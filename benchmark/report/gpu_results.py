@@ -11,6 +11,8 @@ from benchmark.report.tables import Row, mib, print_table, spread
 
 # The aims: beyond copying the weights, and over the weights, the cache and the arena.
 MOST_COMPILE_SECONDS, MOST_MEMORY = 30, 1.1
+# A new shape may choose and load kernels of cuBLASLt's. A longer wait is a compile.
+MOST_NEW_SHAPE_SECONDS = 0.25
 
 
 @dataclass
@@ -57,6 +59,8 @@ def judge(row: GpuRow, heat: GpuHeat, card: Card) -> Result:
     ours = timed[row.ours]
     if ours.compile_seconds - ours.copy_seconds >= MOST_COMPILE_SECONDS:
         result.short_in.append("compile time")
+    if ours.new_shape_seconds > MOST_NEW_SHAPE_SECONDS:
+        result.short_in.append("a new shape")
     if ours.device_bytes > MOST_MEMORY * ours.needed_bytes:
         result.short_in.append("device memory")
     if row.memory and (held := ours.device_bytes):
@@ -99,6 +103,7 @@ def _details(result: Result) -> Iterator[Row]:
             notes.append(f"compiled in {entry.compile_seconds:.1f} s")
             notes.append(f"weights copied in {entry.copy_seconds:.1f} s")
             notes.append(f"needs {mib(entry.needed_bytes)} MiB")
+            notes.append(f"a new shape waits {1000 * entry.new_shape_seconds:.0f} ms")
         if entry.device_bytes:
             notes.append(f"holds {mib(entry.device_bytes)} MiB")
         yield (

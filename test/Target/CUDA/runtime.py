@@ -72,6 +72,12 @@ def test_a_step_is_one_graph_of_eight_kernels_a_layer(folder):
         assert counts[1] - counts[0] <= 2 * 8, (flags, counts)
 
 
+def test_no_new_shape_compiles_anything(folder):
+    # The prompt and each step have a cache of another length.
+    lines = trace("weft-run", build(folder, "--kv-cache=200"), *GENERATE)
+    assert lines.count("compile") == 1 and lines.count("wait") > 3, lines
+
+
 def test_many_rows_take_four_products_a_layer(folder):
     write_inputs(folder / "in", DECODER.inputs(length=20), "npy")
     lines = trace("weft-run", build(folder), "--inputs", folder / "in")

@@ -242,6 +242,7 @@ using Module = std::map<std::string, Function>;
 Result simulator::cuModuleLoadDataEx(Handle *result, const void *, unsigned,
                                      int *, void **) {
   getCurrentGpu();
+  trace("compile");
   auto *module = new Module;
   for (int64_t i = 0; i < weftDeviceCode.kernelCount; ++i)
     if (const KernelInfo *kernel = weftDeviceCode.kernels[i]; kernel->name)
