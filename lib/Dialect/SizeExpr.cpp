@@ -265,13 +265,24 @@ static bool proveNonNegative(const Atom &atom, int splits) {
   llvm_unreachable("unknown atom");
 }
 
+/// Matches `div(-size, n)`, as which a size that is rounded up is spelt.
+static bool isNegatedCeiling(const Atom &atom) {
+  return atom.kind == Atom::FloorDiv && atom.rhs.getConstant() &&
+         !atom.lhs.getConstant() &&
+         proveNonNegative(atom.rhs - 1 - atom.lhs, /*splits=*/0);
+}
+
 /// Tries the signs of the terms, then up to `splits` nested case splits.
 static bool proveNonNegative(const SizeExpr &expr, int splits) {
   auto isNonNegativeTerm = [&](const Term &term) {
-    return term.coefficient > 0 &&
-           llvm::all_of(term.factors, [&](const AtomRef &factor) {
-             return proveNonNegative(*factor, splits);
-           });
+    bool isNegated = term.coefficient < 0;
+    for (const AtomRef &factor : term.factors) {
+      if (isNegatedCeiling(*factor))
+        isNegated = !isNegated;
+      else if (!proveNonNegative(*factor, splits))
+        return false;
+    }
+    return !isNegated;
   };
   if (expr.getConstantTerm() >= 0 &&
       llvm::all_of(expr.getTerms(), isNonNegativeTerm))
@@ -294,8 +305,10 @@ static bool proveNonNegative(const SizeExpr &expr, int splits) {
         continue;
       // An integer is not negative if `divisor` times it is above -divisor.
       SizeExpr bound = scale > 0 ? atom.lhs - (*divisor - 1) : atom.lhs;
-      return proveNonNegative(rest * *divisor + bound * scale + (*divisor - 1),
-                              splits - 1);
+      if (proveNonNegative(rest * *divisor + bound * scale + (*divisor - 1),
+                           splits - 1))
+        return true;
+      continue;
     }
     auto holdsFor = [&](const SizeExpr &choice) {
       return proveNonNegative(rest + choice * scale, splits - 1);

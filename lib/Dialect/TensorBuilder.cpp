@@ -120,8 +120,13 @@ void TensorBuilder::assumeEqual(const SizeExpr &lhs, const SizeExpr &rhs,
                                 const Twine &message) {
   if (areEqual(lhs, rhs))
     return;
-  // That no clamp bites says more than that the sizes are equal.
-  if (withoutClamps(lhs - rhs) == 0)
+  // That no clamp bites says more than that the sizes are equal. It does not
+  // follow if they are equal too when all bite, as two slices [8:16] are.
+  auto bite = [](const Atom &atom) {
+    return isClamp(atom) ? std::optional(atom.rhs) : std::nullopt;
+  };
+  if (withoutClamps(lhs - rhs) == 0 &&
+      simplify(simplify(lhs - rhs).substitute(bite)) != 0)
     assumeWithinClamps(lhs - rhs);
   addAssumption(lhs, rhs, message);
 }

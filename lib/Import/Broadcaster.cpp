@@ -72,7 +72,7 @@ SizeExpr Broadcaster::joinWithTwin(const SizeExpr &size,
   return b.simplify(size);
 }
 
-Shape Broadcaster::meet(ArrayRef<Shape> shapes) {
+Shape Broadcaster::meet(ArrayRef<Shape> shapes, bool mayLead) {
   size_t rank = 0;
   for (const Shape &shape : shapes)
     rank = std::max(rank, shape.size());
@@ -86,7 +86,7 @@ Shape Broadcaster::meet(ArrayRef<Shape> shapes) {
     // A tensor that repeats along some axis anyway, such as a mask or a table,
     // follows the larger one.
     bool follows =
-        assumes && countRealAxes(shape) < countRealAxes(ordered.front());
+        mayLead && countRealAxes(shape) < countRealAxes(ordered.front());
     for (auto [chosen, raw] :
          llvm::zip(llvm::reverse(common), llvm::reverse(shape))) {
       chosen = b.simplify(chosen);
@@ -139,27 +139,34 @@ Value Broadcaster::follow(Value tensor, ArrayRef<SizeExpr> target,
 }
 
 SmallVector<Value> Broadcaster::align(ArrayRef<Value> tensors, int64_t spared) {
-  Shape common = meet(llvm::map_to_vector(tensors, [&](Value tensor) {
-    Shape shape = b.shape(tensor);
-    shape.pop_back_n(spared);
-    return shape;
-  }));
+  Shape common = meet(llvm::map_to_vector(tensors,
+                                          [&](Value tensor) {
+                                            Shape shape = b.shape(tensor);
+                                            shape.pop_back_n(spared);
+                                            return shape;
+                                          }),
+                      /*mayLead=*/assumes);
   common.append(spared, 1);
   return llvm::map_to_vector(
       tensors, [&](Value tensor) { return follow(tensor, common, spared); });
 }
 
 Value Broadcaster::expand(Value tensor, ArrayRef<SizeExpr> shape) {
-  Shape common = meet({Shape(shape), b.shape(tensor)});
-  for (auto [asked, given] :
-       llvm::zip(llvm::reverse(shape), llvm::reverse(common))) {
-    if (asked == 1 || b.areEqual(asked, given))
+  // The tensor is there to grow, and a size from data may stand for "as it is".
+  Shape asked(shape), own = b.shape(tensor);
+  Shape common =
+      meet({asked, own}, /*mayLead=*/assumes &&
+                             countRealAxes(asked) > countRealAxes(own) &&
+                             llvm::none_of(asked, isDataDependent));
+  for (auto [size, given] :
+       llvm::zip(llvm::reverse(asked), llvm::reverse(common))) {
+    if (size == 1 || b.areEqual(size, given))
       continue;
-    if (shouldAssumeEqual(b.simplify(asked), b.simplify(given)))
-      b.assumeEqual(asked, given);
+    if (shouldAssumeEqual(b.simplify(size), b.simplify(given)))
+      b.assumeEqual(size, given);
     else
-      b.assumeEqual((asked - given) * (asked - 1), 0,
-                    asked.str() + " must equal " + given.str() + ", or be 1");
+      b.assumeEqual((size - given) * (size - 1), 0,
+                    size.str() + " must equal " + given.str() + ", or be 1");
   }
   return b.broadcast(follow(tensor, common, /*spared=*/0), common);
 }
@@ -179,20 +186,31 @@ void Broadcaster::matchLabels(const SizeExpr &lhs, const SizeExpr &rhs) {
           atoms.push_back(atom);
     return atoms;
   };
-  auto joins = [](const Atom &joint, const Atom &part) {
-    const Atom *joined = getJoinedSizes(joint);
-    return joined && (joined->lhs.contains(part) || joined->rhs.contains(part));
+  // Returns the side of a joint size that `part` is in.
+  auto findSide = [](const Atom &joint, const Atom &part) -> const SizeExpr * {
+    if (const Atom *joined = getJoinedSizes(joint))
+      for (const SizeExpr *side : {&joined->lhs, &joined->rhs})
+        if (side->contains(part))
+          return side;
+    return nullptr;
   };
   SizeExpr left = b.simplify(lhs), right = b.simplify(rhs);
   SmallVector<SizeExpr::AtomRef> candidates = getOwnAtoms(right, left);
   for (const SizeExpr::AtomRef &atom : getOwnAtoms(left, right)) {
     auto partners = llvm::filter_to_vector(candidates, [&](const auto &other) {
-      return haveOneLabel(*atom, *other) || joins(*atom, *other) ||
-             joins(*other, *atom);
+      return haveOneLabel(*atom, *other) || findSide(*atom, *other) ||
+             findSide(*other, *atom);
     });
-    if (!partners.empty() && llvm::all_of(partners, [&](const auto &other) {
-          return *other == *partners.front();
+    if (partners.empty() || llvm::any_of(partners, [&](const auto &other) {
+          return !(*other == *partners.front());
         }))
-      b.assumeEqual(SizeExpr(atom), SizeExpr(partners.front()));
+      continue;
+    const SizeExpr::AtomRef &partner = partners.front();
+    if (const SizeExpr *side = findSide(*atom, *partner))
+      b.assumeEqual(SizeExpr(atom), *side);
+    else if (const SizeExpr *other = findSide(*partner, *atom))
+      b.assumeEqual(SizeExpr(partner), *other);
+    else
+      b.assumeEqual(SizeExpr(atom), SizeExpr(partner));
   }
 }

@@ -42,7 +42,9 @@ public:
   }
 
 private:
-  Shape meet(ArrayRef<Shape> shapes);
+  /// `mayLead` says whether a shape that varies along the most axes is taken
+  /// to have no dynamic size of 1 that repeats.
+  Shape meet(ArrayRef<Shape> shapes, bool mayLead);
   /// Takes `size` for an earlier one of its label that met the same `partner`.
   SizeExpr joinWithTwin(const SizeExpr &size, const SizeExpr &partner);
 
