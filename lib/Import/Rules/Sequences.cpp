@@ -54,6 +54,13 @@ static LogicalResult importSplitToSequence(Node &node) {
   Value split = node.input(1);
   bool keepsAxis = node.getInt("keepdims", 1) || split;
   Sequence sequence{{}, node.input(0), node.getAxis(0), 1, keepsAxis};
+  // PyTorch's repeat_interleave gives as many ones as there are rows.
+  if (split && !typeOf(split).hasStaticShape()) {
+    sequence.step = static_cast<int64_t>(*getSplat(split));
+    b.assumeEqual(product(b.shape(split)) * sequence.step,
+                  b.size(sequence.whole, sequence.axis));
+    return node.importer.giveSequence(node, sequence);
+  }
   Shape sizes = split ? node.toSizes(split) : Shape{1};
   if (node.hasFailed())
     return failure();
@@ -173,7 +180,8 @@ void weft::addSequenceRules(ImportRules &rules) {
       }};
   rules["SplitToSequence"] = {
       1, 1, importSplitToSequence, [](const Node &node) {
-        return !node.input(1) || typeOf(node.input(1)).hasStaticShape();
+        return !node.input(1) || typeOf(node.input(1)).hasStaticShape() ||
+               getSplat(node.input(1)) >= 1.0;
       }};
   add("SequenceAt", 2, canPick, importSequenceAt);
   add(
