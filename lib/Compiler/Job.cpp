@@ -105,8 +105,11 @@ LogicalResult Job::runOnOnnx() {
   OnnxImporter importer(options.input, session.getContext());
   OwningOpRef<ModuleOp> module = importer.run(import), kept;
   if (module && !keepable.empty()) {
+    // Later, the products around a softmax may be hidden in kept nodes.
+    report.hearMissesOf("attention", [&] {
+      import.keptNodes = findUnimprovedNodes(*module, keepable, pipeline);
+    });
     report.setListening(false);
-    import.keptNodes = findUnimprovedNodes(*module, keepable, pipeline);
     bool isImported = import.keptNodes.empty() || (kept = importer.run(import));
     report.setListening(true);
     if (!isImported)

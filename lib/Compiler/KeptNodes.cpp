@@ -66,19 +66,23 @@ llvm::StringSet<> weft::findUnimprovedNodes(ModuleOp source,
                                             const llvm::StringSet<> &candidates,
                                             const PipelineOptions &options) {
   OwningOpRef<ModuleOp> trial = source.clone();
-  PassManager passes(source.getContext());
-  addDefaultPipeline(
-      passes,
-      [](const PipelineStep &step) {
-        return step.phase == normalizePhase || step.phase == fusePhase;
-      },
-      options);
-  // The real run reports what there is to say.
+  // The real run reports any error.
   ScopedDiagnosticHandler silence(source.getContext(), [](Diagnostic &) {});
-  if (failed(passes.run(*trial)))
+  auto runPhase = [&](StringRef phase) {
+    PassManager passes(source.getContext());
+    addDefaultPipeline(
+        passes, [&](const PipelineStep &step) { return step.phase == phase; },
+        options);
+    return passes.run(*trial);
+  };
+  if (failed(runPhase(normalizePhase)))
     return {};
+  llvm::StringMap<Work> before = listWork(source),
+                        normalized = listWork(*trial);
+  if (failed(runPhase(fusePhase)))
+    return {};
+  llvm::StringMap<Work> after = listWork(*trial);
 
-  llvm::StringMap<Work> before = listWork(source), after = listWork(*trial);
   bool setsHead = options.head.logits != Logits::All ||
                   options.head.head != Head::Logits ||
                   options.chunk.size != "auto";
@@ -91,7 +95,11 @@ llvm::StringSet<> weft::findUnimprovedNodes(ModuleOp source,
   llvm::StringSet<> kept;
   for (StringRef name : candidates.keys()) {
     const Work &was = before[name], &is = after[name];
-    bool isWhole = was.heavy > 0 ? is.heavy > 0 : is.light >= was.light;
+    // A runtime's kernel beats even an expansion that has become simpler, or
+    // shares its indices with another. Only fusion makes it better.
+    int64_t simplest =
+        std::min(was.light, std::max<int64_t>(normalized[name].light, 1));
+    bool isWhole = was.heavy > 0 ? is.heavy > 0 : is.light >= simplest;
     bool isNeeded = (setsHead && is.hasHead) ||
                     (needsNorms && is.normalizesForLinear) ||
                     (options.cache && is.mayHoldState) ||

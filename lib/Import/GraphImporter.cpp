@@ -158,7 +158,7 @@ Value GraphImporter::shortenSizes(Value tensor) {
   SmallVector<Value> dynamicSizes;
   for (auto [axis, size] : llvm::enumerate(shape)) {
     SizeExpr shorter = shorten(size);
-    b.assumeEqual(size, shorter);
+    b.assumeEqual(size, shorter, provedMessage);
     if (typeOf(tensor).isDynamicDim(axis))
       dynamicSizes.push_back(b.materialize(shorter));
   }

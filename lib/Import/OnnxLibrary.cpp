@@ -93,9 +93,13 @@ weft::inferOutputTypes(const onnx::NodeProto &node, int opset,
   return outputs;
 }
 
-/// Returns true if ONNX's converter leaves `node` as it is.
-static bool convertsUnchanged(const onnx::NodeProto &node, int64_t from,
-                              int64_t to) {
+/// Returns what ONNX's converter makes of `node`, without its graphs, if that
+/// is the same operator on the same inputs.
+static std::optional<onnx::NodeProto> convert(const onnx::NodeProto &node,
+                                              int64_t from, int64_t to) {
+  // Going back, the converter overlooks attributes and types that came later.
+  if (to <= from)
+    return std::nullopt;
   onnx::ModelProto model;
   model.set_ir_version(onnx::IR_VERSION);
   model.add_opset_import()->set_version(from);
@@ -121,16 +125,12 @@ static bool convertsUnchanged(const onnx::NodeProto &node, int64_t from,
     onnx::GraphProto result =
         converter.convert_version(model, onnx::OpSetID(from), onnx::OpSetID(to))
             .graph();
-    auto isSame = [](const auto &lhs, const auto &rhs) {
-      return lhs.name() == rhs.name() && lhs.s() == rhs.s() &&
-             lhs.i() == rhs.i();
-    };
-    return result.node_size() == 1 &&
-           result.node(0).op_type() == node.op_type() &&
-           result.node(0).input_size() == node.input_size() &&
-           llvm::equal(result.node(0).attribute(), bare.attribute(), isSame);
+    if (result.node_size() != 1 || result.node(0).op_type() != node.op_type() ||
+        result.node(0).input_size() != node.input_size())
+      return std::nullopt;
+    return result.node(0);
   } catch (const std::exception &) {
-    return false;
+    return std::nullopt;
   }
 }
 
@@ -143,8 +143,25 @@ bool weft::keepsMeaning(const onnx::NodeProto &node, int64_t from, int64_t to) {
       getDefiningOpset(node.op_type(), from) ==
           getDefiningOpset(node.op_type(), to))
     return true;
-  // Going back, the converter overlooks attributes and types that came later.
-  return to > from && convertsUnchanged(node, from, to);
+  auto isSame = [](const auto &lhs, const auto &rhs) {
+    return lhs.name() == rhs.name() && lhs.s() == rhs.s() && lhs.i() == rhs.i();
+  };
+  auto plain = llvm::make_filter_range(
+      node.attribute(),
+      [](const onnx::AttributeProto &each) { return !each.has_g(); });
+  std::optional<onnx::NodeProto> converted = convert(node, from, to);
+  return converted && llvm::equal(converted->attribute(), plain, isSame);
+}
+
+bool weft::convertAttributes(onnx::NodeProto &node, int64_t from, int64_t to) {
+  if (keepsMeaning(node, from, to))
+    return true;
+  if (llvm::any_of(node.attribute(), std::mem_fn(&onnx::AttributeProto::has_g)))
+    return false;
+  std::optional<onnx::NodeProto> converted = convert(node, from, to);
+  if (converted)
+    *node.mutable_attribute() = converted->attribute();
+  return converted.has_value();
 }
 
 int64_t weft::getDefiningOpset(StringRef name, int64_t opset) {

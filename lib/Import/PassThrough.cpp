@@ -197,8 +197,7 @@ bool GraphImporter::isWorthKeeping(Node &node, Block::iterator first) {
            function.domain() == proto.domain();
   };
   // An element of under 8 bits is no longer stored as the operator wants it,
-  // and
-  // runtimes have few kernels for f64.
+  // and runtimes have few kernels for f64.
   auto isUnfit = [&](Value value) {
     return isUntyped(value) || findPackedBytes(value) ||
            withLeadingOnes.contains(value) ||
@@ -226,6 +225,9 @@ bool GraphImporter::isWorthKeeping(Node &node, Block::iterator first) {
     if (each && !isa<CastOp, SelectOp>(op) &&
         isa<FloatType>(elementOf(op.getResult(0))))
       work += !op.getName().stripDialect().equals_insensitive(proto.op_type());
+    // Several indices would be stacked for a GatherND.
+    if (auto gather = dyn_cast<GatherOp>(op))
+      work += gather.getIndices().size() > 1;
     if (op.getNumRegions() > 0 || isa<MultiResultOp>(op) ||
         (isa<CompositeOp>(op) && !isa<ElementwiseOp, SoftmaxOp>(op)))
       work += 2;
@@ -233,11 +235,12 @@ bool GraphImporter::isWorthKeeping(Node &node, Block::iterator first) {
                                       IotaOp, ReshapeOp, WeightOp>(op))
       ++work;
   }
+  onnx::NodeProto resolved = node.resolveAttributes();
   return work > 1 &&
-         keepsMeaning(node.resolveAttributes(), node.opset,
-                      options.opset.value_or(
-                          std::min(std::max(node.opset, newestWrittenOpset),
-                                   options.newestOpset.value_or(INT64_MAX))));
+         convertAttributes(resolved, node.opset,
+                           options.opset.value_or(std::min(
+                               std::max(node.opset, newestWrittenOpset),
+                               options.newestOpset.value_or(INT64_MAX))));
 }
 
 LogicalResult GraphImporter::keepNode(Node &node, Block::iterator first) {
@@ -277,6 +280,7 @@ LogicalResult GraphImporter::keepNode(Node &node, Block::iterator first) {
       node, nullptr, llvm::to_vector(ValueRange(expanded).getTypes()));
   if (failed(op))
     return failure();
+  (*op)->setAttr(keptAttrName, builder.getUnitAttr());
   for (auto [result, value] : llvm::zip_equal(op->getResults(), expanded))
     for (auto [size, known] : llvm::zip_equal(b.shape(result), b.shape(value)))
       if (!isInner(known))

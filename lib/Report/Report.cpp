@@ -11,6 +11,7 @@
 #include "weft/Support/Messages.h"
 #include "weft/Weights/Weights.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include "Sketch.h"
 #include "weft/Dialect/Placement.h"
@@ -48,6 +49,12 @@ public:
                                                       : "note",
                 remark.getRemarkName().str(),
                 getNodeName(remark.getLocation()).str(), ""};
+    bool isMiss = type == llvm::remarks::Type::Missed;
+    if (isMiss && report.tried == entry.what)
+      report.triedMisses.emplace(entry.what, entry.node);
+    else if (report.tried ||
+             (isMiss && report.triedMisses.count({entry.what, entry.node})))
+      return;
     for (const remark::detail::Remark::Arg &argument : remark.getArgs())
       entry.text += argument.val;
     if (echo) {
@@ -102,6 +109,11 @@ Report::Report(MLIRContext &context, StringRef input, MessageHandler echo)
   (void)remark::enableOptimizationRemarks(
       context, std::make_unique<Streamer>(*this, std::move(echo)),
       std::make_unique<remark::RemarkEmittingPolicyAll>(), categories);
+}
+
+void Report::hearMissesOf(StringRef what, function_ref<void()> trial) {
+  llvm::SaveAndRestore trying(tried, std::optional(what));
+  trial();
 }
 
 void Report::watch(PassManager &manager) {

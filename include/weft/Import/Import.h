@@ -33,6 +33,9 @@ inline constexpr llvm::StringLiteral provedMessage = "proved";
 /// names a tensor that its graphs read. Those are the op's last operands.
 inline constexpr llvm::StringLiteral capturedNameKey = "weft.captured";
 
+/// Marks the `weft.opaque` of a node that Weft knows, and may convert.
+inline constexpr llvm::StringLiteral keptAttrName = "kept";
+
 inline constexpr int64_t oldestOnnxOpset = 7, newestOnnxOpset = 29;
 /// No op of Weft's raises the opset of ONNX output beyond this.
 inline constexpr int64_t newestWrittenOpset = 26;
@@ -100,6 +103,10 @@ int64_t getDefiningOpset(StringRef name, int64_t opset);
 
 /// Returns true if `node` means at the opset `to` what it does at `from`.
 bool keepsMeaning(const onnx::NodeProto &node, int64_t from, int64_t to);
+
+/// Gives `node` the attributes with which it does, and returns false if that
+/// takes more than attributes.
+bool convertAttributes(onnx::NodeProto &node, int64_t from, int64_t to);
 
 /// Returns the row-major bytes of a tensor that holds its own data.
 Expected<std::string> readOnnxTensor(const onnx::TensorProto &tensor);

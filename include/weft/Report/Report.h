@@ -12,6 +12,7 @@
 #include "mlir/Pass/PassManager.h"
 #include "weft/Support/Messages.h"
 #include "llvm/Support/JSON.h"
+#include <set>
 
 namespace mlir::weft {
 
@@ -27,6 +28,9 @@ public:
 
   /// The remarks of passes that only serve a check are ignored.
   void setListening(bool listens) { isListening = listens; }
+
+  /// Notes only where `trial` misses a `what`, and not again when that recurs.
+  void hearMissesOf(StringRef what, function_ref<void()> trial);
 
   bool isEmpty() const { return remarks.empty(); }
   void printSummary(raw_ostream &stream) const;
@@ -46,6 +50,10 @@ private:
   llvm::json::Array passes;
   llvm::json::Object source;
   bool isListening = true;
+  /// What is heard during a trial.
+  std::optional<StringRef> tried;
+  /// What the trial has missed, and at which node.
+  std::set<std::pair<std::string, std::string>> triedMisses;
 };
 
 } // namespace mlir::weft

@@ -78,7 +78,9 @@ static FailureOr<int64_t> chooseOpset(func::FuncOp function,
     OpaqueOp changed;
     function.walk([&](OpaqueOp op) {
       if (std::optional<onnx::NodeProto> node = decodePayload(op);
-          node && source && !keepsMeaning(*node, *source, opset))
+          node && source &&
+          !(op->hasAttr(keptAttrName) ? convertAttributes(*node, *source, opset)
+                                      : keepsMeaning(*node, *source, opset)))
         changed = op;
     });
     return changed;
@@ -376,7 +378,8 @@ FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
 
   onnx::ModelProto model;
   FailureOr<std::vector<Initializer>> initializers =
-      Translator(*function, *opset, options.target, *model.mutable_graph())
+      Translator(*function, sourceOpset.value_or(*opset), *opset,
+                 options.target, *model.mutable_graph())
           .run();
   if (failed(initializers))
     return failure();

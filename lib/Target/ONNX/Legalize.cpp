@@ -205,6 +205,23 @@ static bool isOnlyPassedOn(Value size) {
   return true;
 }
 
+/// ONNX's Div rounds towards 0, and rounding down takes two more nodes.
+static void divideDirectly(func::FuncOp function) {
+  SizeAnalysis sizes(function);
+  SmallVector<arith::FloorDivSIOp> plain;
+  function.walk([&](arith::FloorDivSIOp op) {
+    if (llvm::all_of(op->getOperands(), [&](Value size) {
+          return sizes.getRawSize(size).isNonNegative();
+        }))
+      plain.push_back(op);
+  });
+  IRRewriter rewriter(function);
+  for (arith::FloorDivSIOp op : plain) {
+    rewriter.setInsertionPoint(op);
+    rewriter.replaceOpWithNewOp<arith::DivSIOp>(op, op.getLhs(), op.getRhs());
+  }
+}
+
 LogicalResult onnx_export::legalize(func::FuncOp function,
                                     const Output &output) {
   if (getShardCount(function) > 1 && !function->hasAttr(shardAttrName))
@@ -276,5 +293,6 @@ LogicalResult onnx_export::legalize(func::FuncOp function,
       op.erase();
   });
   tidyUp(function);
+  divideDirectly(function);
   return success();
 }

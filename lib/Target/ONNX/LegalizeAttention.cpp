@@ -9,6 +9,8 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Analysis/Ranges.h"
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -59,6 +61,31 @@ static Value getFiniteKeys(TensorBuilder &b, AttentionOp op, Type type) {
                   b.select(b.lt(zero, key), far, b.neg(far)));
 }
 
+/// Returns false if `bias` is made only of integers, products and moderate
+/// stored numbers, as a bias for relative positions is.
+static bool mayHoldLowest(Value bias) {
+  constexpr float moderate = 1e9;
+  SetVector<Value> sources;
+  sources.insert(bias);
+  bool isModerate = true;
+  for (size_t next = 0; isModerate && next < sources.size(); ++next) {
+    Type element = getElementTypeOrSelf(sources[next]);
+    Operation *op = sources[next].getDefiningOp();
+    if (element.isIntOrIndex() || (op && isProduct(op)))
+      continue;
+    if (!op || op->getNumRegions() > 0 || element.isF64() ||
+        isStorageType(element))
+      return true;
+    if (isa<ConstantOp, WeightOp>(op))
+      readAsF32(op, [&](ArrayRef<float> numbers) {
+        isModerate &= llvm::all_of(
+            numbers, [](float number) { return std::abs(number) <= moderate; });
+      });
+    sources.insert_range(op->getOperands());
+  }
+  return !isModerate;
+}
+
 /// Returns the op's masks and bias as one bias, or null if it has none.
 static Value buildAdditiveMask(TensorBuilder &b, AttentionOp op, Value visible,
                                Type type) {
@@ -72,7 +99,7 @@ static Value buildAdditiveMask(TensorBuilder &b, AttentionOp op, Value visible,
   Value sum = op.getBias() ? b.cast(op.getBias(), type) : Value();
   if (visible) {
     double fill = op.getFillValue();
-    if (!sum && fill == lowest.convertToDouble())
+    if (fill == lowest.convertToDouble())
       fill = nextUp.convertToDouble();
     Value zero = b.scalar(type, 0), low = b.scalar(type, fill);
     if (!sum || fill == -HUGE_VAL)
@@ -85,7 +112,7 @@ static Value buildAdditiveMask(TensorBuilder &b, AttentionOp op, Value visible,
                    b.scalar(type, -HUGE_VAL));
   if (!sum)
     return nullptr;
-  if (op.getBias()) {
+  if (op.getBias() && mayHoldLowest(op.getBias())) {
     Value isLowest = b.eq(sum, b.scalar(type, lowest.convertToDouble()));
     sum = b.select(isLowest, b.scalar(type, nextUp.convertToDouble()), sum);
   }

@@ -11,6 +11,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Entry.h"
+#include "weft/Import/Import.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/Base64.h"
@@ -111,6 +112,7 @@ Name Translator::translateSize(Operation *op) {
       .Case([&](arith::MulIOp) { return g.share("Mul", xy); })
       .Case([&](arith::MinSIOp) { return g.share("Min", xy); })
       .Case([&](arith::MaxSIOp) { return g.share("Max", xy); })
+      .Case([&](arith::DivSIOp) { return g.share("Div", xy); })
       .Case([&](arith::FloorDivSIOp) {
         return g.share("Div",
                        {g.share("Sub", {xy[0], g.share("Mod", xy)}), xy[1]});
@@ -275,6 +277,8 @@ void Translator::translate(OpaqueOp op) {
     return refuse(op, op.getPayload().starts_with("\"")
                           ? "ONNX has no operator " + op.getOperatorName()
                           : Twine("its payload is damaged"));
+  // The opset was chosen so that this succeeds.
+  convertAttributes(*source, sourceOpset, opset);
   llvm::StringMap<Name> outer;
   for (auto [name, value] :
        llvm::zip_equal(captured, op.getInputs().take_back(captured.size())))
@@ -367,12 +371,17 @@ SmallVector<Name> Translator::translate(Block &block) {
   // Not every assumption is one that ONNX's operators would check themselves.
   SmallVector<AssumeOp> unchecked;
   SmallVector<Name> results;
+  // A check takes ten nodes, so all but the first wait for the last assumption.
+  int64_t toCome = llvm::range_size(block.getOps<AssumeOp>());
+  bool hasChecked = false;
   for (Operation &op : block) {
     if (auto assume = dyn_cast<AssumeOp>(op)) {
       unchecked.push_back(assume);
+      --toCome;
       continue;
     }
-    Value guarded = unchecked.empty() ? Value() : findGuardable(op);
+    bool isDue = !unchecked.empty() && (!hasChecked || toCome == 0);
+    Value guarded = isDue ? findGuardable(op) : Value();
     if (!guarded && !unchecked.empty() && &op == block.getTerminator() &&
         op.getNumOperands() > 0)
       guarded = op.getOperand(0);
@@ -380,6 +389,7 @@ SmallVector<Name> Translator::translate(Block &block) {
     if (guarded) {
       Name checked = guard(guarded, std::exchange(unchecked, {}));
       names[guarded] = checked;
+      hasChecked = true;
     }
     if (&op == block.getTerminator())
       results = get(op.getOperands());

@@ -25,10 +25,10 @@ std::optional<onnx::NodeProto> decodePayload(OpaqueOp op);
 /// of shape [1]. Operators.cpp has the ops that compute.
 class Translator {
 public:
-  Translator(func::FuncOp function, int64_t opset, OnnxTarget target,
-             onnx::GraphProto &graph)
-      : function(function), opset(opset), target(target), main(graph), g(graph),
-        attrs(function) {}
+  Translator(func::FuncOp function, int64_t sourceOpset, int64_t opset,
+             OnnxTarget target, onnx::GraphProto &graph)
+      : function(function), sourceOpset(sourceOpset), opset(opset),
+        target(target), main(graph), g(graph), attrs(function) {}
 
   /// Fills the inputs, nodes and outputs of the graph.
   FailureOr<std::vector<Initializer>> run();
@@ -53,7 +53,8 @@ private:
   }
   Name translate(FromSizeOp op) { return toScalar(get(op.getSize())); }
   Name translate(ToSizeOp op) {
-    return reshape(get(op.getInput()), getInts(1));
+    auto size = op.getInput().getDefiningOp<FromSizeOp>();
+    return size ? get(size.getSize()) : reshape(get(op.getInput()), getInts(1));
   }
   Name translate(IotaOp op);
   Name translate(ReshapeOp op);
@@ -128,7 +129,7 @@ private:
   void refuse(Operation *op, const Twine &cause);
 
   func::FuncOp function;
-  int64_t opset;
+  int64_t sourceOpset, opset;
   OnnxTarget target;
   onnx::GraphProto &main;
   GraphBuilder g;

@@ -90,7 +90,7 @@ bool AttentionMatcher::findProduct(Value scores, int depth) {
 /// Returns the op that hides the product from a softmax that lies between two
 /// products of activations, or null if it does not.
 static Operation *findObstacle(SoftmaxOp softmax) {
-  static constexpr size_t mostOps = 48;
+  static constexpr size_t mostOps = 256;
   auto search = [](Operation *start, bool goesUp) -> Operation * {
     // Each op comes with the first on its way that is not elementwise.
     llvm::MapVector<Operation *, Operation *> reached;
@@ -365,7 +365,7 @@ bool AttentionMatcher::chooseShape() {
   ArrayRef<SizeExpr> matrix = ArrayRef(own).take_back(2);
   for (const Shape &shape : shapes)
     if (shape.empty() || !b.areEqual(shape.back(), own.back()))
-      return fail("its softmax is not taken over the keys");
+      return fail("a reshape of its scores splits or merges the keys");
   if (!b.areSameShape(ArrayRef(shapes.back()).take_back(2), matrix))
     return fail("its probabilities weigh the values in another layout than the "
                 "one they were computed in");

@@ -97,6 +97,47 @@ def test_beside_an_attention_that_raises_the_opset(folder: Path) -> None:
     check_values(model, output)
 
 
+def test_nodes_that_share_indices_or_get_simpler_are_kept(folder: Path) -> None:
+    g = Graph(opset=17)
+    x, rows = g.input("x", ["batch", 4, "length"]), g.input("rows", ["batch", 6])
+    picks = g.cast(g.op("Less", rows, 0.0), np.int64)
+    for number, name in enumerate(("Tanh", "Sigmoid")):
+        image = g.op("Unsqueeze", g.op(name, x), [1])
+        scales = np.array([1, 1, 2, 2], np.float32)
+        larger = g.op("Elu", g.op("Resize", image, "", scales, mode="linear"))
+        g.output(larger, f"larger{number}", ["batch", 1, 8, "samples"])
+        picked = g.op("GatherElements", g.op(name, rows), picks, axis=1)
+        g.output(picked, f"picked{number}", ["batch", 6])
+    model = g.model()
+    output = write_onnx(save_model(model, folder))
+    assert_kept(model, output, "Resize", "Elu", "GatherElements")
+    check_values(model, output)
+
+
+def test_a_node_whose_attributes_were_renamed_is_kept(folder: Path) -> None:
+    g = Graph(opset=17)
+    add_attention(g)
+    image = g.op("Unsqueeze", g.input("x", ["batch", 4, "length"]), [1])
+    grid = g.op("Reshape", g.input("rows", ["batch", 6]), [-1, 1, 3, 2])
+    g.output(g.op("GridSample", image, grid, mode="bicubic"), "y", ["batch", 1, 1, 3])
+    model = g.model()
+    output = write_onnx(save_model(model, folder))
+    (node,) = output.nodes("GridSample")
+    assert output.opsets()[""] >= 23 and node.attribute[0].s == b"cubic"
+    check_values(model, output)
+
+
+def test_near_misses_among_kept_nodes_are_named_once(folder: Path) -> None:
+    g = Graph()
+    heads = g.input("heads", ["batch", 2, "length", 4])
+    scores = g.op("Einsum", heads, heads, equation="bhqd,bhkd->bhqk")
+    weights = g.op("Softmax", g.op("Sin", scores), axis=-1)
+    y = g.op("Einsum", weights, heads, equation="bhqk,bhkd->bhqd")
+    g.output(y, "y", ["batch", 2, "length", 4])
+    output = write_onnx(save_model(g.model(), folder))
+    assert output.nodes("Einsum") and "missed: 1 attention" in output.summary
+
+
 def test_gemm_is_not_kept_if_it_is_quantised(folder: Path) -> None:
     g = Graph()
     operands = g.weight("w", [32, 64]), g.weight("b", [32])
