@@ -67,6 +67,17 @@ def test_images(folder: Path) -> None:
     check(folder, "Conv", cases, (2, 4, 13, 37), (1, 4, 23, 4), (0, 4, 5, 5))
 
 
+def test_groups_of_few_outputs(folder: Path) -> None:
+    cases: Cases = {
+        "padded": ([4, 1, 7, 7], {"group": 4, "pads": [3] * 4}),
+        "halved": ([4, 1, 3, 3], {"group": 4, "strides": [2, 2], "pads": [1] * 4}),
+        "uneven": ([6, 2, 2, 3], {"group": 2, "strides": [1, 2], "dilations": [2, 1]}),
+        "single": ([1, 4, 3, 3], {"dilations": [1, 40], "pads": [0, 40, 0, 40]}),
+    }
+    shapes = (2, 4, 70, 45), (1, 4, 3, 3), (1, 4, 9, 7), (1, 4, 4, 4300)
+    check(folder, "Conv", cases, *shapes)
+
+
 def test_more_than_one_block_of_depth_and_outputs(folder: Path) -> None:
     cases: Cases = {
         "deep": ([7, 89, 3, 3], {}),

@@ -35,15 +35,22 @@ struct Epilogue {
                        products[i].finish(row, i == 0 ? wanted : Lines())),
                    {block.rows, block.columns},
                    {tileStride, 1}};
-      for (int64_t i = 0; i < operandCount; ++i) {
-        const auto &[whole, bytes] = operands[i];
-        *view++ = {whole.at(block.row * bytes, block.column * bytes),
-                   {block.rows, block.columns},
-                   {whole.strides[0], whole.strides[1]}};
-      }
-      Worker alone = {0, 1, 1, nullptr, nullptr};
-      formula(reinterpret_cast<const int64_t *>(views), &alone);
+      apply(views, productCount, block);
     }
+  }
+
+  /// `views` starts with the sums of `block`, and has room for the operands.
+  void apply(View<char, 2> *views, int64_t productCount,
+             const Tile &block) const {
+    for (int64_t i = 0; i < operandCount; ++i) {
+      const auto &[whole, bytes] = operands[i];
+      views[productCount + i] = {
+          whole.at(block.row * bytes, block.column * bytes),
+          {block.rows, block.columns},
+          {whole.strides[0], whole.strides[1]}};
+    }
+    Worker alone = {0, 1, 1, nullptr, nullptr};
+    formula(reinterpret_cast<const int64_t *>(views), &alone);
   }
 
   static constexpr int64_t mostLines =
