@@ -93,7 +93,8 @@ LogicalResult Job::runOnOnnx() {
   session.showProgress("reading");
   llvm::StringSet<> keepable;
   OnnxTarget runtime = options.getOnnxTarget();
-  import.letsRanksVary = options.writes(OutputKind::ONNX);
+  std::string varyingOutput;
+  import.onVaryingRank = [&](StringRef name) { varyingOutput = name; };
   import.opset = options.opset;
   import.newestOpset = runtime.getNewestOpset();
   if (mayKeepNodes())
@@ -104,13 +105,21 @@ LogicalResult Job::runOnOnnx() {
     };
   OnnxImporter importer(options.input, session.getContext());
   OwningOpRef<ModuleOp> module = importer.run(import), kept;
-  if (module && !keepable.empty()) {
+  // An If that is passed through is neither quantised nor converted.
+  import.letsRanksVary = !varyingOutput.empty() && mayKeepNodes() &&
+                         !options.quantize && !options.opset;
+  if (!varyingOutput.empty() && !import.letsRanksVary)
+    notes += "rank: sizes of 1 change the rank of '" +
+             makePrintable(varyingOutput) +
+             "', so some inputs are refused; --dim chooses which\n";
+  if (module && (!keepable.empty() || import.letsRanksVary)) {
     // Later, the products around a softmax may be hidden in kept nodes.
     report.hearMissesOf("attention", [&] {
       import.keptNodes = findUnimprovedNodes(*module, keepable, pipeline);
     });
     report.setListening(false);
-    bool isImported = import.keptNodes.empty() || (kept = importer.run(import));
+    bool isImported = (import.keptNodes.empty() && !import.letsRanksVary) ||
+                      (kept = importer.run(import));
     report.setListening(true);
     if (!isImported)
       return failure();

@@ -15,6 +15,7 @@
 #include "onnx/defs/attr_proto_util.h"
 #include "weft/Support/ElementTypes.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -35,6 +36,42 @@ static const onnx::GraphProto &getBranch(const onnx::NodeProto &fork,
       });
   return found == fork.attribute().end() ? onnx::GraphProto::default_instance()
                                          : found->g();
+}
+
+/// The doc string of the If that stands for a Squeeze.
+static constexpr llvm::StringLiteral squeezeNote = "A Squeeze without axes.";
+
+static void forEachName(onnx::GraphProto &graph,
+                        function_ref<void(std::string &)> visit) {
+  for (onnx::TensorProto &tensor : *graph.mutable_initializer())
+    visit(*tensor.mutable_name());
+  for (auto *infos : {graph.mutable_output(), graph.mutable_value_info()})
+    for (onnx::ValueInfoProto &info : *infos)
+      visit(*info.mutable_name());
+  for (onnx::NodeProto &node : *graph.mutable_node()) {
+    llvm::for_each(*node.mutable_input(), visit);
+    llvm::for_each(*node.mutable_output(), visit);
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.has_g())
+        forEachName(*attribute.mutable_g(), visit);
+  }
+}
+
+/// Branches of different Ifs may use the same names, until they are merged.
+static void makeNamesUnique(onnx::NodeProto &fork) {
+  for (onnx::AttributeProto &attribute : *fork.mutable_attribute()) {
+    if (!attribute.has_g())
+      continue;
+    llvm::StringSet<> own;
+    for (const onnx::TensorProto &tensor : attribute.g().initializer())
+      own.insert(tensor.name());
+    for (const onnx::NodeProto &node : attribute.g().node())
+      own.insert_range(node.output());
+    forEachName(*attribute.mutable_g(), [&](std::string &name) {
+      if (!name.empty() && own.contains(name))
+        name += "/" + fork.output(0);
+    });
+  }
 }
 
 LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
@@ -154,6 +191,8 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
                   condition,
                   llvm::map_to_vector(yielded[0], rankOf),
                   llvm::map_to_vector(yielded[1], rankOf)};
+    if (sunk == 0)
+      makeNamesUnique(forks[*op].node);
     return node.give(llvm::to_vector_of<Value>(op->getResults()));
   }
 
@@ -189,15 +228,15 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
   return node.give(llvm::to_vector_of<Value>(branch.getResults()));
 }
 
-const onnx::NodeProto *GraphImporter::findFork(const Node &node,
-                                               const Scope &scope) {
+const GraphImporter::Fork *GraphImporter::findFork(const Node &node,
+                                                   const Scope &scope) {
   for (Value input : node.getInputs()) {
     auto found = forks.find(input ? input.getDefiningOp() : nullptr);
     if (found != forks.end() && found->second.sunk < mostSunkNodes &&
         found->second.prefix == scope.frame.prefix &&
         !llvm::is_contained(node.proto.output(), "")) {
       sunkNodes = found->second.sunk + 1;
-      return &found->second.node;
+      return &found->second;
     }
   }
   return nullptr;
@@ -217,16 +256,21 @@ static void mergeInto(onnx::GraphProto &branch, const onnx::GraphProto &other) {
 }
 
 LogicalResult GraphImporter::sinkIntoFork(Node &node, Scope &scope,
-                                          const onnx::NodeProto &fork) {
+                                          const Fork &fork) {
   llvm::scope_exit leave([&] { sunkNodes = 0; });
   SmallVector<const onnx::NodeProto *> siblings;
-  for (Value input : node.getInputs())
-    if (auto found = forks.find(input ? input.getDefiningOp() : nullptr);
-        found != forks.end() && found->second.prefix == scope.frame.prefix &&
-        found->second.node.input(0) == fork.input(0))
+  for (Value input : node.getInputs()) {
+    auto found = forks.find(input ? input.getDefiningOp() : nullptr);
+    if (found == forks.end() || found->second.prefix != scope.frame.prefix)
+      continue;
+    if (found->second.node.input(0) == fork.node.input(0) ||
+        b.areEqual(found->second.condition, fork.condition))
       siblings.push_back(&found->second.node);
+    else if (forksAtSqueeze)
+      return node.fail("its inputs' ranks depend on different sizes");
+  }
 
-  onnx::NodeProto longer = fork;
+  onnx::NodeProto longer = fork.node;
   *longer.mutable_output() = node.proto.output();
   for (onnx::AttributeProto &attribute : *longer.mutable_attribute()) {
     if (!attribute.has_g())
@@ -235,7 +279,7 @@ LogicalResult GraphImporter::sinkIntoFork(Node &node, Scope &scope,
     onnx::NodeProto moved = node.resolveAttributes();
     for (const onnx::NodeProto *sibling : siblings) {
       const onnx::GraphProto &own = getBranch(*sibling, attribute.name());
-      if (sibling != &fork)
+      if (sibling != &fork.node)
         mergeInto(branch, own);
       for (auto [name, given] : llvm::zip(sibling->output(), own.output()))
         for (std::string &input : *moved.mutable_input())
@@ -268,8 +312,11 @@ FailureOr<Value> GraphImporter::settleFork(Value result,
   unsigned number = cast<OpResult>(result).getResultNumber();
   const onnx::TypeProto::Tensor &tensor = declared.tensor_type();
   const ElementTypeInfo *element = findElementType(tensor.elem_type());
-  bool takesThen =
-      tensor.has_shape() && tensor.shape().dim_size() == fork.thenRanks[number];
+  bool takesThen = fork.node.doc_string() != squeezeNote &&
+                   tensor.has_shape() &&
+                   tensor.shape().dim_size() == fork.thenRanks[number];
+  if (options.onVaryingRank)
+    options.onVaryingRank(fork.node.output(number));
   if (options.letsRanksVary && element) {
     int64_t rank = (takesThen ? fork.thenRanks : fork.elseRanks)[number];
     result.setType(
@@ -303,6 +350,7 @@ LogicalResult GraphImporter::forkAtSqueeze(Node &node, Scope &scope,
 
   onnx::NodeProto fork;
   fork.set_op_type("If");
+  fork.set_doc_string(squeezeNote.str());
   fork.add_input(makeName("is_one"));
   fork.add_output(node.proto.output(0));
   for (StringRef side : {"then_branch", "else_branch"}) {

@@ -520,7 +520,7 @@ std::vector<onnx::TypeProto> weft::describeInputs(const Node &node) {
 }
 
 LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
-  if (const onnx::NodeProto *fork = findFork(node, scope))
+  if (const Fork *fork = findFork(node, scope))
     return sinkIntoFork(node, scope, *fork);
   if (forksAtSqueeze && llvm::any_of(node.getInputs(), [&](Value input) {
         return input && forks.count(input.getDefiningOp());

@@ -148,10 +148,10 @@ private:
   LogicalResult importIf(Node &node, Scope &scope);
   LogicalResult importBranches(Node &node, Scope &scope,
                                const SizeExpr &condition, bool isSunk);
+  struct Fork;
   /// Returns an If whose branches give `node` an input in different ranks.
-  const onnx::NodeProto *findFork(const Node &node, const Scope &scope);
-  LogicalResult sinkIntoFork(Node &node, Scope &scope,
-                             const onnx::NodeProto &fork);
+  const Fork *findFork(const Node &node, const Scope &scope);
+  LogicalResult sinkIntoFork(Node &node, Scope &scope, const Fork &fork);
   /// Gives a type to an output of the main graph that is a fork's result.
   FailureOr<Value> settleFork(Value result, const onnx::TypeProto &declared,
                               Scope &scope);

@@ -55,13 +55,15 @@ def test_scores_of_a_reranker(folder):
     g = Graph()
     scores = g.op("MatMul", g.input("x", ["batch", 6]), g.weight("w", [6, 1]))
     g.output(g.op("Sigmoid", g.op("Squeeze", scores)), "y", ["batch"])
-    check(folder, g, (6,), native=(2, 5), refused=(1,))
+    source = check(folder, g, (6,), native=(2, 5), refused=(1,))
+    assert "verify:" in write_onnx(source, "--verify").summary
+    assert "rank: sizes of 1" in write_onnx(source, "--opset=21").summary
 
 
 def test_an_output_that_is_declared_without_the_batch(folder):
     g = Graph()
     g.output(g.op("Tanh", g.op("Squeeze", g.input("x", ["batch", 6]))), "y", [6])
-    check(folder, g, (6,), native=(1,), refused=(3,))
+    check(folder, g, (6,), native=(3,), refused=(1,))
 
 
 def test_ranks_that_never_agree_are_assumed(folder):
@@ -78,6 +80,16 @@ def test_a_value_that_is_read_twice(folder):
     g = Graph()
     x = g.op("Squeeze", g.input("x", ["batch", 1, 6]))
     y = g.op("Mul", g.op("Sigmoid", x), g.op("Tanh", x))
+    g.output(g.op("Reshape", y, [-1, 3]), "y", [None, 3])
+    check(folder, g, (1, 6), native=(1, 2))
+
+
+def test_two_squeezes_of_one_batch(folder):
+    g = Graph()
+    x = g.input("x", ["batch", 1, 6])
+    y = g.op(
+        "Sub", *(g.op("Relu", g.op("Squeeze", g.op(f, x))) for f in ("Exp", "Tanh"))
+    )
     g.output(g.op("Reshape", y, [-1, 3]), "y", [None, 3])
     check(folder, g, (1, 6), native=(1, 2))
 

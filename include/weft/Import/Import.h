@@ -59,8 +59,10 @@ struct ImportOptions {
 
   Defaults defaults = Defaults::Auto;
   /// An If that gives an output different ranks is passed through. Otherwise
-  /// the output is assumed to have its declared rank.
+  /// one of its branches is assumed.
   bool letsRanksVary = false;
+  /// Called with the name of each such output.
+  std::function<void(StringRef)> onVaryingRank;
   /// Called for each tensor of the main graph, with its ONNX name.
   std::function<void(StringRef, Value)> onTensor;
   /// Called on the finished function, before dead tensors are removed.

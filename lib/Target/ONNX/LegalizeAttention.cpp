@@ -61,8 +61,8 @@ static Value getFiniteKeys(TensorBuilder &b, AttentionOp op, Type type) {
                   b.select(b.lt(zero, key), far, b.neg(far)));
 }
 
-/// Returns false if `bias` is made only of integers, products and moderate
-/// stored numbers, as a bias for relative positions is.
+/// Returns false if `bias` is made only of integers, normalised rows and
+/// moderate stored numbers, as a bias for relative positions is.
 static bool mayHoldLowest(Value bias) {
   constexpr float moderate = 1e9;
   SetVector<Value> sources;
@@ -71,7 +71,7 @@ static bool mayHoldLowest(Value bias) {
   for (size_t next = 0; isModerate && next < sources.size(); ++next) {
     Type element = getElementTypeOrSelf(sources[next]);
     Operation *op = sources[next].getDefiningOp();
-    if (element.isIntOrIndex() || (op && isProduct(op)))
+    if (element.isIntOrIndex() || (op && normalizes(op)))
       continue;
     if (!op || op->getNumRegions() > 0 || element.isF64() ||
         isStorageType(element))
