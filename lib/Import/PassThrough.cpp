@@ -215,6 +215,10 @@ bool GraphImporter::isWorthKeeping(Node &node, Block::iterator first) {
   if (isStandard && getDefiningOpset(proto.op_type(), node.opset) == 0)
     return false;
 
+  // One axis after the other, this is many times faster than ONNX Runtime's.
+  if (proto.op_type() == "Resize" && node.getString("mode", "") == "cubic")
+    return false;
+
   // A single op is written as the same operator again.
   int64_t work = !isStandard;
   for (Operation &op : llvm::make_range(first, builder.getInsertionPoint())) {

@@ -10,6 +10,7 @@
 #include "Legalize.h"
 #include "Quantized.h"
 #include "Translator.h"
+#include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Entry.h"
 #include "weft/Import/Import.h"
 #include "weft/Support/ElementTypes.h"
@@ -66,6 +67,11 @@ static int64_t getLastRunnableOpset(Operation *op) {
       llvm::is_contained(
           {"GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}, name))
     return 21;
+  // Later, it cannot load what its own optimiser makes of signed activations.
+  if (name == "DequantizeLinear" && op->getNumOperands() > 0 &&
+      getElementTypeOrSelf(op->getOperand(0)).isSignlessInteger(8) &&
+      !isConstantData(op->getOperand(0)))
+    return 20;
   return name == "Attention" ? 24 : newestOnnxOpset;
 }
 

@@ -127,6 +127,32 @@ def test_a_node_whose_attributes_were_renamed_is_kept(folder: Path) -> None:
     check_values(model, output)
 
 
+def test_signed_activations_still_load_beside_an_attention(folder: Path) -> None:
+    g = Graph(opset=17)
+    add_attention(g)
+    ids = g.cast(g.op("Less", g.input("rows", ["batch", 6]), 0.0), np.int64)
+    table = np.random.default_rng(0).integers(-99, 99, (2, 300), np.int8)
+    y = g.op(
+        "DequantizeLinear", g.op("Gather", table, ids), np.float32(0.5), np.int8(3)
+    )
+    y = g.op("Transpose", y, perm=[0, 2, 1])
+    g.output(g.op("Conv", y, g.weight("filter", [2, 300, 1])), "y", ["batch", 2, 6])
+    model = g.model()
+    output = write_onnx(save_model(model, folder))
+    assert_kept(model, output, "DequantizeLinear")
+    check_values(model, output)
+
+
+def test_a_cubic_resize_is_not_kept(folder: Path) -> None:
+    g, scales = Graph(), np.array([1, 1, 2, 2], np.float32)
+    image = g.op("Unsqueeze", g.input("x", ["batch", 4, "length"]), [1])
+    larger = g.op("Resize", image, "", scales, mode="cubic")
+    g.output(larger, "y", ["batch", 1, 8, "samples"])
+    output = write_onnx(save_model(g.model(), folder))
+    assert not output.nodes("Resize")
+    check_values(g.model(), output)
+
+
 def test_near_misses_among_kept_nodes_are_named_once(folder: Path) -> None:
     g = Graph()
     heads = g.input("heads", ["batch", 2, "length", 4])
