@@ -71,7 +71,8 @@ def round_weight(weight: Array, scheme: str, name: str, stored: Tensors) -> Arra
 
 def hadamard(x: Array, block: int) -> Array:
     """weft.hadamard along the last axis."""
-    matrix, signs, other_signs = np.ones((1, 1)), np.ones(1), np.ones(1)
+    matrix: Array = np.ones((1, 1))
+    signs, other_signs = np.ones(1), np.ones(1)
     while len(matrix) < block:
         matrix = np.kron([[1, 1], [1, -1]], matrix)
         # This is the recurrence of the Rudin-Shapiro sequence.
