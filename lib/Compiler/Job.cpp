@@ -97,14 +97,24 @@ LogicalResult Job::runOnOnnx() {
   import.onVaryingRank = [&](StringRef name) { varyingOutput = name; };
   import.opset = options.opset;
   import.newestOpset = runtime.getNewestOpset();
-  if (mayKeepNodes())
+  llvm::StringMap<StringRef> twins;
+  if (mayKeepNodes()) {
     import.onKeepableNode = [&](StringRef name, const onnx::NodeProto &node) {
-      if (node.domain() != "com.microsoft" ||
-          runtime.runsContribOperator(node.op_type()))
+      // Other runtimes lack the sequences that a loop may work on.
+      if (node.domain() == "com.microsoft"
+              ? runtime.runsContribOperator(node.op_type())
+              : node.op_type() != "Loop" ||
+                    runtime.reaches(OnnxTarget::oldestRelease))
         keepable.insert(name);
     };
+    import.onGraph = [&](func::FuncOp function) {
+      twins = findTwins(function);
+      return success();
+    };
+  }
   OnnxImporter importer(options.input, session.getContext());
   OwningOpRef<ModuleOp> module = importer.run(import), kept;
+  import.onGraph = nullptr;
   // An If that is passed through is neither quantised nor converted.
   import.letsRanksVary = !varyingOutput.empty() && mayKeepNodes() &&
                          !options.quantize && !options.opset;
@@ -115,7 +125,8 @@ LogicalResult Job::runOnOnnx() {
   if (module && (!keepable.empty() || import.letsRanksVary)) {
     // Later, the products around a softmax may be hidden in kept nodes.
     report.hearMissesOf("attention", [&] {
-      import.keptNodes = findUnimprovedNodes(*module, keepable, pipeline);
+      import.keptNodes =
+          findUnimprovedNodes(*module, keepable, twins, pipeline);
     });
     report.setListening(false);
     bool isImported = (import.keptNodes.empty() && !import.letsRanksVary) ||

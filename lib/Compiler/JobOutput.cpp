@@ -144,6 +144,17 @@ LogicalResult Job::writeLowered(ModuleOp module) {
   return session.report(std::move(error));
 }
 
+/// Other dialects have one rank for each result.
+static std::string describeSqueezedOutputs(ModuleOp module) {
+  std::string lines;
+  for (auto function : module.getOps<func::FuncOp>())
+    for (unsigned result : llvm::seq(function.getNumResults()))
+      if (!getSqueezedAxes(function, result).empty())
+        lines += "rank: '" + makePrintable(getOutputName(function, result)) +
+                 "' keeps the dynamic axes that the source drops at size 1\n";
+  return lines;
+}
+
 LogicalResult Job::writeMlir(ModuleOp module) {
   OwningOpRef<ModuleOp> split;
   if ((options.leavesWeft() || options.rank) && isStaged(module)) {
@@ -151,8 +162,10 @@ LogicalResult Job::writeMlir(ModuleOp module) {
       return failure();
     module = *split;
   }
-  if (options.leavesWeft())
+  if (options.leavesWeft()) {
+    notes += describeSqueezedOutputs(module);
     return writeLowered(module);
+  }
   for (auto function : module.getOps<func::FuncOp>())
     if (module->hasAttr(versionAttrName) && !function.isExternal() &&
         options.emit != Emit::Exec)

@@ -12,6 +12,9 @@
 
 #include "KeptNodes.h"
 
+#include "mlir/IR/Dominance.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
+#include "mlir/Transforms/CSE.h"
 #include "weft/Analysis/EvenRows.h"
 #include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Quantization.h"
@@ -23,48 +26,97 @@ using namespace mlir::weft;
 namespace {
 /// What the ops of one node do.
 struct Work {
+  void add(Operation *op);
+  bool isEmpty() const { return heavy + light + moves == 0; }
+
   DenseSet<OperationName> fused;
-  /// Products and sums, and the other ops that compute or copy.
-  int64_t heavy = 0, light = 0;
+  /// Products and sums, the other ops that compute or copy, and those that
+  /// only repeat or reorder.
+  int64_t heavy = 0, light = 0, moves = 0;
   bool hasHead = false, normalizesForLinear = false, hasFloatWeights = false,
-       mayHoldState = false;
+       mayHoldState = false, loops = false, collects = false;
+  /// The nodes that it shares floats with.
+  llvm::SmallDenseSet<StringRef> neighbours;
 };
 } // namespace
+
+void Work::add(Operation *op) {
+  if (isa<AttentionOp, GeluOp, GeluTanhOp, MoeOp, NormOp, RopeOp, SiluOp>(op))
+    fused.insert(op->getName());
+  bool isHeavy =
+      isProduct(op) || isa<MatmulOp, NoiseOp, ReduceOp, SoftmaxOp>(op);
+  ++(isHeavy ? heavy : isa<BroadcastOp, TransposeOp>(op) ? moves : light);
+  hasHead |= isa<LMHeadOp>(op);
+  mayHoldState |= isa<AppendOp, AttentionOp, MultiResultOp>(op);
+  for (const WeightUse &use : getWeights(op))
+    hasFloatWeights |=
+        use.role != WeightUse::Filter &&
+        !op->getOperand(use.operand).getDefiningOp<DequantizeOp>();
+}
+
+/// Returns the node whose work gives `tensor`.
+static StringRef findProducer(Value tensor) {
+  while (
+      isa_and_present<CastOp, ReshapeOp, TransposeOp>(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  return getNodeName(tensor.getLoc());
+}
 
 static llvm::StringMap<Work> listWork(ModuleOp module) {
   llvm::StringMap<Work> nodes;
   module.walk([&](Operation *op) {
-    auto name = op->getLoc()->findInstanceOf<NameLoc>();
-    if (!name || !isa<SizedOp, MultiResultOp>(op) ||
-        isa<BroadcastOp, CastOp, ConstantOp, FromSizeOp, IotaOp, ReshapeOp,
-            TransposeOp, WeightOp>(op))
+    StringRef name = getNodeName(op->getLoc());
+    if (name.empty() || !isa<SizedOp, MultiResultOp>(op) ||
+        isa<CastOp, ConstantOp, FromSizeOp, IotaOp, ReshapeOp, WeightOp>(op))
       return;
-    Work &work = nodes[name.getName().getValue()];
-    if (isa<AttentionOp, GeluOp, GeluTanhOp, MoeOp, NormOp, RopeOp, SiluOp>(op))
-      work.fused.insert(op->getName());
-    bool isHeavy =
-        isProduct(op) || isa<MatmulOp, NoiseOp, ReduceOp, SoftmaxOp>(op);
-    ++(isHeavy ? work.heavy : work.light);
-    work.hasHead |= isa<LMHeadOp>(op);
-    work.mayHoldState |= isa<AppendOp, AttentionOp, MultiResultOp>(op);
-    for (const WeightUse &use : getWeights(op))
-      work.hasFloatWeights |=
-          use.role != WeightUse::Filter &&
-          !op->getOperand(use.operand).getDefiningOp<DequantizeOp>();
+    nodes[name].add(op);
+    for (auto loop = op->getParentOfType<LoopLikeOpInterface>(); loop;
+         loop = loop->getParentOfType<LoopLikeOpInterface>()) {
+      Work &whole = nodes[getNodeName(loop->getLoc())];
+      whole.loops = true;
+      if (getNodeName(loop->getLoc()) != name)
+        whole.add(op);
+      else
+        whole.collects |= isa<ConcatOp, InsertOp>(op);
+    }
+    for (Value operand : op->getOperands()) {
+      StringRef other = findProducer(operand);
+      if (isa<TransposeOp>(op) || other == name || other.empty() ||
+          !isa<FloatType>(getElementTypeOrSelf(operand)))
+        continue;
+      nodes[name].neighbours.insert(other);
+      nodes[other].neighbours.insert(name);
+    }
   });
   module.walk([&](LinearOp op) {
     NormOp norm = findNorm(op.getInput());
-    if (!norm || findQuantizedWeight(op.getWeight()))
-      return;
-    if (auto name = norm.getLoc()->findInstanceOf<NameLoc>())
-      nodes[name.getName().getValue()].normalizesForLinear = true;
+    if (norm && !findQuantizedWeight(op.getWeight()))
+      nodes[getNodeName(norm->getLoc())].normalizesForLinear = true;
   });
   return nodes;
 }
 
-llvm::StringSet<> weft::findUnimprovedNodes(ModuleOp source,
-                                            const llvm::StringSet<> &candidates,
-                                            const PipelineOptions &options) {
+llvm::StringMap<StringRef> weft::findTwins(func::FuncOp function) {
+  // A node's last op is merged last.
+  struct Recorder : RewriterBase::Listener {
+    using Listener::notifyOperationReplaced;
+    void notifyOperationReplaced(Operation *op, ValueRange others) override {
+      if (isa<SizedOp, MultiResultOp>(op))
+        twins[getNodeName(op->getLoc())] = getNodeName(others[0].getLoc());
+    }
+    llvm::StringMap<StringRef> twins;
+  } recorder;
+  OwningOpRef<func::FuncOp> copy = function.clone();
+  IRRewriter rewriter(function.getContext(), &recorder);
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, *copy);
+  return std::move(recorder.twins);
+}
+
+llvm::StringSet<>
+weft::findUnimprovedNodes(ModuleOp source, const llvm::StringSet<> &candidates,
+                          const llvm::StringMap<StringRef> &twins,
+                          const PipelineOptions &options) {
   OwningOpRef<ModuleOp> trial = source.clone();
   // The real run reports any error.
   ScopedDiagnosticHandler silence(source.getContext(), [](Diagnostic &) {});
@@ -93,19 +145,36 @@ llvm::StringSet<> weft::findUnimprovedNodes(ModuleOp source,
                            return node.second.hasHead;
                          }));
   llvm::StringSet<> kept;
-  for (StringRef name : candidates.keys()) {
+  for (StringRef candidate : candidates.keys()) {
+    // The import has merged a repeated node's ops with those of its twin.
+    StringRef name = candidate;
+    if (before[name].isEmpty() && twins.contains(name))
+      name = twins.at(name);
     const Work &was = before[name], &is = after[name];
     // A runtime's kernel beats even an expansion that has become simpler, or
     // shares its indices with another. Only fusion makes it better.
     int64_t simplest =
         std::min(was.light, std::max<int64_t>(normalized[name].light, 1));
-    bool isWhole = was.heavy > 0 ? is.heavy > 0 : is.light >= simplest;
+    bool isWhole = was.heavy > 0   ? is.heavy > 0
+                   : was.light > 0 ? is.light >= simplest
+                                   : was.isEmpty() || !is.isEmpty();
+    // An operator such as Attention is fused again out of its own expansion. A
+    // loop of Weft's copies all that it has collected in each iteration.
+    bool takesInOthers =
+        was.loops ? !is.collects
+                  : llvm::any_of(was.neighbours, [&](StringRef other) {
+                      return !normalized.lookup(other).isEmpty() &&
+                             after.lookup(other).isEmpty();
+                    });
+    bool isFused =
+        takesInOthers &&
+        (!llvm::set_is_subset(is.fused, was.fused) || (was.loops && !is.loops));
     bool isNeeded = (setsHead && is.hasHead) ||
                     (needsNorms && is.normalizesForLinear) ||
                     (options.cache && is.mayHoldState) ||
                     (options.quantize && is.hasFloatWeights);
-    if (isWhole && llvm::set_is_subset(is.fused, was.fused) && !isNeeded)
-      kept.insert(name);
+    if (isWhole && !isFused && !isNeeded)
+      kept.insert(candidate);
   }
   return kept;
 }

@@ -13,10 +13,14 @@
 
 namespace mlir::weft {
 
+/// Maps the name of each node that repeats an earlier one to that one's name.
+llvm::StringMap<StringRef> findTwins(func::FuncOp function);
+
 /// Returns those of the `candidates` whose expansions in `source` stay whole
 /// under fusion, and which no flag needs to look into.
 llvm::StringSet<> findUnimprovedNodes(ModuleOp source,
                                       const llvm::StringSet<> &candidates,
+                                      const llvm::StringMap<StringRef> &twins,
                                       const PipelineOptions &options);
 
 } // namespace mlir::weft

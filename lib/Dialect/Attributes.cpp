@@ -104,6 +104,7 @@ static constexpr Rule rules[] = {
     {nameAttrName, OnArgument | OnResult, "a string", is<StringAttr>},
     {labelsAttrName, OnArgument | OnResult, "a list of strings and sizes",
      isListOf<is<StringAttr, IntegerAttr>>},
+    {squeezedAttrName, OnResult, "an array of i64", is<DenseI64ArrayAttr>},
     {tiedAttrName, OnArgument, "the number of a result", isCount},
     {defaultAttrName, OnArgument, "a tensor",
      is<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>},
@@ -184,8 +185,19 @@ LogicalResult WeftDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   return success();
 }
 
-LogicalResult
-WeftDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned,
-                                         NamedAttribute attribute) {
-  return verify(op, attribute, OnResult);
+LogicalResult WeftDialect::verifyRegionResultAttribute(
+    Operation *op, unsigned, unsigned result, NamedAttribute attribute) {
+  if (failed(verify(op, attribute, OnResult)))
+    return failure();
+  auto function = dyn_cast<func::FuncOp>(op);
+  if (!function || attribute.getName() != squeezedAttrName)
+    return success();
+  auto type = dyn_cast<RankedTensorType>(function.getResultTypes()[result]);
+  int64_t last = -1;
+  for (int64_t axis :
+       cast<DenseI64ArrayAttr>(attribute.getValue()).asArrayRef())
+    if (!type || axis <= std::exchange(last, axis) || axis >= type.getRank())
+      return op->emitError("the squeezed axes of the result ")
+             << result << " must exist, and be in rising order";
+  return success();
 }

@@ -65,6 +65,12 @@ std::string weft::getOutputName(func::FuncOp function, unsigned index) {
   return "output_" + std::to_string(index);
 }
 
+ArrayRef<int64_t> weft::getSqueezedAxes(func::FuncOp function, unsigned index) {
+  auto axes =
+      function.getResultAttrOfType<DenseI64ArrayAttr>(index, squeezedAttrName);
+  return axes ? axes.asArrayRef() : ArrayRef<int64_t>();
+}
+
 SmallVector<std::string> weft::getInputNames(func::FuncOp function) {
   return llvm::map_to_vector(function.getArguments(), getInputName);
 }

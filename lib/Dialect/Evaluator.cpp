@@ -164,7 +164,9 @@ static std::optional<SizeExpr> divideTowardsZero(const SizeExpr &x,
     return std::nullopt;
   if (std::optional<SizeExpr> exact = divideExactly(x, y))
     return exact;
-  return floorDiv(maxOf(x, 0), y) - floorDiv(maxOf(-x, 0), y);
+  // PyTorch spells a strided length as `(length - 1) / stride + 1`.
+  SizeExpr below = (x + y - 1).isNonNegative() ? 0 : floorDiv(maxOf(-x, 0), y);
+  return floorDiv(maxOf(x, 0), y) - below;
 }
 
 static double getMagnitude(const SizeExpr &size, double largest) {

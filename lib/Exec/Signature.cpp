@@ -305,6 +305,10 @@ void exec::emitModel(const Program &program, StringRef features,
   plan.addNumber(outline.stretches.size());
   plan.addPointer(stretches);
   plan.addPointer(outline.results);
+  Record squeezed(module);
+  for (unsigned result : llvm::seq(function.getNumResults()))
+    squeezed.addList(getSqueezedAxes(function, result));
+  plan.addPointer(squeezed);
   plan.addNumber(slots);
   bool hasReplicas =
       function.walk([](ReplicaMeanOp) { return WalkResult::interrupt(); })

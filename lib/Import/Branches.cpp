@@ -22,7 +22,7 @@ using namespace mlir;
 using namespace mlir::weft;
 
 /// Ranks that differ for longer than this are taken never to agree.
-static constexpr int mostSunkNodes = 12;
+static constexpr int mostSunkNodes = 64;
 
 static const onnx::GraphProto &getBranch(Node &node, int side) {
   return node.findAttribute(side == 0 ? "then_branch" : "else_branch")->g();
@@ -176,6 +176,12 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
     }
     types.push_back(findCommonType(first, second));
   }
+  SmallVector<Shape> shapes[2];
+  for (int side : {0, 1}) {
+    enter(side);
+    for (Value value : yielded[side])
+      shapes[side].push_back(b.shape(value));
+  }
   if (llvm::is_contained(types, nullptr)) {
     abandon();
     FailureOr<OpaqueOp> op = createOpaque(
@@ -189,20 +195,17 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
                   sunk,
                   scope.frame.prefix,
                   condition,
-                  llvm::map_to_vector(yielded[0], rankOf),
-                  llvm::map_to_vector(yielded[1], rankOf)};
+                  shapes[0],
+                  shapes[1]};
     if (sunk == 0)
       makeNamesUnique(forks[*op].node);
     return node.give(llvm::to_vector_of<Value>(op->getResults()));
   }
 
-  SmallVector<Shape> shapes[2];
   for (int side : {0, 1}) {
     enter(side);
-    for (auto [value, type] : llvm::zip_equal(yielded[side], types)) {
-      shapes[side].push_back(b.shape(value));
+    for (auto [value, type] : llvm::zip_equal(yielded[side], types))
       value = b.conform(value, type);
-    }
     scf::YieldOp::create(builder, loc, yielded[side]);
   }
   builder.setInsertionPointAfter(draft);
@@ -305,20 +308,74 @@ LogicalResult GraphImporter::importMadeIf(Node &node, Scope &scope,
                                          : node.give(branch.getOutputs());
 }
 
+FailureOr<Value> GraphImporter::unsqueezeFork(const Fork &fork, unsigned number,
+                                              StringRef output, Scope &scope) {
+  ArrayRef<SizeExpr> lower = fork.thenShapes[number],
+                     higher = fork.elseShapes[number];
+  bool dropsInThen = lower.size() < higher.size();
+  if (!dropsInThen)
+    std::swap(lower, higher);
+  SizeExpr drops = dropsInThen ? fork.condition : 1 - fork.condition;
+  const SizeExpr *dropped = llvm::find_if(higher, [&](const SizeExpr &size) {
+    return b.areEqual(isEqual(size, 1), drops);
+  });
+  if (higher.size() != lower.size() + 1 || dropped == higher.end())
+    return Value();
+  int64_t axis = dropped - higher.begin(),
+          opset = scope.frame.opsets.lookup("");
+
+  onnx::NodeProto even = fork.node;
+  even.clear_output();
+  even.add_output(output.str());
+  for (onnx::AttributeProto &attribute : *even.mutable_attribute()) {
+    if (!attribute.has_g())
+      continue;
+    onnx::GraphProto &branch = *attribute.mutable_g();
+    std::string name = branch.output(number).name();
+    if ((attribute.name() == "then_branch") == dropsInThen) {
+      onnx::NodeProto &unsqueeze = *branch.add_node();
+      unsqueeze.set_op_type("Unsqueeze");
+      unsqueeze.add_input(name);
+      unsqueeze.add_output(name += "/unsqueezed");
+      if (opset < 13) {
+        *unsqueeze.add_attribute() =
+            onnx::MakeAttribute("axes", std::vector<int64_t>{axis});
+      } else {
+        unsqueeze.add_input(name + "/axes");
+        scope.values[unsqueeze.input(1)] = b.indices({axis});
+      }
+    }
+    branch.clear_output();
+    branch.add_output()->set_name(name);
+  }
+  Node node(*this, even, opset, {}, {});
+  if (failed(importMadeIf(node, scope, even)))
+    return failure();
+  squeezedOutputs[output] = {axis};
+  return node.getOutputs().front();
+}
+
 FailureOr<Value> GraphImporter::settleFork(Value result,
-                                           const onnx::TypeProto &declared,
+                                           const onnx::ValueInfoProto &output,
                                            Scope &scope) {
   Fork fork = forks.at(result.getDefiningOp());
   unsigned number = cast<OpResult>(result).getResultNumber();
-  const onnx::TypeProto::Tensor &tensor = declared.tensor_type();
+  b.setLoc(result.getLoc());
+  if (FailureOr<Value> whole =
+          unsqueezeFork(fork, number, output.name(), scope);
+      failed(whole) || *whole)
+    return whole;
+
+  const onnx::TypeProto::Tensor &tensor = output.type().tensor_type();
   const ElementTypeInfo *element = findElementType(tensor.elem_type());
-  bool takesThen = fork.node.doc_string() != squeezeNote &&
-                   tensor.has_shape() &&
-                   tensor.shape().dim_size() == fork.thenRanks[number];
+  bool takesThen =
+      fork.node.doc_string() != squeezeNote && tensor.has_shape() &&
+      tensor.shape().dim_size() == llvm::size(fork.thenShapes[number]);
   if (options.onVaryingRank)
     options.onVaryingRank(fork.node.output(number));
   if (options.letsRanksVary && element) {
-    int64_t rank = (takesThen ? fork.thenRanks : fork.elseRanks)[number];
+    size_t rank =
+        (takesThen ? fork.thenShapes : fork.elseShapes)[number].size();
     result.setType(
         RankedTensorType::get(SmallVector(rank, ShapedType::kDynamic),
                               element->getType(builder.getContext())));
@@ -337,6 +394,15 @@ FailureOr<Value> GraphImporter::settleFork(Value result,
 bool weft::isSqueezeWithoutAxes(const onnx::NodeProto &node) {
   return getOperatorName(node) == "Squeeze" && node.attribute().empty() &&
          (node.input_size() < 2 || node.input(1).empty());
+}
+
+LogicalResult GraphImporter::importFinalSqueeze(Node &node) {
+  Shape shape = b.shape(node.input(0));
+  llvm::erase(shape, 1);
+  for (auto [axis, size] : llvm::enumerate(shape))
+    if (!size.getConstant())
+      squeezedOutputs[node.proto.output(0)].push_back(axis);
+  return node.give(b.reshape(node.input(0), shape));
 }
 
 LogicalResult GraphImporter::forkAtSqueeze(Node &node, Scope &scope,

@@ -7,6 +7,7 @@ weft_library(WeftImport
   Defaults.cpp
   GraphImporter.cpp
   Import.cpp
+  KeptNodes.cpp
   Loops.cpp
   ModelFile.cpp
   Node.cpp

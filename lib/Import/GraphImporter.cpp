@@ -318,8 +318,7 @@ GraphImporter::importGraph(const onnx::GraphProto &graph, Scope &scope) {
       return emitError(loc, "nothing computes the output '")
              << output.name() << "'";
     if (&scope == mainScope && forks.count(outputs.back().getDefiningOp())) {
-      FailureOr<Value> settled =
-          settleFork(outputs.back(), output.type(), scope);
+      FailureOr<Value> settled = settleFork(outputs.back(), output, scope);
       if (failed(settled))
         return failure();
       outputs.back() = *settled;
@@ -412,11 +411,9 @@ static bool broadcasts(const onnx::NodeProto &node) {
                             getOperatorName(node));
 }
 
-static bool isActivation(Value value) {
-  if (!isa<BlockArgument>(value))
-    return isa<WeightOp>(value.getDefiningOp());
-  Type element = getElementTypeOrSelf(value);
-  return isa<FloatType>(element) || element.isInteger(8);
+bool GraphImporter::isData(Value tensor) const {
+  return isa<BlockArgument>(tensor) || data.contains(tensor) ||
+         isa<WeightOp>(tensor.getDefiningOp());
 }
 
 LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
@@ -457,8 +454,10 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
                 scope.isOnlyReadBy(reader.output(0), castsToFloat));
       });
   node.isOnlyBroadcast = scope.isOnlyReadBy(proto.output(0), broadcasts);
-  bool readsActivation = llvm::any_of(node.getInputs(), [&](Value input) {
-    return input && (isActivation(input) || activations.contains(input));
+  bool readsData = StringRef(proto.op_type()).starts_with("Random");
+  forEachNeededName(proto, [&](StringRef name) {
+    Value input = scope.find(name).value_or(nullptr);
+    readsData |= input && isData(input);
   });
 
   Block *block = builder.getInsertionBlock();
@@ -472,16 +471,15 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
   node.setInputs(given);
   Block::iterator first =
       before ? std::next(before->getIterator()) : block->begin();
-  bool isRandom = StringRef(proto.op_type()).starts_with("Random");
-  if (frame.namesNodes && (isKept || options.onKeepableNode) &&
-      (readsActivation || isRandom) && isWorthKeeping(node, first)) {
+  if (frame.namesNodes && (isKept || options.onKeepableNode) && readsData &&
+      mayKeep(node, scope, first)) {
     if (options.onKeepableNode)
       options.onKeepableNode(ownName, proto);
-    if (isKept && failed(keepNode(node, first)))
+    if (isKept && failed(keepNode(node, scope, first)))
       return failure();
   }
   // Sizes say nothing of the elements.
-  readsActivation &= proto.op_type() != "Shape" && proto.op_type() != "Size";
+  readsData &= proto.op_type() != "Shape" && proto.op_type() != "Size";
   for (auto [index, name] : llvm::enumerate(proto.output())) {
     if (name.empty())
       continue;
@@ -495,8 +493,8 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
     if (scope.values.contains(name))
       return node.fail("its output '" + name + "' is computed twice");
     value = isUntyped(value) ? value : shortenSizes(value);
-    if (readsActivation || isRandom)
-      activations.insert(value);
+    if (readsData)
+      data.insert(value);
     define(scope, name, value);
   }
   return success();
@@ -549,6 +547,10 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
       return node.fail("the model uses opset " + Twine(node.opset) +
                        ", and Weft reads " + Twine(oldestOnnxOpset) + " to " +
                        Twine(newestOnnxOpset));
+    if (&scope == mainScope && isSqueezeWithoutAxes(proto) && node.input(0) &&
+        llvm::none_of(scope.readers.lookup(proto.output(0)),
+                      [](const onnx::NodeProto *reader) { return reader; }))
+      return importFinalSqueeze(node);
     if (forksAtSqueeze && &scope == mainScope && isSqueezeWithoutAxes(proto) &&
         node.input(0) && !node.isOnlyBroadcast) {
       ArrayRef<int64_t> shape = typeOf(node.input(0)).getShape();

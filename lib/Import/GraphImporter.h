@@ -41,6 +41,8 @@ void forEachNeededName(const onnx::NodeProto &node,
 /// Outside ONNX's own domain this is "DOMAIN.OPERATOR".
 std::string getOperatorName(const onnx::NodeProto &node);
 std::vector<onnx::TypeProto> describeInputs(const Node &node);
+/// Gives `results` as the outputs that are present.
+LogicalResult givePresent(Node &node, ValueRange results);
 bool isSqueezeWithoutAxes(const onnx::NodeProto &node);
 
 /// Fills a function from an ONNX graph, calling a rule for each node.
@@ -55,6 +57,12 @@ public:
 
   /// Imports the main graph, whose inputs are the function's arguments.
   FailureOr<SmallVector<Value>> importMainGraph();
+
+  /// Returns the axes that an output of the main graph lacks where their size
+  /// is 1.
+  SmallVector<int64_t> getSqueezedAxes(StringRef output) const {
+    return squeezedOutputs.lookup(output);
+  }
 
   TensorBuilder &getBuilder() { return b; }
   Evaluator &getEvaluator() { return *evaluator; }
@@ -98,6 +106,9 @@ public:
     return size.isLong() ? name(size) : size;
   }
   SizeExpr name(const SizeExpr &size);
+
+  /// Returns false for a tensor that follows from sizes and constants alone.
+  bool isData(Value tensor) const;
 
   /// Returns false for a model in which no fusion could gain from sizes.
   bool hasProducts() const { return multiplies; }
@@ -153,8 +164,14 @@ private:
   const Fork *findFork(const Node &node, const Scope &scope);
   LogicalResult sinkIntoFork(Node &node, Scope &scope, const Fork &fork);
   /// Gives a type to an output of the main graph that is a fork's result.
-  FailureOr<Value> settleFork(Value result, const onnx::TypeProto &declared,
+  FailureOr<Value> settleFork(Value result, const onnx::ValueInfoProto &output,
                               Scope &scope);
+  /// Returns null unless the fork's result lacks an axis just where that has
+  /// size 1. Otherwise returns it with that axis.
+  FailureOr<Value> unsqueezeFork(const Fork &fork, unsigned number,
+                                 StringRef output, Scope &scope);
+  /// Imports a Squeeze without axes that only the graph's outputs read.
+  LogicalResult importFinalSqueeze(Node &node);
   /// Forks on whether `axis`, the first dynamic one, has size 1.
   LogicalResult forkAtSqueeze(Node &node, Scope &scope, int64_t axis);
   LogicalResult importMadeIf(Node &node, Scope &scope,
@@ -171,8 +188,11 @@ private:
   FailureOr<OpaqueOp> createOpaque(Node &node, Scope *scope,
                                    ArrayRef<Type> types);
   /// `first` is the first op of what `node` has been expanded to.
-  bool isWorthKeeping(Node &node, Block::iterator first);
-  LogicalResult keepNode(Node &node, Block::iterator first);
+  bool mayKeep(Node &node, Scope &scope, Block::iterator first);
+  LogicalResult keepNode(Node &node, Scope &scope, Block::iterator first);
+  /// Returns the tensor that `reader` joins a kept loop's `list` to.
+  FailureOr<Value> keepJoin(const onnx::NodeProto &reader, Value list,
+                            Type type);
   LogicalResult importStandardFunction(Node &node, Scope &scope);
   Value shortenSizes(Value tensor);
   void define(Scope &scope, StringRef name, Value value);
@@ -192,9 +212,8 @@ private:
   int64_t importedNodes = 0, randomStreams = 0, noiseSeeds = 0;
   std::map<const void *, Sequence> sequences;
   DenseSet<Value> withLeadingOnes;
-  /// The tensors that follow from a weight, or from an input of floats or
-  /// bytes.
-  DenseSet<Value> activations;
+  /// The tensors that follow from the elements of a weight or an input.
+  DenseSet<Value> data;
   struct Fork {
     onnx::NodeProto node;
     /// How many nodes have been moved into its branches.
@@ -203,10 +222,11 @@ private:
     std::string prefix;
     SizeExpr condition;
     /// Of each branch's results.
-    SmallVector<int64_t> thenRanks, elseRanks;
+    SmallVector<Shape> thenShapes, elseShapes;
   };
   std::map<Operation *, Fork> forks;
   int sunkNodes = 0;
+  llvm::StringMap<SmallVector<int64_t>> squeezedOutputs;
   DenseMap<Value, Value> packedBytes;
   SmallVector<std::pair<SizeExpr, SizeExpr>> namedSizes;
   std::map<std::pair<const void *, const void *>, SmallVector<Type>> loopStates;

@@ -241,12 +241,16 @@ static OwningOpRef<func::FuncOp> importFunction(ModelFile &file,
   function->addEntryBlock();
   if (failed(addArguments(*function, file, options, pinned)))
     return nullptr;
-  FailureOr<SmallVector<Value>> outputs =
-      GraphImporter(file, *function, options, forksAtSqueeze).importMainGraph();
-  if (failed(outputs) || failed(addResults(*function, graph, *outputs)) ||
-      failed(verify(*function)))
+  GraphImporter importer(file, *function, options, forksAtSqueeze);
+  FailureOr<SmallVector<Value>> outputs = importer.importMainGraph();
+  if (failed(outputs) || failed(addResults(*function, graph, *outputs)))
     return nullptr;
-  return function;
+  for (auto [index, output] : llvm::enumerate(graph.output()))
+    if (SmallVector<int64_t> axes = importer.getSqueezedAxes(output.name());
+        !axes.empty())
+      function->setResultAttr(index, squeezedAttrName,
+                              DenseI64ArrayAttr::get(&context, axes));
+  return succeeded(verify(*function)) ? std::move(function) : nullptr;
 }
 
 OwningOpRef<ModuleOp> weft::importOnnx(StringRef path, MLIRContext &context,

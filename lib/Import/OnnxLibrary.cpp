@@ -93,10 +93,55 @@ weft::inferOutputTypes(const onnx::NodeProto &node, int opset,
   return outputs;
 }
 
-/// Returns what ONNX's converter makes of `node`, without its graphs, if that
-/// is the same operator on the same inputs.
-static std::optional<onnx::NodeProto> convert(const onnx::NodeProto &node,
-                                              int64_t from, int64_t to) {
+using Attributes = google::protobuf::RepeatedPtrField<onnx::AttributeProto>;
+
+/// Leaves out graphs.
+static Attributes getPlainAttributes(const onnx::NodeProto &node) {
+  Attributes plain;
+  for (const onnx::AttributeProto &attribute : node.attribute())
+    if (!attribute.has_g())
+      *plain.Add() = attribute;
+  return plain;
+}
+
+namespace {
+/// What an operator needs at another opset.
+struct Conversion {
+  Attributes attributes;
+  /// These follow its inputs. An absent one has no type.
+  std::vector<onnx::TensorProto> constants;
+};
+} // namespace
+
+/// Returns nothing unless `graph` is `node` again, on the same inputs and on
+/// some integers. The converter cannot know the type that floats need.
+static std::optional<Conversion> readConversion(const onnx::NodeProto &node,
+                                                const onnx::GraphProto &graph) {
+  const onnx::NodeProto &last = *graph.node().rbegin();
+  if (last.op_type() != node.op_type() ||
+      last.input_size() < node.input_size() ||
+      !std::equal(node.input().begin(), node.input().end(),
+                  last.input().begin()))
+    return std::nullopt;
+  Conversion conversion = {last.attribute(), {}};
+  for (StringRef name : llvm::drop_begin(last.input(), node.input_size())) {
+    onnx::TensorProto &constant = conversion.constants.emplace_back();
+    for (const onnx::NodeProto &each : graph.node())
+      if (each.op_type() == "Constant" && each.output(0) == name)
+        constant = each.attribute(0).t();
+    if (!name.empty() && constant.data_type() != onnx::TensorProto::INT64)
+      return std::nullopt;
+  }
+  return conversion;
+}
+
+/// Asks ONNX's converter about `node` without its graphs.
+static std::optional<Conversion> convert(const onnx::NodeProto &node,
+                                         int64_t from, int64_t to) {
+  if ((!node.domain().empty() && node.domain() != "ai.onnx") ||
+      getDefiningOpset(node.op_type(), from) ==
+          getDefiningOpset(node.op_type(), to))
+    return Conversion{getPlainAttributes(node), {}};
   // Going back, the converter overlooks attributes and types that came later.
   if (to <= from)
     return std::nullopt;
@@ -106,9 +151,7 @@ static std::optional<onnx::NodeProto> convert(const onnx::NodeProto &node,
   onnx::GraphProto &graph = *model.mutable_graph();
   onnx::NodeProto &bare = *graph.add_node();
   bare.set_op_type(node.op_type());
-  for (const onnx::AttributeProto &attribute : node.attribute())
-    if (!attribute.has_g())
-      *bare.add_attribute() = attribute;
+  *bare.mutable_attribute() = getPlainAttributes(node);
   for (auto [index, name] : llvm::enumerate(node.input())) {
     bare.add_input(name.empty() ? "" : "x" + std::to_string(index));
     if (!name.empty())
@@ -122,13 +165,10 @@ static std::optional<onnx::NodeProto> convert(const onnx::NodeProto &node,
   try {
     using namespace onnx::version_conversion;
     static const DefaultVersionConverter converter;
-    onnx::GraphProto result =
+    return readConversion(
+        bare,
         converter.convert_version(model, onnx::OpSetID(from), onnx::OpSetID(to))
-            .graph();
-    if (result.node_size() != 1 || result.node(0).op_type() != node.op_type() ||
-        result.node(0).input_size() != node.input_size())
-      return std::nullopt;
-    return result.node(0);
+            .graph());
   } catch (const std::exception &) {
     return std::nullopt;
   }
@@ -139,29 +179,43 @@ bool weft::keepsMeaning(const onnx::NodeProto &node, int64_t from, int64_t to) {
     for (const onnx::NodeProto &inner : attribute.g().node())
       if (!keepsMeaning(inner, from, to))
         return false;
-  if ((!node.domain().empty() && node.domain() != "ai.onnx") ||
-      getDefiningOpset(node.op_type(), from) ==
-          getDefiningOpset(node.op_type(), to))
-    return true;
   auto isSame = [](const auto &lhs, const auto &rhs) {
     return lhs.name() == rhs.name() && lhs.s() == rhs.s() && lhs.i() == rhs.i();
   };
-  auto plain = llvm::make_filter_range(
-      node.attribute(),
-      [](const onnx::AttributeProto &each) { return !each.has_g(); });
-  std::optional<onnx::NodeProto> converted = convert(node, from, to);
-  return converted && llvm::equal(converted->attribute(), plain, isSame);
+  std::optional<Conversion> conversion = convert(node, from, to);
+  return conversion && conversion->constants.empty() &&
+         llvm::equal(conversion->attributes, getPlainAttributes(node), isSame);
 }
 
-bool weft::convertAttributes(onnx::NodeProto &node, int64_t from, int64_t to) {
+bool weft::convertNode(onnx::NodeProto &node, int64_t from, int64_t to,
+                       onnx::GraphProto &graph) {
   if (keepsMeaning(node, from, to))
     return true;
-  if (llvm::any_of(node.attribute(), std::mem_fn(&onnx::AttributeProto::has_g)))
+  std::optional<Conversion> conversion = convert(node, from, to);
+  if (!conversion)
     return false;
-  std::optional<onnx::NodeProto> converted = convert(node, from, to);
-  if (converted)
-    *node.mutable_attribute() = converted->attribute();
-  return converted.has_value();
+  for (onnx::AttributeProto &attribute : *node.mutable_attribute()) {
+    if (!attribute.has_g())
+      continue;
+    for (onnx::NodeProto &inner : *attribute.mutable_g()->mutable_node())
+      if (!convertNode(inner, from, to, *attribute.mutable_g()))
+        return false;
+    *conversion->attributes.Add() = std::move(attribute);
+  }
+  *node.mutable_attribute() = std::move(conversion->attributes);
+  for (onnx::TensorProto &constant : conversion->constants) {
+    std::string &name = *node.add_input();
+    if (!constant.has_data_type())
+      continue;
+    name = node.output(0) + "/input" + std::to_string(node.input_size() - 1);
+    (*graph.add_initializer() = constant).set_name(name);
+  }
+  return true;
+}
+
+bool weft::canConvertNode(onnx::NodeProto node, int64_t from, int64_t to) {
+  onnx::GraphProto unused;
+  return convertNode(node, from, to, unused);
 }
 
 int64_t weft::getDefiningOpset(StringRef name, int64_t opset) {

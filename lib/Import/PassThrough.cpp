@@ -76,8 +76,7 @@ FailureOr<OpaqueOp> GraphImporter::createOpaque(Node &node, Scope *scope,
                           llvm::encodeBase64(payload.SerializeAsString()));
 }
 
-/// Gives the outputs that are present.
-static LogicalResult givePresent(Node &node, ValueRange results) {
+LogicalResult weft::givePresent(Node &node, ValueRange results) {
   auto next = results.begin();
   return node.give(
       llvm::map_to_vector(node.proto.output(), [&](StringRef name) {
@@ -184,110 +183,4 @@ LogicalResult GraphImporter::importOpaque(Node &node, Scope &scope) {
     output = b.conform(output, type);
   }
   return givePresent(node, outputs);
-}
-
-//===----------------------------------------------------------------------===//
-// Known operators
-//===----------------------------------------------------------------------===//
-
-bool GraphImporter::isWorthKeeping(Node &node, Block::iterator first) {
-  const onnx::NodeProto &proto = node.proto;
-  auto isLocal = [&](const onnx::FunctionProto &function) {
-    return function.name() == proto.op_type() &&
-           function.domain() == proto.domain();
-  };
-  // An element of under 8 bits is no longer stored as the operator wants it,
-  // and runtimes have few kernels for f64.
-  auto isUnfit = [&](Value value) {
-    return isUntyped(value) || findPackedBytes(value) ||
-           withLeadingOnes.contains(value) ||
-           (value && elementOf(value).isF64());
-  };
-  if (llvm::any_of(proto.attribute(),
-                   std::mem_fn(&onnx::AttributeProto::has_g)) ||
-      llvm::any_of(file.getModel().functions(), isLocal) ||
-      llvm::any_of(node.getInputs(), isUnfit) ||
-      llvm::any_of(node.getOutputs(), isUnfit))
-    return false;
-
-  // ONNX's checker refuses what ONNX Runtime has added to the standard domain.
-  bool isStandard = proto.domain().empty() || proto.domain() == "ai.onnx";
-  if (isStandard && getDefiningOpset(proto.op_type(), node.opset) == 0)
-    return false;
-
-  // One axis after the other, this is many times faster than ONNX Runtime's.
-  if (proto.op_type() == "Resize" && node.getString("mode", "") == "cubic")
-    return false;
-
-  // A single op is written as the same operator again.
-  int64_t work = !isStandard;
-  for (Operation &op : llvm::make_range(first, builder.getInsertionPoint())) {
-    if (isa<OpaqueOp, RandomOp, AllReduceOp>(op))
-      return false;
-    // Runtimes fuse a Relu, but not the Max that it expands to.
-    auto each = dyn_cast<ElementwiseOp>(op);
-    if (each && !isa<CastOp, SelectOp>(op) &&
-        isa<FloatType>(elementOf(op.getResult(0))))
-      work += !op.getName().stripDialect().equals_insensitive(proto.op_type());
-    // Several indices would be stacked for a GatherND.
-    if (auto gather = dyn_cast<GatherOp>(op))
-      work += gather.getIndices().size() > 1;
-    if (op.getNumRegions() > 0 || isa<MultiResultOp>(op) ||
-        (isa<CompositeOp>(op) && !isa<ElementwiseOp, SoftmaxOp>(op)))
-      work += 2;
-    else if (isa<SizedOp>(op) && !isa<BroadcastOp, ConstantOp, FromSizeOp,
-                                      IotaOp, ReshapeOp, WeightOp>(op))
-      ++work;
-  }
-  onnx::NodeProto resolved = node.resolveAttributes();
-  return work > 1 &&
-         convertAttributes(resolved, node.opset,
-                           options.opset.value_or(std::min(
-                               std::max(node.opset, newestWrittenOpset),
-                               options.newestOpset.value_or(INT64_MAX))));
-}
-
-LogicalResult GraphImporter::keepNode(Node &node, Block::iterator first) {
-  DenseSet<Operation *> expansion;
-  for (Operation &op : llvm::make_range(first, builder.getInsertionPoint()))
-    expansion.insert(&op);
-  // What only the expansion's own data could tell would keep it alive.
-  auto isInner = [&](const SizeExpr &size) {
-    return size.anyAtom([&](const SizeExpr::Atom &atom) {
-      return atom.value &&
-             expansion.contains(Value(atom.value).getDefiningOp());
-    });
-  };
-  for (Operation *op : expansion) {
-    auto assumption = dyn_cast<AssumeOp>(op);
-    if (!assumption)
-      continue;
-    // A standard operator may broadcast where Weft assumed that it does not.
-    assumption.setDelegated(getOperatorName(node.proto).find('.') !=
-                            std::string::npos);
-    if (llvm::any_of(op->getOperands(), [&](Value size) {
-          return isInner(sizes.getRawSize(size));
-        }))
-      discard(op);
-  }
-
-  SmallVector<Value> expanded;
-  for (auto [index, value] : llvm::enumerate(node.getOutputs()))
-    if (node.wantsOutput(index))
-      expanded.push_back(value);
-  if (llvm::is_contained(expanded, nullptr) ||
-      llvm::size(expanded) !=
-          llvm::count_if(node.proto.output(),
-                         [](StringRef name) { return !name.empty(); }))
-    return success();
-  FailureOr<OpaqueOp> op = createOpaque(
-      node, nullptr, llvm::to_vector(ValueRange(expanded).getTypes()));
-  if (failed(op))
-    return failure();
-  (*op)->setAttr(keptAttrName, builder.getUnitAttr());
-  for (auto [result, value] : llvm::zip_equal(op->getResults(), expanded))
-    for (auto [size, known] : llvm::zip_equal(b.shape(result), b.shape(value)))
-      if (!isInner(known))
-        b.assumeEqual(size, known, provedMessage);
-  return givePresent(node, op->getResults());
 }

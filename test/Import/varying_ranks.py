@@ -2,6 +2,7 @@
 """A squeeze of a dynamic axis gives a rank that depends on the input."""
 
 import numpy as np
+import onnx
 
 from support.check_model import save_model
 from support.compare import differences
@@ -18,7 +19,7 @@ def rows(batch, *sizes):
 
 def check(folder, g, sizes, native, refused=(), exported=None):
     """Each of the last three lists batches."""
-    model = g.model()
+    model = g.model() if isinstance(g, Graph) else g
     source = save_model(model, folder)
     library = compile_model(source, folder / "model.so")
     for batch in native:
@@ -55,25 +56,77 @@ def test_scores_of_a_reranker(folder):
     g = Graph()
     scores = g.op("MatMul", g.input("x", ["batch", 6]), g.weight("w", [6, 1]))
     g.output(g.op("Sigmoid", g.op("Squeeze", scores)), "y", ["batch"])
-    source = check(folder, g, (6,), native=(2, 5), refused=(1,))
-    assert "verify:" in write_onnx(source, "--verify").summary
-    assert "rank: sizes of 1" in write_onnx(source, "--opset=21").summary
+    source = check(folder, g, (6,), native=(1, 2, 5))
+    output = write_onnx(source, "--verify", "--opset=21")
+    assert "verify:" in output.summary and "rank:" not in output.summary
+    output.check_values(g.model(), {str(n): rows(n, 6) for n in (1, 3)})
+
+
+def test_a_stored_model_still_squeezes(folder):
+    g = Graph()
+    g.output(g.op("Squeeze", g.input("x", ["batch", 1, 6])), "y", ["batch", 6])
+    stored = compile_model(save_model(g.model(), folder), folder / "stored.mlir")
+    library = compile_model(stored, folder / "model.so")
+    assert run_model(library, rows(1, 1, 6), folder)["y"].shape == (6,)
+    assert run_model(library, rows(2, 1, 6), folder)["y"].shape == (2, 6)
+
+
+def test_every_axis_of_an_output_may_be_one(folder):
+    g = Graph()
+    wave = g.op("Tanh", g.input("x", ["batch", 1, "samples"]))
+    g.output(g.op("Squeeze", wave), "y", ["batch", "samples"])
+    g.output(g.op("Squeeze", wave, [1]), "whole", ["batch", "samples"])
+    for samples in (1, 4):
+        check(folder, g, (1, samples), native=(1, 2))
+
+
+def test_one_axis_of_an_output_is_squeezed(folder):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        main (float[batch, 1, length] x) => (float[batch, 1, length] y)
+          <int64[1] first = {0}, int64[1] one = {1}> {
+          rows = Shape <end = 1> (x)
+          isSingle = Equal (rows, one)
+          squeezed = If (isSingle) <
+            then_branch = drop () => (float[1, ?] row) { row = Squeeze (x, first) },
+            else_branch = keep () => (float[?, 1, ?] all) { all = Identity (x) }>
+          y = Softmax <axis = 1> (squeezed)
+        }""")
+    for length in (1, 4):
+        check(folder, model, (1, length), native=(1, 2))
 
 
 def test_an_output_that_is_declared_without_the_batch(folder):
-    g = Graph()
+    g = Graph(opset=11)
     g.output(g.op("Tanh", g.op("Squeeze", g.input("x", ["batch", 6]))), "y", [6])
-    check(folder, g, (6,), native=(3,), refused=(1,))
+    check(folder, g, (6,), native=(1, 3))
+
+
+def add_layers(g, count):
+    y = g.op("Squeeze", g.input("x", ["batch", 1, 6]))
+    for layer in range(count):
+        y = g.op("Tanh", g.op("MatMul", y, g.weight(f"w{layer}", [6, 6])))
+    g.output(y, "y", ["batch", 6])
+    return g
+
+
+def test_a_head_after_a_squeeze(folder):
+    check(folder, add_layers(Graph(), 8), (1, 6), native=(1, 2))
 
 
 def test_ranks_that_never_agree_are_assumed(folder):
-    g = Graph()
-    y = g.op("Squeeze", g.input("x", ["batch", 1, 6]))
-    for layer in range(8):
-        y = g.op("Tanh", g.op("MatMul", y, g.weight(f"w{layer}", [6, 6])))
-    g.output(y, "y", ["batch", 6])
+    g = add_layers(Graph(), 33)
     source = check(folder, g, (1, 6), native=(2,), refused=(1,), exported=(2,))
-    assert count_ops(compile_model(source, folder / "out.mlir"))["linear"] == 8
+    assert count_ops(compile_model(source, folder / "out.mlir"))["linear"] == 33
+
+
+def test_an_output_whose_rank_changes_by_two(folder):
+    g = Graph()
+    x = g.op("Squeeze", g.input("x", ["batch", 6]))
+    picks = g.cast(g.op("Less", x, 0.5), np.int64)
+    g.output(g.op("Gather", x, picks), "y", ["batch", 6, 6])
+    source = check(folder, g, (6,), native=(2,), refused=(1,))
+    assert "rank: sizes of 1" in write_onnx(source, "--opset=21").summary
 
 
 def test_a_value_that_is_read_twice(folder):

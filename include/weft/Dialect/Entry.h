@@ -27,6 +27,9 @@ StringRef getLabel(const SizeExpr::Atom &symbol);
 /// Returns the name of a function's result, or a made-up one.
 std::string getOutputName(func::FuncOp function, unsigned index);
 
+/// Returns the axes that the caller does not get where their size is 1.
+ArrayRef<int64_t> getSqueezedAxes(func::FuncOp function, unsigned index);
+
 SmallVector<std::string> getInputNames(func::FuncOp function);
 SmallVector<std::string> getOutputNames(func::FuncOp function);
 

@@ -43,6 +43,9 @@ public:
 inline constexpr llvm::StringLiteral nameAttrName = "weft.name";
 /// The attribute that holds a label, perhaps empty, for each of its axes.
 inline constexpr llvm::StringLiteral labelsAttrName = "weft.labels";
+/// The attribute that lists the axes which a result lacks where their size
+/// is 1.
+inline constexpr llvm::StringLiteral squeezedAttrName = "weft.squeezed";
 
 /// The attribute that makes an argument state: it holds the number of the
 /// result that takes the argument's place in memory.

@@ -17,6 +17,7 @@
 
 namespace onnx {
 class NodeProto;
+class GraphProto;
 class TensorProto;
 } // namespace onnx
 
@@ -106,9 +107,11 @@ int64_t getDefiningOpset(StringRef name, int64_t opset);
 /// Returns true if `node` means at the opset `to` what it does at `from`.
 bool keepsMeaning(const onnx::NodeProto &node, int64_t from, int64_t to);
 
-/// Gives `node` the attributes with which it does, and returns false if that
-/// takes more than attributes.
-bool convertAttributes(onnx::NodeProto &node, int64_t from, int64_t to);
+/// Gives `node` the attributes with which it does. Those that have become
+/// inputs are added to `graph`. Returns false if it takes more than that.
+bool convertNode(onnx::NodeProto &node, int64_t from, int64_t to,
+                 onnx::GraphProto &graph);
+bool canConvertNode(onnx::NodeProto node, int64_t from, int64_t to);
 
 /// Returns the row-major bytes of a tensor that holds its own data.
 Expected<std::string> readOnnxTensor(const onnx::TensorProto &tensor);

@@ -69,6 +69,11 @@ struct StretchInfo {
   const int64_t *outputs;
 };
 
+struct AxisList {
+  int64_t count;
+  const int64_t *axes;
+};
+
 struct Plan {
   int64_t linkCount;
   const LinkInfo *links;
@@ -76,6 +81,8 @@ struct Plan {
   const StretchInfo *stretches;
   /// The link of each of the model's outputs.
   const int64_t *results;
+  /// For each of them, the axes that it lacks where their size is 1.
+  const AxisList *squeezed;
   /// The most slots that a stretch reserves.
   int64_t slotCount;
   /// Whether further ranks may run copies of the model.

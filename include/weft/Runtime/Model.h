@@ -83,7 +83,9 @@ typedef struct WeftState {
   const int64_t *positions;
 } WeftState;
 
-/// What a model takes and gives. A dynamic size is -1, and there is no data.
+/// What a model takes and gives. A dynamic size is -1, and there is no data. If
+/// the source squeezes an output, a run may give it fewer axes than it has
+/// here.
 typedef struct WeftSignature {
   /// The `WEFT_MODEL_VERSION` that the model was compiled with.
   int64_t version;

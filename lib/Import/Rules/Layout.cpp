@@ -73,7 +73,8 @@ static LogicalResult importReshape(Node &node) {
     return node.give(input);
   }
   for (SizeExpr &size : target) {
-    if (!size.getConstant() && !isDataDependent(size)) {
+    if (!size.getConstant() &&
+        !(isDataDependent(size) && node.importer.isData(node.input(1)))) {
       b.assumeNonNegative(size, size.str() + " must not be negative");
       size = maxOf(size, 0);
     }

@@ -24,6 +24,7 @@ Pipeline::~Pipeline() {
     free(tensors);
   }
   free(operands);
+  free(squeezedShapes);
 }
 
 void Pipeline::releaseMemory(const WeftTensor *kept, int64_t keptCount) {
@@ -44,13 +45,19 @@ bool Pipeline::prepare(int64_t batch) {
       most = std::max(most, weftPlan.stretches[i].inputCount);
     operands = allocateZeros<WeftTensor>(most);
   }
+  if (!squeezedShapes) {
+    for (int64_t i = 0; i < weftSignature.outputCount; ++i)
+      highestRank = std::max(highestRank, weftSignature.outputs[i].rank);
+    squeezedShapes =
+        allocateZeros<int64_t>(weftSignature.outputCount * highestRank);
+  }
   if (!held[batch]) {
     int64_t bytes = 0;
     for (int64_t link = 0; link < weftPlan.linkCount; ++link)
       bytes += sizeof(Held) + weftPlan.links[link].rank * sizeof(int64_t);
     held[batch] = static_cast<Held *>(calloc(bytes + 1, 1));
   }
-  if (!operands || !held[batch])
+  if (!operands || !squeezedShapes || !held[batch])
     return session.fail(WeftOutOfMemory, "out of memory");
   auto *shape = reinterpret_cast<int64_t *>(held[batch] + weftPlan.linkCount);
   for (int64_t link = 0; link < weftPlan.linkCount;
@@ -95,18 +102,31 @@ bool Pipeline::bindInputs(const WeftTensor *inputs, int64_t batch,
   return true;
 }
 
+void Pipeline::squeeze(int64_t output, WeftTensor &tensor) {
+  auto [count, axes] = weftPlan.squeezed[output];
+  if (count == 0)
+    return;
+  int64_t *kept = squeezedShapes + output * highestRank, rank = 0;
+  for (int64_t axis = 0; axis < tensor.rank; ++axis)
+    if (tensor.shape[axis] != 1 || std::count(axes, axes + count, axis) == 0)
+      kept[rank++] = tensor.shape[axis];
+  tensor.shape = kept;
+  tensor.rank = rank;
+}
+
 char *Pipeline::borrowOutput(int64_t output, const Held &tensor) {
-  const WeftTensor &declared = weftSignature.outputs[output];
-  void *memory = destination.allocate(destination.context, output,
-                                      declared.rank, tensor.shape);
+  WeftTensor wanted = weftSignature.outputs[output];
+  wanted.shape = tensor.shape;
+  squeeze(output, wanted);
+  void *memory = destination.allocate(destination.context, output, wanted.rank,
+                                      wanted.shape);
   // Allocators may well give null for no bytes.
   static char nothing;
   if (!memory && countBytes(weftPlan.results[output], tensor.shape) == 0)
     return &nothing;
   if (!memory)
     session.fail(WeftOutOfMemory,
-                 "the caller gave no memory for the output '%s'",
-                 declared.name);
+                 "the caller gave no memory for the output '%s'", wanted.name);
   return static_cast<char *>(memory);
 }
 

@@ -37,6 +37,9 @@ public:
   /// Returns false after noting why in the session.
   bool run(const WeftTensor *inputs, WeftTensor *outputs, Destination where);
 
+  /// Gives an output of the last run the shape that the caller is to see.
+  void squeeze(int64_t output, WeftTensor &tensor);
+
   /// These are about the stretch that is running.
   char *reserveOutput(int64_t output, int64_t bytes, bool isFinal);
   void setOutputSize(int64_t output, int64_t axis, int64_t size);
@@ -80,6 +83,9 @@ private:
   WeftSession &session;
   Held *held[mostBatches + 1] = {};
   WeftTensor *operands = nullptr;
+  /// Room for the shape of each output, `highestRank` apart.
+  int64_t *squeezedShapes = nullptr;
+  int64_t highestRank = 0;
   int side = 0;
   Destination destination = {};
   device::Transfer directTransfer = nullptr;

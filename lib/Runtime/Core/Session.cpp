@@ -96,8 +96,11 @@ WeftStatus WeftSession::run(const WeftTensor *given, WeftTensor *outputs,
     const WeftTensor *placed = staging.bringInputs();
     // A run that fails must leave its inputs as they were.
     if (placed && pipeline.run(placed, outputs, where) &&
-        (!staging.readsOutputs() || device::wait(*device)))
+        (!staging.readsOutputs() || device::wait(*device))) {
       staging.returnOutputs(outputs, toHost && !where.allocate);
+      for (int64_t i = 0; i < weftSignature.outputCount; ++i)
+        pipeline.squeeze(i, outputs[i]);
+    }
     device::wait(*device);
   };
   device::run(

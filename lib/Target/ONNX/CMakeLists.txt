@@ -7,6 +7,7 @@ weft_library(WeftONNX
   Legalize.cpp
   LegalizeAttention.cpp
   LegalizePrimitives.cpp
+  LegalizeSizes.cpp
   Operators.cpp
   Quantized.cpp
   Stages.cpp

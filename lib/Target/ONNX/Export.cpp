@@ -85,7 +85,7 @@ static FailureOr<int64_t> chooseOpset(func::FuncOp function,
     function.walk([&](OpaqueOp op) {
       if (std::optional<onnx::NodeProto> node = decodePayload(op);
           node && source &&
-          !(op->hasAttr(keptAttrName) ? convertAttributes(*node, *source, opset)
+          !(op->hasAttr(keptAttrName) ? canConvertNode(*node, *source, opset)
                                       : keepsMeaning(*node, *source, opset)))
         changed = op;
     });

@@ -181,47 +181,6 @@ static Value legalizeAllGather(TensorBuilder &b, AllGatherOp op) {
       .front();
 }
 
-/// Returns true if `size` is that of an input on which no op depends that is
-/// not passed through.
-static bool isOnlyPassedOn(Value size) {
-  Operation *op = size.getDefiningOp();
-  auto dim = dyn_cast_if_present<tensor::DimOp>(op);
-  if (!dim)
-    return op && isa<arith::ArithDialect>(op->getDialect()) &&
-           llvm::any_of(op->getOperands(), isOnlyPassedOn);
-  if (!isa<BlockArgument>(dim.getSource()) ||
-      llvm::none_of(dim.getSource().getUsers(), llvm::IsaPred<OpaqueOp>))
-    return false;
-  SetVector<Operation *> users(llvm::from_range, dim.getSource().getUsers());
-  users.remove_if([&](Operation *user) {
-    return isa<OpaqueOp>(user) || (isa<tensor::DimOp>(user) && user != op);
-  });
-  for (size_t next = 0; next < users.size(); ++next) {
-    if (!isa<tensor::DimOp, AssumeOp>(users[next]) &&
-        !isa<arith::ArithDialect>(users[next]->getDialect()))
-      return false;
-    users.insert_range(users[next]->getUsers());
-  }
-  return true;
-}
-
-/// ONNX's Div rounds towards 0, and rounding down takes two more nodes.
-static void divideDirectly(func::FuncOp function) {
-  SizeAnalysis sizes(function);
-  SmallVector<arith::FloorDivSIOp> plain;
-  function.walk([&](arith::FloorDivSIOp op) {
-    if (llvm::all_of(op->getOperands(), [&](Value size) {
-          return sizes.getRawSize(size).isNonNegative();
-        }))
-      plain.push_back(op);
-  });
-  IRRewriter rewriter(function);
-  for (arith::FloorDivSIOp op : plain) {
-    rewriter.setInsertionPoint(op);
-    rewriter.replaceOpWithNewOp<arith::DivSIOp>(op, op.getLhs(), op.getRhs());
-  }
-}
-
 LogicalResult onnx_export::legalize(func::FuncOp function,
                                     const Output &output) {
   if (getShardCount(function) > 1 && !function->hasAttr(shardAttrName))
@@ -285,14 +244,6 @@ LogicalResult onnx_export::legalize(func::FuncOp function,
     });
   }
   legalizePrimitives(function, output);
-  foldShapeArithmetic(function);
-  // An operator that comes out as it went in checks its own inputs.
-  function.walk([](AssumeOp op) {
-    if (op.getMessage() == provedMessage ||
-        (op.getDelegated() && llvm::any_of(op.getOperands(), isOnlyPassedOn)))
-      op.erase();
-  });
-  tidyUp(function);
-  divideDirectly(function);
+  legalizeSizes(function);
   return success();
 }

@@ -67,6 +67,10 @@ int64_t getNeededOpset(Operation *op);
 /// computes wrongly. A slice with a negative step then reverses a whole axis.
 void legalizePrimitives(func::FuncOp function, const Output &output);
 
+/// Leaves as little arithmetic on sizes as it can, since each op of it is a
+/// node. An assumption that remains is one that no operator checks.
+void legalizeSizes(func::FuncOp function);
+
 /// Returns the one element type of the op's floats, or f32 if they have
 /// several.
 Type getCommonType(Operation *op);

@@ -104,9 +104,8 @@ Name Translator::translate(SliceOp op) {
     end = getInts(*first + step * op.getType().getDimSize(axis));
   } else {
     Name span = getShape(op.getType().getDimSize(axis), op.getSizes());
-    end = g.share(
-        "Add",
-        {start, step == 1 ? span : g.share("Mul", {span, getInts(step)})});
+    span = step == 1 ? span : g.share("Mul", {span, getInts(step)});
+    end = first == 0 ? span : g.share("Add", {start, span});
   }
   return g.add("Slice",
                {get(op.getInput()), start, end, getInts(axis), getInts(step)});
@@ -262,6 +261,20 @@ Name Translator::splitHeads(const Name &merged, RankedTensorType type) {
   return transpose(g.share("Reshape", {merged, shape}), headsFirst);
 }
 
+/// Layers of the same sizes share one test.
+Name Translator::testEmptiness(AttentionOp op, ArrayRef<Name> inputs) {
+  SizeExpr count = product(analysis.getShape(op.getQuery(), op->getBlock())) *
+                   product(analysis.getShape(op.getKey(), op->getBlock()));
+  auto &tests = emptinessTests[op->getBlock()];
+  for (const auto &[known, test] : tests)
+    if (known == count)
+      return test;
+  Name least =
+      g.share("Min", {g.share("Size", inputs[0]), g.share("Size", inputs[1])});
+  return tests.emplace_back(count, g.share("Equal", {least, getScalar(0)}))
+      .second;
+}
+
 /// Runtimes refuse an empty batch or sequence. Padding would copy the keys.
 Name Translator::unlessEmpty(AttentionOp op, ArrayRef<Name> inputs,
                              bool hasMergedHeads, function_ref<Name()> attend) {
@@ -271,9 +284,7 @@ Name Translator::unlessEmpty(AttentionOp op, ArrayRef<Name> inputs,
        op.getKey().getType().hasStaticShape() &&
        op.getKey().getType().getNumElements() > 0))
     return attend();
-  Name least =
-      g.share("Min", {g.share("Size", inputs[0]), g.share("Size", inputs[1])});
-  NodeRef node = g.add("If", g.share("Equal", {least, getScalar(0)}));
+  NodeRef node = g.add("If", testEmptiness(op, inputs));
   node.proto.set_doc_string(emptinessGuardNote.str());
   // ONNX's inference takes an unknown size of the values for 0.
   RankedTensorType type = op.getType().clone(
@@ -284,16 +295,16 @@ Name Translator::unlessEmpty(AttentionOp op, ArrayRef<Name> inputs,
              [&] { describeValue(*branch.add_output(), build(), type); });
   };
   addBranch("then_branch", [&]() -> Name {
-    SmallVector<Name> sizes;
+    SmallVector<Name> shape;
     for (int64_t axis : llvm::seq(type.getRank() - 1))
-      sizes.push_back(getDim(inputs[0], axis));
-    sizes.push_back(hasMergedHeads ? getInts(op.getType().getDimSize(1) *
+      shape.push_back(getDim(inputs[0], axis));
+    shape.push_back(hasMergedHeads ? getInts(op.getType().getDimSize(1) *
                                              op.getType().getDimSize(3))
                                    : getDim(inputs[2], 3));
     Name zero = g.getInitializer(
         DenseElementsAttr::get(type.clone(ArrayRef<int64_t>()),
                                getNumberAttr(type.getElementType(), 0)));
-    return g.share("Expand", {zero, g.share("Concat", sizes, 0)});
+    return g.share("Expand", {zero, g.share("Concat", shape, 0)});
   });
   addBranch("else_branch", attend);
   return node;

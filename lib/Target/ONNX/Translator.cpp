@@ -277,8 +277,7 @@ void Translator::translate(OpaqueOp op) {
     return refuse(op, op.getPayload().starts_with("\"")
                           ? "ONNX has no operator " + op.getOperatorName()
                           : Twine("its payload is damaged"));
-  // The opset was chosen so that this succeeds.
-  convertAttributes(*source, sourceOpset, opset);
+
   llvm::StringMap<Name> outer;
   for (auto [name, value] :
        llvm::zip_equal(captured, op.getInputs().take_back(captured.size())))
@@ -303,6 +302,8 @@ void Translator::translate(OpaqueOp op) {
     if (auto type = dyn_cast<RankedTensorType>(result.getType()))
       describeValue(*g.getGraph().add_value_info(), name, type);
   }
+  // The opset was chosen so that this succeeds.
+  convertNode(node, sourceOpset, opset, g.getGraph());
 }
 
 void Translator::translate(Operation &op) {
@@ -401,6 +402,36 @@ SmallVector<Name> Translator::translate(Block &block) {
   return results;
 }
 
+Name Translator::squeeze(const Name &tensor, RankedTensorType type,
+                         ArrayRef<int64_t> axes) {
+  if (axes.empty())
+    return tensor;
+  if (llvm::all_of(llvm::enumerate(type.getShape()), [&](auto size) {
+        return size.value() > 1 ||
+               llvm::is_contained(axes, static_cast<int64_t>(size.index()));
+      }))
+    return g.add("Squeeze", tensor);
+  Name rest = tensor;
+  for (int64_t axis : llvm::reverse(axes)) {
+    NodeRef node =
+        g.add("If", g.share("Equal", {getDim(tensor, axis), getInts(1)}));
+    for (bool drops : {true, false}) {
+      onnx::GraphProto &branch =
+          node.addGraph(drops ? "then_branch" : "else_branch");
+      g.within(branch, [&] {
+        onnx::ValueInfoProto &output = *branch.add_output();
+        describeValue(output,
+                      drops ? g.add("Squeeze", {rest, getInts(axis)})
+                            : g.add("Identity", rest),
+                      type);
+        output.mutable_type()->mutable_tensor_type()->clear_shape();
+      });
+    }
+    rest = node;
+  }
+  return rest;
+}
+
 FailureOr<std::vector<Initializer>> Translator::run() {
   for (BlockArgument argument : function.getArguments()) {
     onnx::ValueInfoProto &input = *main.add_input();
@@ -425,6 +456,10 @@ FailureOr<std::vector<Initializer>> Translator::run() {
   SmallVector<Name> results = translate(function.front());
 
   g.origin = "";
+  for (auto [index, name] : llvm::enumerate(results))
+    name =
+        squeeze(name, cast<RankedTensorType>(function.getResultTypes()[index]),
+                getSqueezedAxes(function, index));
   llvm::StringMap<Name> renamed;
   llvm::StringSet<> computed, given;
   for (const onnx::NodeProto &node : main.node())

@@ -13,6 +13,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "weft/Dialect/Ops.h"
+#include "weft/Dialect/SizeAnalysis.h"
 #include "weft/Support/ElementTypes.h"
 #include "weft/Support/OnnxTarget.h"
 
@@ -28,7 +29,8 @@ public:
   Translator(func::FuncOp function, int64_t sourceOpset, int64_t opset,
              OnnxTarget target, onnx::GraphProto &graph)
       : function(function), sourceOpset(sourceOpset), opset(opset),
-        target(target), main(graph), g(graph), attrs(function) {}
+        target(target), main(graph), g(graph), attrs(function),
+        analysis(function) {}
 
   /// Fills the inputs, nodes and outputs of the graph.
   FailureOr<std::vector<Initializer>> run();
@@ -39,6 +41,9 @@ private:
   void translate(Operation &op);
   Name translateSize(Operation *op);
   Name guard(Value tensor, ArrayRef<AssumeOp> assumptions);
+  /// Drops those of `axes` whose size is 1.
+  Name squeeze(const Name &tensor, RankedTensorType type,
+               ArrayRef<int64_t> axes);
   void translate(scf::IfOp op);
   void translate(scf::ForOp op);
   void translate(scf::WhileOp op);
@@ -96,6 +101,7 @@ private:
   /// Returns what `attend` gives, or zeros if `inputs` hold no query or no key.
   Name unlessEmpty(AttentionOp op, ArrayRef<Name> inputs, bool hasMergedHeads,
                    function_ref<Name()> attend);
+  Name testEmptiness(AttentionOp op, ArrayRef<Name> inputs);
   /// Convert to and from [batch, positions, heads * size].
   Name mergeHeads(Value heads);
   Name splitHeads(const Name &merged, RankedTensorType type);
@@ -134,7 +140,10 @@ private:
   onnx::GraphProto &main;
   GraphBuilder g;
   Builder attrs;
+  SizeAnalysis analysis;
   DenseMap<Value, Name> names;
+  /// For each block, the tests of whether a number of elements is 0.
+  DenseMap<Block *, SmallVector<std::pair<SizeExpr, Name>>> emptinessTests;
   bool hasFailed = false;
 };
 

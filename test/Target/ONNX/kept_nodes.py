@@ -127,6 +127,91 @@ def test_a_node_whose_attributes_were_renamed_is_kept(folder: Path) -> None:
     check_values(model, output)
 
 
+def test_a_node_whose_axes_became_an_input_is_kept(folder: Path) -> None:
+    g = Graph(opset=17)
+    add_attention(g)
+    x = g.input("x", ["batch", 4, "length"])
+    g.output(g.op("ReduceLogSumExp", x, axes=[1]), "y", ["batch", 1, "length"])
+    output = write_onnx(save_model(g.model(), folder))
+    assert output.opsets()[""] >= 23 and output.nodes("ReduceLogSumExp")
+    check_values(g.model(), output)
+
+
+def test_nodes_that_only_move_data_or_read_integers_are_kept(folder: Path) -> None:
+    g = Graph(opset=17)
+    x, rows = g.input("x", ["batch", 4, "length"]), g.input("rows", ["batch", 6])
+    image = g.op("DepthToSpace", g.op("Unsqueeze", x, [2]), blocksize=2)
+    padded = g.op("Pad", g.op("Tile", image, [1, 2, 3, 1]), [0, 0, 1, 0, 0, 0, 1, 0])
+    g.output(padded, "padded", ["batch", 2, 8, "samples"])
+    picks = g.cast(g.op("Less", rows, 0.0), np.int64)
+    counts = g.op("CumSum", picks, np.array(0))
+    sums = g.op("ScatterElements", counts, picks, counts, axis=1, reduction="add")
+    g.output(sums, "sums", ["batch", 6], np.int64)
+    model = g.model()
+    output = write_onnx(save_model(model, folder))
+    assert_kept(
+        model, output, "DepthToSpace", "Tile", "Pad", "CumSum", "ScatterElements"
+    )
+    check_values(model, output)
+
+
+def test_a_tile_of_keys_is_not_kept(folder: Path) -> None:
+    g = Graph(opset=17)
+    heads = g.input("heads", ["batch", 2, "length", 4])
+    shared = g.op("Slice", heads, [0], [1], [1])
+    key, value = (g.op("Tile", shared, [1, 2, 1, 1]) for _ in range(2))
+    scores = g.op("MatMul", heads, g.op("Transpose", key, perm=[0, 1, 3, 2]))
+    y = g.op("MatMul", g.op("Softmax", scores, axis=-1), value)
+    g.output(y, "y", ["batch", 2, "length", 4])
+    output = write_onnx(save_model(g.model(), folder))
+    counts = output.op_counts()
+    assert (counts["Attention"], counts["Tile"]) == (1, 0), counts
+    check_values(g.model(), output)
+
+
+def test_an_attention_of_the_source_is_kept(folder: Path) -> None:
+    g = Graph(opset=23)
+    heads = g.input("heads", ["batch", 2, "length", 4])
+    scores = g.op("MatMul", heads, g.op("Transpose", heads, perm=[0, 1, 3, 2]))
+    y = g.op("Attention", heads, heads, heads, g.op("Less", -1.0, scores))
+    g.output(y, "y", ["batch", 2, "length", 4])
+    model = g.model()
+    output = write_onnx(save_model(model, folder))
+    assert len(output.model.graph.node) == len(model.graph.node), output.op_counts()
+    check_values(model, output)
+
+
+COLLECTING_LOOP = """
+    <ir_version: 8, opset_import: ["" : 17]>
+    main (float[batch, 4, length] x) => (float[?, 4, 1] means, float[?, length] all)
+      <bool always = {1}, int64 zero = {0}> {
+      sizes = Shape (x)
+      count = Gather (sizes, zero)
+      empty = SequenceEmpty ()
+      list, means = Loop (count, always, empty) <
+        body = turn (int64 i, bool goesOn, seq(float) before)
+            => (bool again, seq(float) after, float[4, 1] mean) {
+          again = Identity (goesOn)
+          row = Gather (x, i)
+          mean = ReduceMean <axes = [1]> (row)
+          centred = Sub (row, mean)
+          after = SequenceInsert (before, centred)
+        }>
+      all = ConcatFromSequence <axis = 0> (list)
+    }"""
+
+
+def test_a_loop_is_kept_at_any_opset(folder: Path) -> None:
+    model = onnx.parser.parse_model(COLLECTING_LOOP)
+    source = save_model(model, folder)
+    for flags in ((), ("--opset=23",)):
+        output = write_onnx(source, *flags)
+        counts = output.op_counts()
+        assert (counts["Loop"], counts["SequenceInsert"], counts["Concat"]) == (1, 1, 0)
+        check_values(model, output)
+    assert not write_onnx(source, "--onnx-target=openvino").nodes("SequenceEmpty")
+
+
 def test_signed_activations_still_load_beside_an_attention(folder: Path) -> None:
     g = Graph(opset=17)
     add_attention(g)
