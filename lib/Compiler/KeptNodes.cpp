@@ -18,6 +18,7 @@
 #include "weft/Analysis/EvenRows.h"
 #include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Quantization.h"
+#include "weft/Transforms/GraphRewriter.h"
 #include "llvm/ADT/SetOperations.h"
 
 using namespace mlir;
@@ -173,8 +174,15 @@ weft::findUnimprovedNodes(ModuleOp source, const llvm::StringSet<> &candidates,
                     (needsNorms && is.normalizesForLinear) ||
                     (options.cache && is.mayHoldState) ||
                     (options.quantize && is.hasFloatWeights);
-    if (isWhole && !isFused && !isNeeded)
-      kept.insert(candidate);
+    if (!isWhole || isFused || isNeeded)
+      continue;
+    kept.insert(candidate);
+    MLIRContext *context = source.getContext();
+    OperationName attention(AttentionOp::getOperationName(), context);
+    if (was.loops && is.fused.contains(attention))
+      remarkMissed(NameLoc::get(StringAttr::get(context, candidate)),
+                   "attention",
+                   "it is in a loop that collects results, which is kept");
   }
   return kept;
 }

@@ -11,6 +11,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Axes.h"
 #include "GraphImporter.h"
 #include "onnx/defs/attr_proto_util.h"
 #include "weft/Support/ElementTypes.h"
@@ -20,9 +21,6 @@
 
 using namespace mlir;
 using namespace mlir::weft;
-
-/// Ranks that differ for longer than this are taken never to agree.
-static constexpr int mostSunkNodes = 64;
 
 static const onnx::GraphProto &getBranch(Node &node, int side) {
   return node.findAttribute(side == 0 ? "then_branch" : "else_branch")->g();
@@ -37,9 +35,6 @@ static const onnx::GraphProto &getBranch(const onnx::NodeProto &fork,
   return found == fork.attribute().end() ? onnx::GraphProto::default_instance()
                                          : found->g();
 }
-
-/// The doc string of the If that stands for a Squeeze.
-static constexpr llvm::StringLiteral squeezeNote = "A Squeeze without axes.";
 
 static void forEachName(onnx::GraphProto &graph,
                         function_ref<void(std::string &)> visit) {
@@ -74,6 +69,33 @@ static void makeNamesUnique(onnx::NodeProto &fork) {
   }
 }
 
+bool GraphImporter::capturesUnknown(const onnx::NodeProto &node,
+                                    const Scope &scope) const {
+  bool captures = false;
+  forEachNeededName(node, [&](StringRef name) {
+    Value value = scope.find(name).value_or(nullptr);
+    captures |= isUntyped(value) && !findSequence(value) &&
+                !llvm::is_contained(node.input(), name);
+  });
+  return captures;
+}
+
+LogicalResult GraphImporter::inlineBranch(Node &node, Scope &scope, int side) {
+  onnx::NodeProto copy = node.resolveAttributes();
+  makeNamesUnique(copy);
+  const onnx::GraphProto &branch = inlinedBranches.emplace_back(
+      getBranch(copy, side == 0 ? "then_branch" : "else_branch"));
+  for (const onnx::TensorProto &tensor : branch.initializer())
+    if (!(scope.values[tensor.name()] = importTensor(tensor, tensor.name())))
+      return failure();
+  if (failed(importNodes(branch.node(), scope)))
+    return failure();
+  return node.give(
+      llvm::map_to_vector(branch.output(), [&](const auto &output) {
+        return scope.find(output.name()).value_or(nullptr);
+      }));
+}
+
 LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
   if (!node.input(0) || !elementOf(node.input(0)).isInteger(1) ||
       !node.findAttribute("then_branch") || !node.findAttribute("else_branch"))
@@ -84,12 +106,31 @@ LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
                             output.type().has_optional_type();
                    }))
     return importOpaque(node, scope);
-  Shape condition = node.proto.doc_string() == emptinessGuardNote
-                        ? Shape{0}
-                        : node.toSizes(node.toScalar(node.input(0)));
+  // What is guarded must not be kept, so that it gets a guard again.
+  bool isGuard = node.proto.doc_string() == emptinessGuardNote;
+  llvm::SaveAndRestore guarded(isInGuard, isInGuard || isGuard);
+  Shape condition =
+      isGuard ? Shape{0} : node.toSizes(node.toScalar(node.input(0)));
   if (node.hasFailed())
     return failure();
+  // What reads a fork is one, and must stay in the scope of its names.
+  if (sunkNodes == 0 && capturesUnknown(node.proto, scope))
+    return condition[0].getConstant()
+               ? inlineBranch(node, scope, condition[0] == 0)
+               : importOpaque(node, scope);
   return importBranches(node, scope, condition[0], /*isSunk=*/sunkNodes > 0);
+}
+
+/// Returns the elements of a tensor that holds only sizes and constants.
+static std::optional<Shape> readSizes(Evaluator &evaluator, Value tensor) {
+  const KnownTensor *known =
+      elementOf(tensor).isSignlessInteger(64) || elementOf(tensor).isInteger(1)
+          ? evaluator.evaluate(tensor)
+          : nullptr;
+  if (!known)
+    return std::nullopt;
+  return llvm::map_to_vector<4>(
+      known->elements, [](const Number &each) { return each.integer; });
 }
 
 /// Returns the type of a branch's result, or null if the ranks differ.
@@ -135,6 +176,7 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
     discard(draft);
   };
   SmallVector<Value> yielded[2];
+  std::optional<Shape> listed[2];
   for (int side : {0, 1}) {
     enter(side);
     FailureOr<SmallVector<Value>> results = failure();
@@ -143,6 +185,8 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
           builder.getContext(), [&](Diagnostic &) { return success(isSunk); });
       results = importBranch(side);
     }
+    if (isSunk && succeeded(results) && results->size() == 1)
+      listed[side] = readSizes(*evaluator, results->front());
     forgetEvaluations();
     if (succeeded(results)) {
       yielded[side] = *results;
@@ -182,7 +226,18 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
     for (Value value : yielded[side])
       shapes[side].push_back(b.shape(value));
   }
-  if (llvm::is_contained(types, nullptr)) {
+  // Lists of sizes, as Shape gives, stay apart until they agree as well.
+  bool areListed = listed[0] && listed[1];
+  bool areSame = areListed && listed[0] == listed[1] &&
+                 yielded[0][0].getType() == yielded[1][0].getType();
+  if (llvm::is_contained(types, nullptr) ||
+      (areListed && !areSame && sunk < mostSunkNodes &&
+       scope.isOnlyReadBy(
+           node.proto.output(0),
+           [](const auto &reader) {
+             return llvm::none_of(reader.attribute(),
+                                  std::mem_fn(&onnx::AttributeProto::has_g));
+           }))) {
     abandon();
     FailureOr<OpaqueOp> op = createOpaque(
         node, &scope, SmallVector<Type>(types.size(), builder.getNoneType()));
@@ -222,6 +277,13 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
     return atom.value && branch->isAncestor(
                              Value(atom.value).getParentBlock()->getParentOp());
   };
+  if (areSame && llvm::none_of(*listed[0], [&](const SizeExpr &size) {
+        return size.anyAtom(isInner);
+      })) {
+    Value list =
+        b.cast(listSizes(b, *listed[0]), getElementTypeOrSelf(types[0]));
+    return node.give(b.reshape(list, shapes[0][0]));
+  }
   for (auto [result, first, second] :
        llvm::zip_equal(branch.getResults(), shapes[0], shapes[1]))
     for (auto [size, lhs, rhs] :
@@ -351,7 +413,7 @@ FailureOr<Value> GraphImporter::unsqueezeFork(const Fork &fork, unsigned number,
   Node node(*this, even, opset, {}, {});
   if (failed(importMadeIf(node, scope, even)))
     return failure();
-  squeezedOutputs[output] = {axis};
+  squeezedAxes[output] = {axis};
   return node.getOutputs().front();
 }
 
@@ -361,9 +423,13 @@ FailureOr<Value> GraphImporter::settleFork(Value result,
   Fork fork = forks.at(result.getDefiningOp());
   unsigned number = cast<OpResult>(result).getResultNumber();
   b.setLoc(result.getLoc());
-  if (FailureOr<Value> whole =
-          unsqueezeFork(fork, number, output.name(), scope);
-      failed(whole) || *whole)
+  FailureOr<Value> whole = Value();
+  if (!squeezesSeveral || !options.letsRanksVary)
+    whole = unsqueezeFork(fork, number, output.name(), scope);
+  if (options.onVaryingRank &&
+      (squeezesSeveral || (succeeded(whole) && !*whole)))
+    options.onVaryingRank(fork.node.output(number));
+  if (failed(whole) || *whole)
     return whole;
 
   const onnx::TypeProto::Tensor &tensor = output.type().tensor_type();
@@ -371,8 +437,6 @@ FailureOr<Value> GraphImporter::settleFork(Value result,
   bool takesThen =
       fork.node.doc_string() != squeezeNote && tensor.has_shape() &&
       tensor.shape().dim_size() == llvm::size(fork.thenShapes[number]);
-  if (options.onVaryingRank)
-    options.onVaryingRank(fork.node.output(number));
   if (options.letsRanksVary && element) {
     size_t rank =
         (takesThen ? fork.thenShapes : fork.elseShapes)[number].size();
@@ -389,56 +453,4 @@ FailureOr<Value> GraphImporter::settleFork(Value result,
   FailureOr<SmallVector<Value>> results = importGraph(
       getBranch(fork.node, takesThen ? "then_branch" : "else_branch"), own);
   return failed(results) ? FailureOr<Value>() : (*results)[number];
-}
-
-bool weft::isSqueezeWithoutAxes(const onnx::NodeProto &node) {
-  return getOperatorName(node) == "Squeeze" && node.attribute().empty() &&
-         (node.input_size() < 2 || node.input(1).empty());
-}
-
-LogicalResult GraphImporter::importFinalSqueeze(Node &node) {
-  Shape shape = b.shape(node.input(0));
-  llvm::erase(shape, 1);
-  for (auto [axis, size] : llvm::enumerate(shape))
-    if (!size.getConstant())
-      squeezedOutputs[node.proto.output(0)].push_back(axis);
-  return node.give(b.reshape(node.input(0), shape));
-}
-
-LogicalResult GraphImporter::forkAtSqueeze(Node &node, Scope &scope,
-                                           int64_t axis) {
-  auto makeName = [&](StringRef part) {
-    return node.proto.output(0) + "/" + part.str();
-  };
-  scope.values[makeName("zero")] = b.fromSize(0);
-  scope.values[makeName("is_one")] =
-      b.eq(b.fromSize(b.size(node.input(0), axis)), b.fromSize(1));
-
-  onnx::NodeProto fork;
-  fork.set_op_type("If");
-  fork.set_doc_string(squeezeNote.str());
-  fork.add_input(makeName("is_one"));
-  fork.add_output(node.proto.output(0));
-  for (StringRef side : {"then_branch", "else_branch"}) {
-    onnx::AttributeProto &attribute = *fork.add_attribute();
-    attribute.set_name(side.str());
-    attribute.set_type(onnx::AttributeProto::GRAPH);
-    onnx::GraphProto &branch = *attribute.mutable_g();
-    branch.set_name(side.str());
-    branch.add_output()->set_name(makeName(side));
-    onnx::NodeProto squeeze = node.proto;
-    squeeze.set_output(0, makeName(side));
-    if (side == "then_branch") {
-      // Unlike a Squeeze of this axis, a Gather is spelt alike in all opsets.
-      onnx::NodeProto &gather = *branch.add_node();
-      gather.set_op_type("Gather");
-      gather.add_input(node.proto.input(0));
-      gather.add_input(makeName("zero"));
-      gather.add_output(makeName("only"));
-      *gather.add_attribute() = onnx::MakeAttribute("axis", axis);
-      squeeze.set_input(0, makeName("only"));
-    }
-    *branch.add_node() = squeeze;
-  }
-  return importMadeIf(node, scope, fork);
 }

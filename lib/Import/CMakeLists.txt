@@ -13,6 +13,7 @@ weft_library(WeftImport
   Node.cpp
   OnnxLibrary.cpp
   PassThrough.cpp
+  Squeezes.cpp
   Rules/Attention.cpp
   Rules/Contrib/Attention.cpp
   Rules/Contrib/Experts.cpp

@@ -472,12 +472,15 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto &proto,
   Block::iterator first =
       before ? std::next(before->getIterator()) : block->begin();
   if (frame.namesNodes && (isKept || options.onKeepableNode) && readsData &&
-      mayKeep(node, scope, first)) {
+      !isInGuard && mayKeep(node, scope, first)) {
     if (options.onKeepableNode)
       options.onKeepableNode(ownName, proto);
     if (isKept && failed(keepNode(node, scope, first)))
       return failure();
   }
+  for (StringRef name : proto.input())
+    if (&scope == mainScope && squeezedAxes.contains(name))
+      squeezedAxes[proto.output(0)] = getSqueezedAxes(name);
   // Sizes say nothing of the elements.
   readsData &= proto.op_type() != "Shape" && proto.op_type() != "Size";
   for (auto [index, name] : llvm::enumerate(proto.output())) {
@@ -536,6 +539,8 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
   };
   bool hasTypes = llvm::none_of(node.getInputs(), isUntyped),
        isKnown = llvm::none_of(node.getInputs(), lacksType);
+  if (getOperatorName(proto) != "If" && capturesUnknown(proto, scope))
+    return importOpaque(node, scope);
   if (!hasTypes && isKnown && getOperatorName(proto) == "Loop")
     return importLoop(node, scope);
   if (hasTypes && getDomain(proto.domain()).empty()) {
@@ -547,17 +552,10 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
       return node.fail("the model uses opset " + Twine(node.opset) +
                        ", and Weft reads " + Twine(oldestOnnxOpset) + " to " +
                        Twine(newestOnnxOpset));
-    if (&scope == mainScope && isSqueezeWithoutAxes(proto) && node.input(0) &&
-        llvm::none_of(scope.readers.lookup(proto.output(0)),
-                      [](const onnx::NodeProto *reader) { return reader; }))
-      return importFinalSqueeze(node);
-    if (forksAtSqueeze && &scope == mainScope && isSqueezeWithoutAxes(proto) &&
-        node.input(0) && !node.isOnlyBroadcast) {
-      ArrayRef<int64_t> shape = typeOf(node.input(0)).getShape();
-      if (const int64_t *size = llvm::find_if(shape, ShapedType::isDynamic);
-          size != shape.end())
-        return forkAtSqueeze(node, scope, size - shape.begin());
-    }
+    if (isSqueezeWithoutAxes(proto) && node.input(0))
+      if (std::optional<LogicalResult> done =
+              importSqueezeWithoutAxes(node, scope))
+        return *done;
     if (proto.op_type() == "Scan")
       return importScan(node, scope);
     if (proto.op_type() == "If")

@@ -13,9 +13,15 @@
 #include "Node.h"
 #include <map>
 
+#include <list>
+
 namespace mlir::weft {
 
 inline constexpr int64_t highestRank = 32;
+/// Ranks that differ for longer than this are taken never to agree.
+inline constexpr int mostSunkNodes = 64;
+/// The doc string of the If that stands for a Squeeze.
+inline constexpr llvm::StringLiteral squeezeNote = "A Squeeze without axes.";
 
 /// What is known of a sequence.
 struct Sequence {
@@ -61,7 +67,7 @@ public:
   /// Returns the axes that an output of the main graph lacks where their size
   /// is 1.
   SmallVector<int64_t> getSqueezedAxes(StringRef output) const {
-    return squeezedOutputs.lookup(output);
+    return squeezedAxes.lookup(output);
   }
 
   TensorBuilder &getBuilder() { return b; }
@@ -157,6 +163,7 @@ private:
   LogicalResult importNode(const onnx::NodeProto &proto, Scope &scope);
   LogicalResult expandNode(Node &node, Scope &scope);
   LogicalResult importIf(Node &node, Scope &scope);
+  bool capturesUnknown(const onnx::NodeProto &node, const Scope &scope) const;
   LogicalResult importBranches(Node &node, Scope &scope,
                                const SizeExpr &condition, bool isSunk);
   struct Fork;
@@ -170,8 +177,14 @@ private:
   /// size 1. Otherwise returns it with that axis.
   FailureOr<Value> unsqueezeFork(const Fork &fork, unsigned number,
                                  StringRef output, Scope &scope);
-  /// Imports a Squeeze without axes that only the graph's outputs read.
-  LogicalResult importFinalSqueeze(Node &node);
+  /// Returns true if the tensor goes only to outputs, through nodes that treat
+  /// all ranks alike.
+  bool endsElementwise(StringRef name, const Scope &scope, int depth = 0) const;
+  /// Returns nothing if the Squeeze's own rule will do.
+  std::optional<LogicalResult> importSqueezeWithoutAxes(Node &node,
+                                                        Scope &scope);
+  /// Imports the nodes of a branch that is sure to be taken in place of its If.
+  LogicalResult inlineBranch(Node &node, Scope &scope, int side);
   /// Forks on whether `axis`, the first dynamic one, has size 1.
   LogicalResult forkAtSqueeze(Node &node, Scope &scope, int64_t axis);
   LogicalResult importMadeIf(Node &node, Scope &scope,
@@ -226,7 +239,13 @@ private:
   };
   std::map<Operation *, Fork> forks;
   int sunkNodes = 0;
-  llvm::StringMap<SmallVector<int64_t>> squeezedOutputs;
+  std::list<onnx::GraphProto> inlinedBranches;
+  /// The axes that tensors of the main graph lack where their size is 1.
+  llvm::StringMap<SmallVector<int64_t>> squeezedAxes;
+  /// Whether a Squeeze has had more dynamic sizes than the one that it forks
+  /// on.
+  bool squeezesSeveral = false;
+  bool isInGuard = false;
   DenseMap<Value, Value> packedBytes;
   SmallVector<std::pair<SizeExpr, SizeExpr>> namedSizes;
   std::map<std::pair<const void *, const void *>, SmallVector<Type>> loopStates;

@@ -81,6 +81,11 @@ bool GraphImporter::mayKeep(Node &node, Scope &scope, Block::iterator first) {
       (proto.op_type() == "Resize" && node.getString("mode", "") == "cubic"))
     return false;
 
+  // A runtime takes a vector there only while it cannot infer the rank.
+  if (StringRef(proto.op_type()).ends_with("Gemm") && node.input(0) &&
+      !isUntyped(node.input(0)) && rankOf(node.input(0)) == 1)
+    return false;
+
   // An element of under 8 bits is no longer stored as the operator wants it,
   // and runtimes have few kernels for f64.
   auto isUnfit = [&](Value value) {

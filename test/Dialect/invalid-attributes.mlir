@@ -44,3 +44,10 @@ module attributes {weft.source = {opsets = {"ai.onnx" = "18"}}} {
 
 // expected-error @below {{'weft.forecast' must have a dictionary of layers, bytes and times}}
 func.func private @forecast() attributes {weft.forecast = [{layers = "two"}]}
+
+// -----
+
+// expected-error @+1 {{the squeezed axes of the result 0 must exist, and be in rising order}}
+func.func @main(%x: tensor<?xf32>) -> (tensor<?xf32> {weft.squeezed = array<i64: 1>}) {
+  return %x : tensor<?xf32>
+}

@@ -55,6 +55,23 @@ static void copyComputedZeros(Node &node, ArrayRef<SizeExpr> source,
                      "an empty tensor; allowzero=1 would keep it");
 }
 
+/// Returns true for a size that is picked from several, of which one may be -1.
+static bool isChosen(const SizeExpr &size) {
+  SetVector<Operation *> sources;
+  auto add = [&](Value value) {
+    if (Operation *op = value ? value.getDefiningOp() : nullptr;
+        op && !isa<FromSizeOp>(op))
+      sources.insert(op);
+  };
+  size.anyAtom([&](const SizeExpr::Atom &atom) {
+    add(atom.axis ? Value() : atom.value);
+    return false;
+  });
+  for (size_t next = 0; next < sources.size(); ++next)
+    llvm::for_each(sources[next]->getOperands(), add);
+  return llvm::any_of(sources, llvm::IsaPred<GatherOp, SelectOp>);
+}
+
 static LogicalResult importReshape(Node &node) {
   TensorBuilder &b = node.b;
   Value input = node.input(0);
@@ -73,8 +90,9 @@ static LogicalResult importReshape(Node &node) {
     return node.give(input);
   }
   for (SizeExpr &size : target) {
-    if (!size.getConstant() &&
-        !(isDataDependent(size) && node.importer.isData(node.input(1)))) {
+    bool mayInfer = isDataDependent(size) &&
+                    (node.importer.isData(node.input(1)) || isChosen(size));
+    if (!size.getConstant() && !mayInfer) {
       b.assumeNonNegative(size, size.str() + " must not be negative");
       size = maxOf(size, 0);
     }

@@ -36,6 +36,9 @@ static LogicalResult importGemm(Node &node) {
   if (alpha != 1 || (term && !isLinear))
     node.widenInputs();
   Value lhs = node.input(0), rhs = node.input(1);
+  // ONNX Runtime takes a vector, such as a squeezed batch of 1, for one row.
+  if (rankOf(lhs) == 1 && node.opset < 29)
+    lhs = b.unsqueeze(lhs, 0);
   int64_t rank = rankOf(lhs);
   if ((rank != 2 && node.opset < 29) || rankOf(rhs) != 2)
     return node.fail("it needs two matrices");
