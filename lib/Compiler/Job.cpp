@@ -122,23 +122,50 @@ LogicalResult Job::runOnOnnx() {
     notes += "rank: sizes of 1 change the rank of '" +
              makePrintable(varyingOutput) +
              "', so some inputs are refused; --dim chooses which\n";
+  KeptNodes unimproved;
   if (module && (!keepable.empty() || import.letsRanksVary)) {
     // Later, the products around a softmax may be hidden in kept nodes.
     report.hearMissesOf("attention", [&] {
-      import.keptNodes =
-          findUnimprovedNodes(*module, keepable, twins, pipeline);
+      unimproved = findUnimprovedNodes(*module, keepable, twins, pipeline);
     });
+    import.keptNodes = unimproved.names;
     report.setListening(false);
     bool isImported = (import.keptNodes.empty() && !import.letsRanksVary) ||
                       (kept = importer.run(import));
     report.setListening(true);
     if (!isImported)
       return failure();
-    if (size_t count = import.keptNodes.size())
-      notes += llvm::formatv("kept: {0} {1} written as in the source\n", count,
-                             count == 1 ? "operator is" : "operators are");
+  }
+  if (OwningOpRef<ModuleOp> whole =
+          module && !unimproved.fusesOthers
+              ? importUnchanged(importer, import, kept ? *kept : *module)
+              : nullptr) {
+    kept = std::move(whole);
+    notes += "kept: all operators are written as in the source\n";
+  } else if (size_t count = import.keptNodes.size()) {
+    notes += llvm::formatv("kept: {0} {1} written as in the source\n", count,
+                           count == 1 ? "operator is" : "operators are");
   }
   return compile(std::move(module), std::move(kept));
+}
+
+OwningOpRef<ModuleOp> Job::importUnchanged(OnnxImporter &importer,
+                                           ImportOptions import,
+                                           ModuleOp module) {
+  // A named target or opset asks for a spelling that the source may not have.
+  if (!mayKeepNodes() || changesGraph(pipeline) || !options.dims.empty() ||
+      options.opset || !options.getOnnxTarget().reaches(INT64_MAX))
+    return nullptr;
+  ScopedDiagnosticHandler silence(module.getContext(), [](Diagnostic &) {});
+  report.setListening(false);
+  import.keepsAllNodes = true;
+  import.keptNodes.clear();
+  import.onKeepableNode = nullptr;
+  OwningOpRef<ModuleOp> whole = importer.run(import);
+  if (whole && !gainsNothing(module, *whole, pipeline, getExportOptions()))
+    whole = nullptr;
+  report.setListening(true);
+  return whole;
 }
 
 /// Other flags need to see all ops, or ask for a spelling of their own.

@@ -20,6 +20,9 @@
 
 namespace mlir::weft {
 
+struct ImportOptions;
+class OnnxImporter;
+
 /// Job.cpp reads the input and runs the passes, JobOutput.cpp writes, and
 /// JobChecks.cpp verifies what was written.
 class Job {
@@ -39,6 +42,9 @@ private:
   LogicalResult compile(OwningOpRef<ModuleOp> module,
                         OwningOpRef<ModuleOp> kept = nullptr);
   bool mayKeepNodes() const;
+  /// Returns the source with all its nodes kept, if that beats `module`.
+  OwningOpRef<ModuleOp> importUnchanged(OnnxImporter &importer,
+                                        ImportOptions import, ModuleOp module);
   void planCalibration();
   LogicalResult configure(PassManager &passes);
   LogicalResult runPasses(OwningOpRef<ModuleOp> &module);

@@ -114,38 +114,72 @@ llvm::StringMap<StringRef> weft::findTwins(func::FuncOp function) {
   return std::move(recorder.twins);
 }
 
-llvm::StringSet<>
-weft::findUnimprovedNodes(ModuleOp source, const llvm::StringSet<> &candidates,
-                          const llvm::StringMap<StringRef> &twins,
-                          const PipelineOptions &options) {
+static LogicalResult runPhase(ModuleOp module, StringRef phase,
+                              const PipelineOptions &options) {
+  PassManager passes(module.getContext());
+  addDefaultPipeline(
+      passes, [&](const PipelineStep &step) { return step.phase == phase; },
+      options);
+  return passes.run(module);
+}
+
+static bool setsHead(const PipelineOptions &options) {
+  return options.head.logits != Logits::All ||
+         options.head.head != Head::Logits || options.chunk.size != "auto";
+}
+
+bool weft::changesGraph(const PipelineOptions &options) {
+  return setsHead(options) || options.cache || options.quantize;
+}
+
+bool weft::gainsNothing(ModuleOp module, ModuleOp whole,
+                        const PipelineOptions &options,
+                        const ExportOptions &exporting) {
+  OwningOpRef<ModuleOp> trial = module.clone();
+  if (failed(runPhase(*trial, normalizePhase, options)) ||
+      failed(runPhase(*trial, fusePhase, options)))
+    return false;
+  // In rarer types, a runtime may lack kernels that an expansion does without.
+  auto isRare = [](Type type) {
+    Type element = getElementTypeOrSelf(type);
+    return isa<RankedTensorType>(type) && !element.isF32() &&
+           !element.isInteger(1) && !element.isSignlessInteger(32) &&
+           !element.isSignlessInteger(64);
+  };
+  WalkResult search = trial->walk([&](Operation *op) {
+    bool gains = isa<AttentionOp, MoeOp, NormOp, RopeOp>(op) ||
+                 (isa<SizedOp>(op) && !isa<ConstantOp, WeightOp>(op) &&
+                  (llvm::any_of(op->getOperandTypes(), isRare) ||
+                   llvm::any_of(op->getResultTypes(), isRare)));
+    return gains ? WalkResult::interrupt() : WalkResult::advance();
+  });
+  return !search.wasInterrupted() &&
+         countOnnxNodes(whole, exporting).value_or(INT64_MAX) <
+             countOnnxNodes(*trial, exporting).value_or(0);
+}
+
+KeptNodes weft::findUnimprovedNodes(ModuleOp source,
+                                    const llvm::StringSet<> &candidates,
+                                    const llvm::StringMap<StringRef> &twins,
+                                    const PipelineOptions &options) {
   OwningOpRef<ModuleOp> trial = source.clone();
   // The real run reports any error.
   ScopedDiagnosticHandler silence(source.getContext(), [](Diagnostic &) {});
-  auto runPhase = [&](StringRef phase) {
-    PassManager passes(source.getContext());
-    addDefaultPipeline(
-        passes, [&](const PipelineStep &step) { return step.phase == phase; },
-        options);
-    return passes.run(*trial);
-  };
-  if (failed(runPhase(normalizePhase)))
+  if (failed(runPhase(*trial, normalizePhase, options)))
     return {};
   llvm::StringMap<Work> before = listWork(source),
                         normalized = listWork(*trial);
-  if (failed(runPhase(fusePhase)))
+  if (failed(runPhase(*trial, fusePhase, options)))
     return {};
   llvm::StringMap<Work> after = listWork(*trial);
 
-  bool setsHead = options.head.logits != Logits::All ||
-                  options.head.head != Head::Logits ||
-                  options.chunk.size != "auto";
   // Rows share a scale only after a norm that can be seen.
   bool needsNorms =
       options.spread && (!options.spread->skipsLanguageModels ||
                          llvm::none_of(after, [](const auto &node) {
                            return node.second.hasHead;
                          }));
-  llvm::StringSet<> kept;
+  KeptNodes kept;
   for (StringRef candidate : candidates.keys()) {
     // The import has merged a repeated node's ops with those of its twin.
     StringRef name = candidate;
@@ -170,13 +204,13 @@ weft::findUnimprovedNodes(ModuleOp source, const llvm::StringSet<> &candidates,
     bool isFused =
         takesInOthers &&
         (!llvm::set_is_subset(is.fused, was.fused) || (was.loops && !is.loops));
-    bool isNeeded = (setsHead && is.hasHead) ||
+    bool isNeeded = (setsHead(options) && is.hasHead) ||
                     (needsNorms && is.normalizesForLinear) ||
                     (options.cache && is.mayHoldState) ||
                     (options.quantize && is.hasFloatWeights);
     if (!isWhole || isFused || isNeeded)
       continue;
-    kept.insert(candidate);
+    kept.names.insert(candidate);
     MLIRContext *context = source.getContext();
     OperationName attention(AttentionOp::getOperationName(), context);
     if (was.loops && is.fused.contains(attention))
@@ -184,5 +218,9 @@ weft::findUnimprovedNodes(ModuleOp source, const llvm::StringSet<> &candidates,
                    "attention",
                    "it is in a loop that collects results, which is kept");
   }
+  kept.fusesOthers = llvm::any_of(after, [&](const auto &node) {
+    return !kept.names.contains(node.first()) &&
+           !llvm::set_is_subset(node.second.fused, before[node.first()].fused);
+  });
   return kept;
 }

@@ -521,6 +521,8 @@ std::vector<onnx::TypeProto> weft::describeInputs(const Node &node) {
 }
 
 LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
+  if (options.keepsAllNodes && getOperatorName(node.proto) != "Constant")
+    return keepUnexpanded(node, scope);
   if (const Fork *fork = findFork(node, scope))
     return sinkIntoFork(node, scope, *fork);
   if (forksAtSqueeze && llvm::any_of(node.getInputs(), [&](Value input) {

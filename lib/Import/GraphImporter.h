@@ -203,6 +203,9 @@ private:
   /// `first` is the first op of what `node` has been expanded to.
   bool mayKeep(Node &node, Scope &scope, Block::iterator first);
   LogicalResult keepNode(Node &node, Scope &scope, Block::iterator first);
+  /// Returns true if ONNX output can hold `node` as it is.
+  bool canWrite(Node &node) const;
+  LogicalResult keepUnexpanded(Node &node, Scope &scope);
   /// Returns the tensor that `reader` joins a kept loop's `list` to.
   FailureOr<Value> keepJoin(const onnx::NodeProto &reader, Value list,
                             Type type);

@@ -15,6 +15,9 @@ using namespace mlir::weft;
 /// A kept loop's own weights are copied several times on their way out.
 static constexpr int64_t mostWeightsInLoop = 1 << 25;
 
+/// That of an output which needs none of the later operators.
+static constexpr int64_t oldestWrittenOpset = 14;
+
 static bool isStandard(const onnx::NodeProto &node) {
   return node.domain().empty() || node.domain() == "ai.onnx";
 }
@@ -67,18 +70,56 @@ static bool isOneOperator(const onnx::NodeProto &node,
   return work == 0 || (work == 1 && (reshapes < 2 || moves == 0));
 }
 
-bool GraphImporter::mayKeep(Node &node, Scope &scope, Block::iterator first) {
+bool GraphImporter::canWrite(Node &node) const {
   onnx::NodeProto proto = node.resolveAttributes();
   auto isLocal = [&](const onnx::FunctionProto &function) {
     return function.name() == proto.op_type() &&
            function.domain() == proto.domain();
   };
-  // A branch is written as an If again, and its nodes are kept one by one. One
-  // axis after the other, a cubic Resize is many times faster than the kernel.
-  if (llvm::any_of(file.getModel().functions(), isLocal) ||
+  // An element of under 8 bits is no longer stored as the operator wants it.
+  bool readsPacked = llvm::any_of(
+      node.getInputs(), [&](Value input) { return findPackedBytes(input); });
+  // One axis after the other, a cubic Resize is many times faster.
+  if (llvm::any_of(file.getModel().functions(), isLocal) || readsPacked ||
       (isStandard(proto) && !isInOnnx(proto, node.opset)) ||
-      !holdsOnlyOnnx(proto, node.opset) || proto.op_type() == "If" ||
+      !holdsOnlyOnnx(proto, node.opset) ||
       (proto.op_type() == "Resize" && node.getString("mode", "") == "cubic"))
+    return false;
+  int64_t newest =
+      options.keepsAllNodes ? oldestWrittenOpset : newestWrittenOpset;
+  return canConvertNode(proto, node.opset,
+                        options.opset.value_or(
+                            std::min(std::max(node.opset, newest),
+                                     options.newestOpset.value_or(INT64_MAX))));
+}
+
+LogicalResult GraphImporter::keepUnexpanded(Node &node, Scope &scope) {
+  if (!canWrite(node))
+    return node.fail("it cannot be written as it is");
+  SmallVector<Type> types;
+  for (StringRef name : node.proto.output()) {
+    if (name.empty())
+      continue;
+    types.push_back(builder.getNoneType());
+    if (!llvm::is_contained(scope.readers.lookup(name), nullptr))
+      continue;
+    Expected<RankedTensorType> declared =
+        convertType(*scope.declaredTypes.lookup(name), builder.getContext());
+    if (!declared)
+      return node.fail(llvm::toString(declared.takeError()));
+    types.back() = *declared;
+  }
+  FailureOr<OpaqueOp> op = createOpaque(node, &scope, types);
+  if (failed(op))
+    return failure();
+  (*op)->setAttr(keptAttrName, builder.getUnitAttr());
+  return givePresent(node, op->getResults());
+}
+
+bool GraphImporter::mayKeep(Node &node, Scope &scope, Block::iterator first) {
+  const onnx::NodeProto &proto = node.proto;
+  // A branch is written as an If again, and its nodes are kept one by one.
+  if (proto.op_type() == "If")
     return false;
 
   // A runtime takes a vector there only while it cannot infer the rank.
@@ -86,8 +127,7 @@ bool GraphImporter::mayKeep(Node &node, Scope &scope, Block::iterator first) {
       !isUntyped(node.input(0)) && rankOf(node.input(0)) == 1)
     return false;
 
-  // An element of under 8 bits is no longer stored as the operator wants it,
-  // and runtimes have few kernels for f64.
+  // Runtimes have few kernels for f64.
   auto isUnfit = [&](Value value) {
     if (isUntyped(value))
       return proto.op_type() != "Loop" || !findSequence(value);
@@ -110,12 +150,8 @@ bool GraphImporter::mayKeep(Node &node, Scope &scope, Block::iterator first) {
         weights += weight.getType().getNumElements();
       });
   }
-  int64_t opset =
-      options.opset.value_or(std::min(std::max(node.opset, newestWrittenOpset),
-                                      options.newestOpset.value_or(INT64_MAX)));
   return fits && weights <= mostWeightsInLoop &&
-         !isOneOperator(proto, expansion) &&
-         canConvertNode(proto, node.opset, opset);
+         !isOneOperator(proto, expansion) && canWrite(node);
 }
 
 FailureOr<Value> GraphImporter::keepJoin(const onnx::NodeProto &reader,

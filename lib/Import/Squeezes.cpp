@@ -95,7 +95,8 @@ std::optional<LogicalResult>
 GraphImporter::importSqueezeWithoutAxes(Node &node, Scope &scope) {
   StringRef name = node.proto.output(0);
   // A tensor that is asked for by name must have one rank.
-  if (&scope == mainScope && !options.onTensor && endsElementwise(name, scope)) {
+  if (&scope == mainScope && !options.onTensor &&
+      endsElementwise(name, scope)) {
     Shape shape = b.shape(node.input(0));
     llvm::erase(shape, 1);
     for (auto [axis, size] : llvm::enumerate(shape))

@@ -34,6 +34,9 @@ def check(folder, g, sizes, native, refused=(), exported=None):
             raise AssertionError(f"a batch of {batch} was taken")
     batches = exported or (*native, *refused)
     write_onnx(source).check_values(model, {str(n): rows(n, *sizes) for n in batches})
+    # From MLIR, no node comes out as it went in.
+    stored = compile_model(source, folder / "stored.mlir")
+    write_onnx(stored).check_values(model, {str(n): rows(n, *sizes) for n in native})
     return source
 
 
@@ -62,15 +65,6 @@ def test_scores_of_a_reranker(folder):
     output.check_values(g.model(), {str(n): rows(n, 6) for n in (1, 3)})
 
 
-def test_a_stored_model_still_squeezes(folder):
-    g = Graph()
-    g.output(g.op("Squeeze", g.input("x", ["batch", 1, 6])), "y", ["batch", 6])
-    stored = compile_model(save_model(g.model(), folder), folder / "stored.mlir")
-    library = compile_model(stored, folder / "model.so")
-    assert run_model(library, rows(1, 1, 6), folder)["y"].shape == (6,)
-    assert run_model(library, rows(2, 1, 6), folder)["y"].shape == (2, 6)
-
-
 def test_every_axis_of_an_output_may_be_one(folder):
     g = Graph()
     wave = g.op("Tanh", g.input("x", ["batch", 1, "samples"]))
@@ -94,6 +88,61 @@ def test_one_axis_of_an_output_is_squeezed(folder):
         }""")
     for length in (1, 4):
         check(folder, model, (1, length), native=(1, 2))
+
+
+def test_scores_of_tokens(folder):
+    g = Graph()
+    x = g.input("x", ["batch", "length", 6])
+    scores = g.op("Squeeze", g.op("MatMul", x, g.weight("w", [6, 1])))
+    g.output(g.op("Sigmoid", g.op("Mul", scores, 2.0)), "y", ["batch", "length"])
+    g.output(scores, "scores", ["batch", "length"])
+    for length in (1, 3):
+        check(folder, g, (length, 6), native=(1, 2))
+
+
+def test_a_vector_puts_an_axis_back(folder):
+    g = Graph()
+    scores = g.op("Squeeze", g.input("x", ["batch", 1]))
+    g.output(g.op("Mul", scores, np.array([2], np.float32)), "y", ["batch"])
+    check(folder, g, (1,), native=(1, 2))
+
+
+def test_a_normalised_embedding(folder):
+    g = Graph(opset=17)
+    x = g.op("Squeeze", g.input("x", ["batch", 1, 6]))
+    length = g.op("Expand", g.op("ReduceL2", x, axes=[-1]), g.op("Shape", x))
+    g.output(g.op("Div", x, length), "y", ["batch", 6])
+    check(folder, g, (1, 6), native=(1, 2))
+
+
+def test_a_vector_is_one_row_of_a_gemm(folder):
+    g = Graph()
+    x = g.op("Squeeze", g.input("x", ["batch", 1, 6]))
+    y = g.op("Gemm", x, g.weight("w", [4, 6]), g.weight("b", [4]), transB=1)
+    g.output(y, "y", ["batch", 4])
+    check(folder, g, (1, 6), native=(1, 2))
+
+
+def test_a_second_squeeze_asks_for_the_shape_of_the_first(folder):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        main (float[batch, 3, 1] x) => (float[batch, 3] y)
+          <int64[1] first = {0}, int64[1] one = {1}> {
+          rows = Shape <end = 1> (x)
+          isSingle = Equal (rows, one)
+          squeezed = If (isSingle) <
+            then_branch = drop () => (float[3, 1] row) { row = Squeeze (x, first) },
+            else_branch = keep () => (float[?, 3, 1] all) { all = Identity (x) }>
+          width = Shape <start = -1> (squeezed)
+          isThin = Equal (width, one)
+          y = If (isThin) <
+            then_branch = drop () => (float[] thin) {
+              last = Constant <value = int64[1] {-1}> ()
+              thin = Squeeze (squeezed, last)
+            },
+            else_branch = keep () => (float[] wide) { wide = Identity (squeezed) }>
+        }""")
+    check(folder, model, (3, 1), native=(1, 2))
 
 
 def test_an_output_that_is_declared_without_the_batch(folder):

@@ -21,7 +21,7 @@ import onnx
 from support.compare import differences
 from support.reference import Reference, both_ways
 from support.tensors import Array, Tensors
-from support.tools import TARGET, ToolError, compile_model, run_model
+from support.tools import TARGET, ToolError, compile_model, run_model, run_tool
 
 Choices = dict[str, list[str]]
 
@@ -125,6 +125,21 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def open_onnx_outputs(
+    source: Path, output: Path, flags: list[str]
+) -> dict[str, Reference]:
+    """A source that comes out whole is also written with Weft's own nodes."""
+    summary = run_tool("opt-tool", source, *flags, "-o", output).stderr
+    onnx.checker.check_model(output, full_check=True)
+    sessions = dict(both_ways(output))
+    if "kept: all" in summary:
+        opset = next(x.version for x in onnx.load(output).opset_import if not x.domain)
+        flags = [*flags, f"--opset={max(opset, 18)}"]
+        own = open_onnx_outputs(source, output.with_stem("expanded"), flags)
+        sessions |= {f"expanded, {way}": session for way, session in own.items()}
+    return sessions
+
+
 def check(args: argparse.Namespace) -> list[str]:
     model = onnx.load(args.model)
     plan = InputPlan(
@@ -141,11 +156,12 @@ def check(args: argparse.Namespace) -> list[str]:
     args.scratch.mkdir(parents=True)
     via = args.via or ("mlir" if plan.data_set_count() == 1 and not TARGET else "so")
     flags = shlex.split(args.flags)
-    compiled = compile_model(args.model, args.scratch / f"out.{via}", *flags)
+    compiled = args.scratch / f"out.{via}"
     sessions = {}
     if via == "onnx":
-        onnx.checker.check_model(compiled, full_check=True)
-        sessions = both_ways(compiled)
+        sessions = open_onnx_outputs(args.model, compiled, flags)
+    else:
+        compile_model(args.model, compiled, *flags)
 
     reference = Reference(model)
     problems = []

@@ -78,6 +78,9 @@ struct ImportOptions {
   std::optional<int64_t> opset, newestOpset;
   /// Those of them that become a `weft.opaque` of the sizes that are known.
   llvm::StringSet<> keptNodes;
+  /// Every node becomes one, of no known type, and nothing is assumed. The
+  /// import fails if a node could not be written as it is.
+  bool keepsAllNodes = false;
 };
 
 /// Imports a binary model, or a textual one if `path` ends in `.onnxtxt`, as a

@@ -69,7 +69,7 @@ static bool isChosen(const SizeExpr &size) {
   });
   for (size_t next = 0; next < sources.size(); ++next)
     llvm::for_each(sources[next]->getOperands(), add);
-  return llvm::any_of(sources, llvm::IsaPred<GatherOp, SelectOp>);
+  return llvm::any_of(sources, llvm::IsaPred<SelectOp>);
 }
 
 static LogicalResult importReshape(Node &node) {

@@ -353,9 +353,10 @@ static Error writeModel(onnx::ModelProto &model,
   return outputs.writeStandIn(path, print);
 }
 
-FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
-                                          OutputFiles &outputs,
-                                          const ExportOptions &options) {
+/// Hands the model to `use`, while the bytes of its large tensors are valid.
+static FailureOr<ExportSummary> buildModel(
+    ModuleOp original, const ExportOptions &options,
+    function_ref<Error(onnx::ModelProto &, std::vector<LargeTensor>)> use) {
   OwningOpRef<ModuleOp> module = original.clone();
   if (failed(inlineCalls(*module)))
     return failure();
@@ -392,9 +393,36 @@ FailureOr<ExportSummary> weft::exportOnnx(ModuleOp original, StringRef path,
   describeModel(source, *opset, model);
   std::vector<LargeTensor> large =
       addInitializers(*initializers, *model.mutable_graph());
-  if (failed(
-          emitIfError(original.getLoc(), writeModel(model, std::move(large),
-                                                    path, outputs, options))))
+  if (failed(emitIfError(original.getLoc(), use(model, std::move(large)))))
     return failure();
   return ExportSummary{sourceOpset, *opset};
+}
+
+FailureOr<ExportSummary> weft::exportOnnx(ModuleOp module, StringRef path,
+                                          OutputFiles &outputs,
+                                          const ExportOptions &options) {
+  return buildModel(module, options, [&](auto &model, auto large) {
+    return writeModel(model, std::move(large), path, outputs, options);
+  });
+}
+
+static int64_t countNodes(const onnx::GraphProto &graph) {
+  int64_t count = 0;
+  for (const onnx::NodeProto &node : graph.node()) {
+    count += node.op_type() != "Constant";
+    for (const onnx::AttributeProto &attribute : node.attribute())
+      count += countNodes(attribute.g());
+  }
+  return count;
+}
+
+FailureOr<int64_t> weft::countOnnxNodes(ModuleOp module,
+                                        const ExportOptions &options) {
+  int64_t count = 0;
+  if (failed(buildModel(module, options, [&](auto &model, const auto &) {
+        count = countNodes(model.graph());
+        return Error::success();
+      })))
+    return failure();
+  return count;
 }

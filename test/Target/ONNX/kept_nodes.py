@@ -109,7 +109,7 @@ def test_nodes_that_share_indices_or_get_simpler_are_kept(folder: Path) -> None:
         picked = g.op("GatherElements", g.op(name, rows), picks, axis=1)
         g.output(picked, f"picked{number}", ["batch", 6])
     model = g.model()
-    output = write_onnx(save_model(model, folder))
+    output = write_onnx(save_model(model, folder), "--opset=18")
     assert_kept(model, output, "Resize", "Elu", "GatherElements")
     check_values(model, output)
 
@@ -148,7 +148,7 @@ def test_nodes_that_only_move_data_or_read_integers_are_kept(folder: Path) -> No
     sums = g.op("ScatterElements", counts, picks, counts, axis=1, reduction="add")
     g.output(sums, "sums", ["batch", 6], np.int64)
     model = g.model()
-    output = write_onnx(save_model(model, folder))
+    output = write_onnx(save_model(model, folder), "--opset=18")
     assert_kept(
         model, output, "DepthToSpace", "Tile", "Pad", "CumSum", "ScatterElements"
     )
@@ -179,6 +179,32 @@ def test_an_attention_of_the_source_is_kept(folder: Path) -> None:
     output = write_onnx(save_model(model, folder))
     assert len(output.model.graph.node) == len(model.graph.node), output.op_counts()
     check_values(model, output)
+
+
+def test_an_attention_keeps_its_guard_when_it_is_read_again(folder: Path) -> None:
+    g = Graph()
+    add_attention(g)
+    (folder / "again").mkdir()
+    first = write_onnx(save_model(g.model(), folder))
+    again = write_onnx(save_model(first.model, folder / "again"))
+    again.check_values(g.model(), {"empty": {"heads": np.ones((1, 2, 0, 4), "f4")}})
+
+
+def test_a_model_that_gains_nothing_comes_out_whole(folder: Path) -> None:
+    g = Graph(opset=17)
+    # Weft would check that these batches fit, and compute each shape.
+    x, rows = g.input("x", ["batch", 4, "length"]), g.input("rows", ["some", 6])
+    y = g.op("Mul", g.op("Squeeze", g.op("ReduceMax", x, axes=[1, 2]), [2]), rows)
+    g.output(g.op("Unsqueeze", g.op("Tanh", y), [1]), "y", ["batch", 1, 6])
+    model = g.model()
+    source = save_model(model, folder)
+    output = write_onnx(source, "--verify")
+    assert "kept: all operators" in output.summary, output.summary
+    assert [node.op_type for node in output.model.graph.node] == [
+        node.op_type for node in model.graph.node
+    ]
+    check_values(model, output)
+    assert "kept: all" not in write_onnx(source, "--dim=batch=2").summary
 
 
 COLLECTING_LOOP = """

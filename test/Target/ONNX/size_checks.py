@@ -9,7 +9,11 @@ from support.check_model import save_model
 from support.graph import Graph
 from support.onnx_output import write_onnx
 from support.runner import run_tests
-from support.tools import compile_model
+
+
+def write_own_nodes(model, folder):
+    """With an opset, a model that gains nothing does not come out whole."""
+    return write_onnx(save_model(model, folder), "--opset=21")
 
 
 def test_assumption_that_onnx_would_not_check(folder):
@@ -21,7 +25,7 @@ def test_assumption_that_onnx_would_not_check(folder):
           total = Add (x, y)
           z = MatMul (total, same)
         }""")
-    output = compile_model(save_model(model, folder), folder / "out.onnx")
+    output = write_own_nodes(model, folder).path
     session = onnxruntime.InferenceSession(output)
     one = np.arange(8, dtype=np.float32).reshape(1, 2, 4)
     three = np.arange(24, dtype=np.float32).reshape(3, 2, 4)
@@ -67,7 +71,7 @@ def ones(*shape):
 
 def test_a_strided_size_needs_no_check_and_no_sign(folder):
     model = strided_image()
-    output = write_onnx(save_model(model, folder))
+    output = write_own_nodes(model, folder)
     assert not [x for x in output.model.graph.node if "must_agree" in x.name]
     assert output.op_counts()["Div"] == 2, output.op_counts()
     output.check_values(model, {"odd": ones(2, 2, 5, 1), "even": ones(1, 2, 4, 6)})
@@ -75,7 +79,7 @@ def test_a_strided_size_needs_no_check_and_no_sign(folder):
 
 def test_a_reshape_still_counts_its_elements(folder):
     model = padded_to_pairs()
-    output = write_onnx(save_model(model, folder))
+    output = write_own_nodes(model, folder)
     assert output.op_counts()["Div"] == 1, output.op_counts()
     output.check_values(model, {"even": ones(2, 6, 4)})
     with np.testing.assert_raises_regex(Exception, "cannot be reshaped"):

@@ -38,6 +38,10 @@ FailureOr<ExportSummary> exportOnnx(ModuleOp module, StringRef path,
                                     OutputFiles &outputs,
                                     const ExportOptions &options = {});
 
+/// Returns how many nodes that would write, with those of inner graphs.
+FailureOr<int64_t> countOnnxNodes(ModuleOp module,
+                                  const ExportOptions &options = {});
+
 /// Writes each stretch of a staged model as `STEM.stretchN.onnx`, and how they
 /// connect as `STEM.stages.json`, for a `path` of `STEM.onnx`.
 FailureOr<ExportSummary> exportStages(ModuleOp module, StringRef path,
