@@ -46,7 +46,7 @@ struct ConvolutionArguments {
   int64_t taps[2], strides[2], dilations[2], across;
 };
 
-/// Neighbouring windows in one row of the image.
+/// At most a vector of neighbouring windows in one row of the image.
 struct Run {
   int64_t column, count, offset;
 };
@@ -60,21 +60,52 @@ static Floats loadEven(const float *source,
                                  (2 * Lanes + (2 * Lanes >= lanes))...);
 }
 
-static void copyRun(const float *__restrict source, int64_t stride,
-                    int64_t count, float *__restrict target) {
-  auto copyVectors = [&](auto read) {
-    for (int64_t i = 0; i + lanes < count; i += lanes)
-      store(target + i, read(i));
-    store(target + count - lanes, read(count - lanes));
-  };
-  if (stride == 1 && count >= lanes)
-    return copyVectors([&](int64_t i) { return load(source + i); });
-  if (stride == 2 && count >= lanes)
-    return copyVectors([&](int64_t i) {
-      return loadEven(source + 2 * i, std::make_integer_sequence<int, lanes>());
-    });
-  for (int64_t i = 0; i < count; ++i)
-    target[i] = source[i * stride];
+/// A `Stride` of 0 stands for any other than 1 and 2.
+template <int Stride>
+static void packRuns(const Patches &p, const Run *runs, const Run *end,
+                     int64_t begin, int64_t count, float *target) {
+  const View<const float, 3> image = p.image;
+  int64_t height = p.taps[0], width = p.taps[1], stride = p.strides[1],
+          down = p.dilations[0] * image.strides[1], right = p.dilations[1];
+  // Whole vectors are copied, and later ones overwrite what is too much. So
+  // they read past a run, which near the image's end they must not.
+  const float *last =
+      image.at(image.sizes[0] - 1, image.sizes[1] - 1, image.sizes[2] - 1);
+  int64_t reach = 0;
+  for (const Run *run = runs; run != end; ++run)
+    reach = std::max(reach, run->offset + lanes * Stride);
+  // Channels lie too far apart for the hardware to fetch them ahead.
+  int64_t ahead = 4 * image.strides[0];
+
+  int64_t x = begin % width, y = begin / width % height;
+  const float *channel = image.at(begin / width / height);
+  for (int64_t k = 0; k < count; ++k, target += panelWidth) {
+    const float *source = channel + y * down + x * right;
+    if (Stride != 0 && last - source >= reach) {
+      for (const Run *run = runs; run != end; ++run) {
+        const float *first = source + run->offset;
+        for (int i = 1; i <= Stride; ++i)
+          __builtin_prefetch(first + ahead + i * lanes - 1);
+        store(target + run->column,
+              Stride == 1
+                  ? load(first)
+                  : loadEven(first, std::make_integer_sequence<int, lanes>()));
+      }
+      __builtin_prefetch(source + runs->offset + ahead);
+    } else {
+      for (const Run *run = runs; run != end; ++run)
+        for (int64_t i = 0; i < run->count; ++i)
+          target[run->column + i] = source[run->offset + i * stride];
+    }
+
+    if (++x < width)
+      continue;
+    x = 0;
+    if (++y == height) {
+      y = 0;
+      channel += image.strides[0];
+    }
+  }
 }
 
 void Patches::pack(int64_t begin, int64_t count, int64_t column,
@@ -83,39 +114,15 @@ void Patches::pack(int64_t begin, int64_t count, int64_t column,
   int64_t columns = std::min(panelWidth, windows - column);
   for (int64_t done = 0; done < columns; done += end++->count) {
     int64_t y = (column + done) / across, x = (column + done) % across;
-    *end = {done, std::min(across - x, columns - done),
+    *end = {done, std::min({across - x, columns - done, int64_t(lanes)}),
             y * strides[0] * image.strides[1] + x * strides[1]};
   }
-
-  int64_t x = begin % taps[1], y = begin / taps[1] % taps[0],
-          channel = begin / taps[1] / taps[0];
-  for (int64_t k = 0; k < count; ++k, target += panelWidth) {
-    const float *source = image.at(channel, y * dilations[0], x * dilations[1]);
-    // Channels lie too far apart for the hardware to fetch them ahead.
-    constexpr int64_t channelsAhead = 4, lineFloats = 16;
-    for (int64_t i = 0;
-         x == 0 && i <= std::min<int64_t>(strides[1], 2) * panelWidth +
-                            (taps[1] - 1) * dilations[1];
-         i += lineFloats)
-      __builtin_prefetch(source + channelsAhead * image.strides[0] +
-                         runs->offset + i);
-    if (columns < panelWidth)
-      std::fill_n(target, panelWidth, 0);
-    if (runs->count == panelWidth && strides[1] == 1)
-      std::memcpy(target, source + runs->offset, panelWidth * sizeof(float));
-    else
-      for (const Run *run = runs; run != end; ++run)
-        copyRun(source + run->offset, strides[1], run->count,
-                target + run->column);
-
-    if (++x < taps[1])
-      continue;
-    x = 0;
-    if (++y == taps[0]) {
-      y = 0;
-      ++channel;
-    }
-  }
+  if (columns < panelWidth)
+    std::fill_n(target, count * panelWidth, 0);
+  if (count > 0 && columns > 0)
+    (strides[1] == 1   ? packRuns<1>
+     : strides[1] == 2 ? packRuns<2>
+                       : packRuns<0>)(*this, runs, end, begin, count, target);
 }
 
 Patches ConvolutionArguments::getPatches(int64_t image) const {
