@@ -108,8 +108,8 @@ def WeftFuseActivation : Weft_FunctionPass<"weft-fuse-activation"> {
   let description = [{
     Expands the arithmetic around an erf, a tanh or a sigmoid as a polynomial,
     and compares its coefficients with the activation's, to the precision of the
-    element type. Also finds `1 / (1 + exp(-x))` and
-    `exp(x - max(x)) / sum(...)`.
+    element type. Also finds `1 / (1 + exp(-x))`,
+    `exp(x - max(x)) / sum(...)`, and the exponential of a log-softmax.
   }];
 }
 

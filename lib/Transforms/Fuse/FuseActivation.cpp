@@ -191,6 +191,45 @@ static void fuseSoftmax(GraphRewriter &rewriter, ElementwiseOp op) {
   rewriter.replace(op->getResult(0), b.softmax(x, axis));
 }
 
+/// Matches `log(sum(exp(x)))` and returns the sum.
+static ReduceOp matchLogOfSum(Value value) {
+  auto log = value.getDefiningOp<LogOp>();
+  auto sum = log ? log.getInput().getDefiningOp<ReduceOp>() : nullptr;
+  return sum && sum.getInput().getDefiningOp<ExpOp>()
+             ? matchSpread(sum, Combiner::Add, sum.getInput())
+             : nullptr;
+}
+
+/// Finds a softmax that is spelt as the exponential of its logarithm.
+static void fuseLogSoftmax(GraphRewriter &rewriter, ExpOp op) {
+  auto difference = op.getInput().getDefiningOp<SubOp>();
+  if (!difference)
+    return;
+  auto getExponent = [](ReduceOp sum) {
+    return sum.getInput().getDefiningOp()->getOperand(0);
+  };
+  Value scores = difference.getLhs(),
+        total = skipBroadcast(difference.getRhs());
+  if (ReduceOp sum = matchLogOfSum(total); sum && getExponent(sum) == scores) {
+    int64_t axis = sum.getAxes()[0];
+    // Where the logarithm is needed too, its exponential is the cheaper way.
+    if (Value x = matchShifted(scores, axis); x && difference->hasOneUse()) {
+      remarkFused(op.getLoc(), "softmax", "over axis " + Twine(axis));
+      rewriter.replace(op, rewriter.b.softmax(x, axis));
+    }
+    return;
+  }
+  auto restored = total.getDefiningOp<AddOp>();
+  ReduceOp sum = restored ? matchLogOfSum(restored.getLhs()) : nullptr;
+  auto shifted = sum ? getExponent(sum).getDefiningOp<SubOp>() : nullptr;
+  if (shifted && shifted.getLhs() == scores &&
+      llvm::any_of(op->getUsers(),
+                   llvm::IsaPred<BroadcastOp, CastOp, MatmulOp, ReshapeOp>))
+    remarkMissed(op.getLoc(), "attention",
+                 "it subtracts a log-sum-exp, and so gives a row of masked "
+                 "keys other weights than a softmax does");
+}
+
 namespace {
 struct FuseActivationPass
     : weft::impl::WeftFuseActivationBase<FuseActivationPass> {
@@ -202,6 +241,7 @@ struct FuseActivationPass
       rewriter.forEach<DivOp>([&](DivOp op) { fuseSigmoid(rewriter, op); });
       rewriter.forEach<ElementwiseOp>(
           [&](ElementwiseOp op) { fuseSoftmax(rewriter, op); });
+      rewriter.forEach<ExpOp>([&](ExpOp op) { fuseLogSoftmax(rewriter, op); });
       rewriter.forEach<ElementwiseOp>([&](ElementwiseOp op) {
         for (const Form &activation : getActivations())
           if (activation.gate == op.getScalarKind())

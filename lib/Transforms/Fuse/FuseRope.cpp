@@ -119,11 +119,15 @@ std::optional<Rotation> RopeMatcher::pairUp(SmallVector<Term> terms) {
                         terms[2 * lane + 1].data.index)]
         .push_back(lane);
 
+  // A weighted sum of two halves is nothing like a rotation.
+  bool isSum =
+      readers.size() == terms.size() / 2 &&
+      llvm::all_of(terms, [](const Term &term) { return term.data.sign > 0; });
   Rotation rotation;
   rotation.straight.resize(terms.size() / 2);
   rotation.turned.resize(terms.size() / 2);
   for (const auto &[sources, lanes] : readers) {
-    if (sources.first == sources.second) {
+    if (isSum || sources.first == sources.second) {
       reason.clear();
       return std::nullopt;
     }
