@@ -171,7 +171,7 @@ OwningOpRef<ModuleOp> Job::importUnchanged(OnnxImporter &importer,
 /// Other flags need to see all ops, or ask for a spelling of their own.
 bool Job::mayKeepNodes() const {
   return options.writes(OutputKind::ONNX) && !options.passPipeline &&
-         !options.importOnly && !options.stopAfter &&
+         options.after.empty() && !options.importOnly && !options.stopAfter &&
          options.decompose.empty() && !options.extract && !pipeline.autocast &&
          options.calibrate.empty() && !pipeline.train &&
          options.trainedWeights.empty() && pipeline.stages.stages == 0 &&

@@ -153,7 +153,14 @@ bool weft::gainsNothing(ModuleOp module, ModuleOp whole,
                    llvm::any_of(op->getResultTypes(), isRare)));
     return gains ? WalkResult::interrupt() : WalkResult::advance();
   });
+  // The source may declare an output with a wrong rank.
+  auto getOutputs = [](ModuleOp each) {
+    return (*each.getOps<func::FuncOp>().begin()).front().back().getOperands();
+  };
   return !search.wasInterrupted() &&
+         llvm::equal(
+             getOutputs(module), getOutputs(whole),
+             [](Value lhs, Value rhs) { return rankOf(lhs) == rankOf(rhs); }) &&
          countOnnxNodes(whole, exporting).value_or(INT64_MAX) <
              countOnnxNodes(*trial, exporting).value_or(0);
 }

@@ -69,15 +69,30 @@ static void makeNamesUnique(onnx::NodeProto &fork) {
   }
 }
 
-bool GraphImporter::capturesUnknown(const onnx::NodeProto &node,
-                                    const Scope &scope) const {
-  bool captures = false;
+Value GraphImporter::findUnknownCapture(const onnx::NodeProto &node,
+                                        const Scope &scope) const {
+  Value unknown;
   forEachNeededName(node, [&](StringRef name) {
     Value value = scope.find(name).value_or(nullptr);
-    captures |= isUntyped(value) && !findSequence(value) &&
-                !llvm::is_contained(node.input(), name);
+    if (isUntyped(value) && !findSequence(value) &&
+        !llvm::is_contained(node.input(), name))
+      unknown = value;
   });
-  return captures;
+  return unknown;
+}
+
+LogicalResult GraphImporter::importCapturing(Node &node, Scope &scope) {
+  bool isIf = getOperatorName(node.proto) == "If" && node.input(0) &&
+              !isUntyped(node.input(0));
+  // What reads a fork is one, and must stay in the scope of its names.
+  if (const KnownTensor *known =
+          isIf ? evaluator->evaluate(node.input(0)) : nullptr;
+      known && known->elements.size() == 1 && known->isConstant())
+    return inlineBranch(node, scope, known->elements[0].integer == 0);
+  if (forksAtSqueeze &&
+      forks.count(findUnknownCapture(node.proto, scope).getDefiningOp()))
+    return node.fail("the ranks that its graph may read never agree");
+  return importOpaque(node, scope);
 }
 
 LogicalResult GraphImporter::inlineBranch(Node &node, Scope &scope, int side) {
@@ -113,11 +128,6 @@ LogicalResult GraphImporter::importIf(Node &node, Scope &scope) {
       isGuard ? Shape{0} : node.toSizes(node.toScalar(node.input(0)));
   if (node.hasFailed())
     return failure();
-  // What reads a fork is one, and must stay in the scope of its names.
-  if (sunkNodes == 0 && capturesUnknown(node.proto, scope))
-    return condition[0].getConstant()
-               ? inlineBranch(node, scope, condition[0] == 0)
-               : importOpaque(node, scope);
   return importBranches(node, scope, condition[0], /*isSunk=*/sunkNodes > 0);
 }
 
@@ -230,14 +240,22 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
   bool areListed = listed[0] && listed[1];
   bool areSame = areListed && listed[0] == listed[1] &&
                  yielded[0][0].getType() == yielded[1][0].getType();
-  if (llvm::is_contained(types, nullptr) ||
+  auto computesSizes = [&](const onnx::NodeProto &reader) {
+    // A test of the rank is decided in each branch.
+    if (reader.op_type() == "If")
+      return llvm::is_contained(reader.input(), node.proto.output(0)) &&
+             sum(*listed[0]).getConstant() && sum(*listed[1]).getConstant();
+    return llvm::is_contained(
+        {"Add",   "Cast",    "Concat",  "ConstantOfShape", "Div",
+         "Equal", "Expand",  "Gather",  "Greater",         "Less",
+         "Mul",   "Not",     "Reshape", "Shape",           "Size",
+         "Slice", "Squeeze", "Sub",     "Unsqueeze",       "Where"},
+        getOperatorName(reader));
+  };
+  bool ranksAgree = !llvm::is_contained(types, nullptr);
+  if (!ranksAgree ||
       (areListed && !areSame && sunk < mostSunkNodes &&
-       scope.isOnlyReadBy(
-           node.proto.output(0),
-           [](const auto &reader) {
-             return llvm::none_of(reader.attribute(),
-                                  std::mem_fn(&onnx::AttributeProto::has_g));
-           }))) {
+       scope.isOnlyReadBy(node.proto.output(0), computesSizes))) {
     abandon();
     FailureOr<OpaqueOp> op = createOpaque(
         node, &scope, SmallVector<Type>(types.size(), builder.getNoneType()));
@@ -251,7 +269,8 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
                   scope.frame.prefix,
                   condition,
                   shapes[0],
-                  shapes[1]};
+                  shapes[1],
+                  ranksAgree};
     if (sunk == 0)
       makeNamesUnique(forks[*op].node);
     return node.give(llvm::to_vector_of<Value>(op->getResults()));
@@ -295,16 +314,30 @@ LogicalResult GraphImporter::importBranches(Node &node, Scope &scope,
 
 const GraphImporter::Fork *GraphImporter::findFork(const Node &node,
                                                    const Scope &scope) {
+  const Fork *chosen = nullptr;
   for (Value input : node.getInputs()) {
     auto found = forks.find(input ? input.getDefiningOp() : nullptr);
+    // A list of sizes can join the branches of another fork later.
     if (found != forks.end() && found->second.sunk < mostSunkNodes &&
         found->second.prefix == scope.frame.prefix &&
-        !llvm::is_contained(node.proto.output(), "")) {
-      sunkNodes = found->second.sunk + 1;
-      return &found->second;
-    }
+        !llvm::is_contained(node.proto.output(), "") &&
+        (!chosen || chosen->listsSizes))
+      chosen = &found->second;
   }
-  return nullptr;
+  if (chosen)
+    sunkNodes = chosen->sunk + 1;
+  return chosen;
+}
+
+static void renameInput(onnx::NodeProto &node, StringRef from, StringRef to) {
+  auto rename = [&](std::string &name) {
+    if (name == from)
+      name = to;
+  };
+  llvm::for_each(*node.mutable_input(), rename);
+  for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+    if (attribute.has_g())
+      forEachName(*attribute.mutable_g(), rename);
 }
 
 /// Adds what `branch` lacks. Forks that stem from one If begin alike.
@@ -324,14 +357,18 @@ LogicalResult GraphImporter::sinkIntoFork(Node &node, Scope &scope,
                                           const Fork &fork) {
   llvm::scope_exit leave([&] { sunkNodes = 0; });
   SmallVector<const onnx::NodeProto *> siblings;
-  for (Value input : node.getInputs()) {
+  SmallVector<Value> needed;
+  forEachNeededName(node.proto, [&](StringRef name) {
+    needed.push_back(scope.find(name).value_or(nullptr));
+  });
+  for (Value input : needed) {
     auto found = forks.find(input ? input.getDefiningOp() : nullptr);
     if (found == forks.end() || found->second.prefix != scope.frame.prefix)
       continue;
     if (found->second.node.input(0) == fork.node.input(0) ||
         b.areEqual(found->second.condition, fork.condition))
       siblings.push_back(&found->second.node);
-    else if (forksAtSqueeze)
+    else if (forksAtSqueeze && !found->second.listsSizes)
       return node.fail("its inputs' ranks depend on different sizes");
   }
 
@@ -347,8 +384,7 @@ LogicalResult GraphImporter::sinkIntoFork(Node &node, Scope &scope,
       if (sibling != &fork.node)
         mergeInto(branch, own);
       for (auto [name, given] : llvm::zip(sibling->output(), own.output()))
-        for (std::string &input : *moved.mutable_input())
-          input = input == name ? given.name() : input;
+        renameInput(moved, name, given.name());
     }
     branch.clear_output();
     // No branch may use a name that the graph around it has.

@@ -541,8 +541,8 @@ LogicalResult GraphImporter::expandNode(Node &node, Scope &scope) {
   };
   bool hasTypes = llvm::none_of(node.getInputs(), isUntyped),
        isKnown = llvm::none_of(node.getInputs(), lacksType);
-  if (getOperatorName(proto) != "If" && capturesUnknown(proto, scope))
-    return importOpaque(node, scope);
+  if (findUnknownCapture(proto, scope))
+    return importCapturing(node, scope);
   if (!hasTypes && isKnown && getOperatorName(proto) == "Loop")
     return importLoop(node, scope);
   if (hasTypes && getDomain(proto.domain()).empty()) {

@@ -163,7 +163,11 @@ private:
   LogicalResult importNode(const onnx::NodeProto &proto, Scope &scope);
   LogicalResult expandNode(Node &node, Scope &scope);
   LogicalResult importIf(Node &node, Scope &scope);
-  bool capturesUnknown(const onnx::NodeProto &node, const Scope &scope) const;
+  /// Returns a value of no known type that the graphs of `node` read, or null.
+  Value findUnknownCapture(const onnx::NodeProto &node,
+                           const Scope &scope) const;
+  /// Imports a node that has such a value.
+  LogicalResult importCapturing(Node &node, Scope &scope);
   LogicalResult importBranches(Node &node, Scope &scope,
                                const SizeExpr &condition, bool isSunk);
   struct Fork;
@@ -239,6 +243,8 @@ private:
     SizeExpr condition;
     /// Of each branch's results.
     SmallVector<Shape> thenShapes, elseShapes;
+    /// The ranks agree, but the branches give different lists of sizes.
+    bool listsSizes;
   };
   std::map<Operation *, Fork> forks;
   int sunkNodes = 0;

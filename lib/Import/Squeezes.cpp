@@ -37,17 +37,21 @@ bool GraphImporter::endsElementwise(StringRef name, const Scope &scope,
       return input.empty() || isScalarConstant(file.getModel().graph(), input);
     };
     return depth < mostSunkNodes && reader.output_size() == 1 &&
-           llvm::is_contained({"Abs",      "Add",  "Cast",    "Clip",
-                               "Div",      "Exp",  "Greater", "Identity",
-                               "Less",     "Log",  "Mul",     "Neg",
-                               "Pow",      "Relu", "Round",   "Sigmoid",
-                               "Softplus", "Sqrt", "Sub",     "Tanh"},
-                              getOperatorName(reader)) &&
+           llvm::is_contained(
+               {"Abs",  "Add",     "Cast",        "Ceil",     "Clip",
+                "Div",  "Elu",     "Erf",         "Exp",      "Floor",
+                "Gelu", "Greater", "HardSigmoid", "Identity", "LeakyRelu",
+                "Less", "Log",     "Mul",         "Neg",      "Pow",
+                "Relu", "Round",   "Sigmoid",     "Softplus", "Sqrt",
+                "Sub",  "Tanh"},
+               getOperatorName(reader)) &&
            llvm::count_if(reader.input(), isScalar) + 1 ==
                reader.input_size() &&
            endsElementwise(reader.output(0), scope, depth + 1);
   };
-  return llvm::all_of(scope.readers.lookup(name),
+  // The nodes of an inlined branch have no known readers.
+  return scope.readers.contains(name) &&
+         llvm::all_of(scope.readers.lookup(name),
                       [&](const onnx::NodeProto *reader) {
                         return !reader || passesOn(*reader);
                       });

@@ -145,6 +145,34 @@ def test_a_second_squeeze_asks_for_the_shape_of_the_first(folder):
     check(folder, model, (3, 1), native=(1, 2))
 
 
+def test_the_batch_is_put_back_if_the_rank_lacks_it(folder):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        main (float[batch, 4, 1] x) => (float[batch, 4] y)
+          <int64[1] first = {0}, int64 one = {1}> {
+          squeezed = Squeeze (x)
+          sizes = Shape (squeezed)
+          rank = Size (sizes)
+          isVector = Equal (rank, one)
+          matrix = If (isVector) <
+            then_branch = add () => (float[] row) { row = Unsqueeze (squeezed, first) },
+            else_branch = keep () => (float[] all) { all = Identity (squeezed) }>
+          y = Softmax <axis = 0> (matrix)
+        }""")
+    check(folder, model, (4, 1), native=(1, 2))
+
+
+def test_sizes_of_two_squeezes(folder):
+    g = Graph()
+    x = g.input("x", ["batch", "length", 4])
+    sizes = [
+        g.size(g.op("Squeeze", g.op("ReduceMax", x, [axis])), 0) for axis in (0, 1)
+    ]
+    g.output(g.op("Add", *sizes), "y", [1], np.int64)
+    for length in (1, 3):
+        check(folder, g, (length, 4), native=(1, 2))
+
+
 def test_an_output_that_is_declared_without_the_batch(folder):
     g = Graph(opset=11)
     g.output(g.op("Tanh", g.op("Squeeze", g.input("x", ["batch", 6]))), "y", [6])

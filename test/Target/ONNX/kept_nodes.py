@@ -205,6 +205,7 @@ def test_a_model_that_gains_nothing_comes_out_whole(folder: Path) -> None:
     ]
     check_values(model, output)
     assert "kept: all" not in write_onnx(source, "--dim=batch=2").summary
+    assert "kept:" not in write_onnx(source, "--after=fuse:cse").summary
 
 
 COLLECTING_LOOP = """

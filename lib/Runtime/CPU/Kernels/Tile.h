@@ -36,7 +36,7 @@ struct Tile {
 /// A right matrix that has one window of an image in each column.
 struct Patches {
   /// Copies `count` depths from `begin` on, for the panel that starts at
-  /// `column`.
+  /// `column`. It may overwrite a vector more.
   void pack(int64_t begin, int64_t count, int64_t column, float *target) const;
 
   /// [channels, height, width].
@@ -77,6 +77,9 @@ struct Tiling {
 class TileProduct {
 public:
   static constexpr int64_t memoryFloats = (tileRows + sliceDepth) * tileStride;
+
+  static_assert(tileStride >= tileColumns + lanes,
+                "windows are packed past their end");
 
   /// Computes all slices but the last.
   /// `patches` take the place of a strided matrix.
