@@ -92,6 +92,10 @@ static bool isFreeToReshape(TensorBuilder &b, Value value, const Shape &shape,
 static Value reshapeBeforeComputing(TensorBuilder &b, ReshapeOp op) {
   Operation *inner = op.getInput().getDefiningOp();
   Shape shape = b.shape(op);
+  // One that only hides a static size would have to be made again.
+  if (op.getType().getShape() != ArrayRef(getStaticShape(shape)) &&
+      shape == b.shape(op.getInput()))
+    return nullptr;
   std::optional<Shape> needed = getOperandShape(b, inner, shape);
   bool cancels = false;
   if (!needed || !isFreeToReshape(b, op.getInput(), shape, 0, cancels) ||
