@@ -126,7 +126,8 @@ LogicalResult Job::runOnOnnx() {
   if (module && (!keepable.empty() || import.letsRanksVary)) {
     // Later, the products around a softmax may be hidden in kept nodes.
     report.hearMissesOf("attention", [&] {
-      unimproved = findUnimprovedNodes(*module, keepable, twins, pipeline);
+      unimproved =
+          findUnimprovedNodes(*module, keepable, twins, pipeline, runtime);
     });
     import.keptNodes = unimproved.names;
     report.setListening(false);

@@ -35,7 +35,7 @@ struct Work {
   /// only repeat or reorder.
   int64_t heavy = 0, light = 0, moves = 0;
   bool hasHead = false, normalizesForLinear = false, hasFloatWeights = false,
-       mayHoldState = false, loops = false, collects = false;
+       mayHoldState = false, isCausal = false, loops = false, collects = false;
   /// The nodes that it shares floats with.
   llvm::SmallDenseSet<StringRef> neighbours;
 };
@@ -48,6 +48,8 @@ void Work::add(Operation *op) {
       isProduct(op) || isa<MatmulOp, NoiseOp, ReduceOp, SoftmaxOp>(op);
   ++(isHeavy ? heavy : isa<BroadcastOp, TransposeOp>(op) ? moves : light);
   hasHead |= isa<LMHeadOp>(op);
+  if (auto attention = dyn_cast<AttentionOp>(op))
+    isCausal |= attention.getCausal();
   mayHoldState |= isa<AppendOp, AttentionOp, MultiResultOp>(op);
   for (const WeightUse &use : getWeights(op))
     hasFloatWeights |=
@@ -168,7 +170,8 @@ bool weft::gainsNothing(ModuleOp module, ModuleOp whole,
 KeptNodes weft::findUnimprovedNodes(ModuleOp source,
                                     const llvm::StringSet<> &candidates,
                                     const llvm::StringMap<StringRef> &twins,
-                                    const PipelineOptions &options) {
+                                    const PipelineOptions &options,
+                                    OnnxTarget target) {
   OwningOpRef<ModuleOp> trial = source.clone();
   // The real run reports any error.
   ScopedDiagnosticHandler silence(source.getContext(), [](Diagnostic &) {});
@@ -208,8 +211,11 @@ KeptNodes weft::findUnimprovedNodes(ModuleOp source,
                       return !normalized.lookup(other).isEmpty() &&
                              after.lookup(other).isEmpty();
                     });
+    // ONNX Runtime's own operator skips the keys after each query.
+    bool getsFaster =
+        target.is(OnnxTarget::OnnxRuntime) && is.isCausal && !was.loops;
     bool isFused =
-        takesInOthers &&
+        (takesInOthers || getsFaster) &&
         (!llvm::set_is_subset(is.fused, was.fused) || (was.loops && !is.loops));
     bool isNeeded = (setsHead(options) && is.hasHead) ||
                     (needsNorms && is.normalizesForLinear) ||

@@ -28,7 +28,8 @@ struct KeptNodes {
 KeptNodes findUnimprovedNodes(ModuleOp source,
                               const llvm::StringSet<> &candidates,
                               const llvm::StringMap<StringRef> &twins,
-                              const PipelineOptions &options);
+                              const PipelineOptions &options,
+                              OnnxTarget target);
 
 /// Returns true if the passes would fuse nothing in `module`, and leave more
 /// nodes than its source has. `whole` is that source with all its nodes kept.

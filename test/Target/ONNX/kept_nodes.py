@@ -181,6 +181,17 @@ def test_an_attention_of_the_source_is_kept(folder: Path) -> None:
     check_values(model, output)
 
 
+def test_a_causal_attention_gives_way_to_a_faster_operator(folder: Path) -> None:
+    g = Graph(opset=23)
+    heads = g.input("heads", ["batch", 2, "length", 4])
+    wide = g.op("Concat", heads, g.op("Tanh", heads), axis=-1)
+    y = g.op("Attention", wide, wide, wide, is_causal=1)
+    g.output(y, "y", ["batch", 2, "length", 8])
+    output = write_onnx(save_model(g.model(), folder), "--onnx-target=ort")
+    assert output.nodes("GroupQueryAttention"), output.op_counts()
+    check_values(g.model(), output)
+
+
 def test_an_attention_keeps_its_guard_when_it_is_read_again(folder: Path) -> None:
     g = Graph()
     add_attention(g)
