@@ -55,21 +55,33 @@ static void copyComputedZeros(Node &node, ArrayRef<SizeExpr> source,
                      "an empty tensor; allowzero=1 would keep it");
 }
 
-/// Returns true for a size that is picked from several, of which one may be -1.
-static bool isChosen(const SizeExpr &size) {
-  SetVector<Operation *> sources;
-  auto add = [&](Value value) {
-    if (Operation *op = value ? value.getDefiningOp() : nullptr;
-        op && !isa<FromSizeOp>(op))
-      sources.insert(op);
-  };
-  size.anyAtom([&](const SizeExpr::Atom &atom) {
-    add(atom.axis ? Value() : atom.value);
+/// Returns true if no element has the opposite of `sign`, as when a size is
+/// rounded up in floats.
+static bool hasSign(Node &node, Value tensor, int sign, int depth = 24) {
+  if (const KnownTensor *known = node.importer.getEvaluator().evaluate(tensor))
+    return llvm::all_of(known->elements, [&](const Number &each) {
+      return each.real * sign >= 0 && (each.integer * sign).isNonNegative();
+    });
+  Operation *op = tensor.getDefiningOp();
+  if (!op || depth == 0)
     return false;
-  });
-  for (size_t next = 0; next < sources.size(); ++next)
-    llvm::for_each(sources[next]->getOperands(), add);
-  return llvm::any_of(sources, llvm::IsaPred<SelectOp>);
+  auto has = [&](unsigned operand, int wanted, int rest) {
+    return hasSign(node, op->getOperand(operand), wanted, rest);
+  };
+  if (isa<BroadcastOp, CastOp, FloorOp, NegOp, ReshapeOp>(op))
+    return has(0, isa<NegOp>(op) ? -sign : sign, depth - 1);
+  // Two operands share what is left of the search.
+  return isa<AddOp, DivOp, MulOp>(op) &&
+         has(1, isa<AddOp>(op) ? sign : 1, depth * 3 / 4) &&
+         has(0, sign, depth * 3 / 4);
+}
+
+/// Returns true for a size that is read from a tensor, and may turn out as -1.
+static bool mayBeInferred(Node &node, const SizeExpr &size) {
+  auto read = size.isSymbol()
+                  ? Value(size.getAtom()->value).getDefiningOp<ToSizeOp>()
+                  : nullptr;
+  return isDataDependent(size) && !(read && hasSign(node, read.getInput(), 1));
 }
 
 static LogicalResult importReshape(Node &node) {
@@ -90,9 +102,7 @@ static LogicalResult importReshape(Node &node) {
     return node.give(input);
   }
   for (SizeExpr &size : target) {
-    bool mayInfer = isDataDependent(size) &&
-                    (node.importer.isData(node.input(1)) || isChosen(size));
-    if (!size.getConstant() && !mayInfer) {
+    if (!size.getConstant() && !mayBeInferred(node, size)) {
       b.assumeNonNegative(size, size.str() + " must not be negative");
       size = maxOf(size, 0);
     }
