@@ -7,6 +7,7 @@ weft_library(WeftCPU
   Packing.cpp
   Prepare.cpp
   QuantizedPanels.cpp
+  Sine.cpp
   State.cpp
   TiedTables.cpp
   TunedKernels.cpp

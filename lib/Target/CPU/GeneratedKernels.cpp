@@ -8,6 +8,8 @@
 #include "GeneratedKernels.h"
 
 #include "../Native/KernelCode.h"
+#include "Sine.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "weft/Exec/Ops.h"
 
 using namespace mlir;
@@ -131,6 +133,9 @@ cpu::translateKernels(ModuleOp program, llvm::LLVMContext &context) {
       bodies->push_back(native::copyKernel(
           kernel, getBodyName(names.emplace_back(kernel.getName())),
           workerParameters));
+  RewritePatternSet patterns(program.getContext());
+  populateSinePatterns(patterns);
+  walkAndApplyPatterns(*bodies, std::move(patterns));
   std::unique_ptr<llvm::Module> code =
       native::translateKernels(*bodies, context, shareKernels);
   if (code)

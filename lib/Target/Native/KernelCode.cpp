@@ -78,8 +78,7 @@ native::translateKernels(ModuleOp module, llvm::LLVMContext &llvmContext,
   if (failed(toLoops.run(module)) || failed(distribute(module)))
     return nullptr;
 
-  // These f32 approximations vectorise. Upstream's sine and cosine lose too
-  // much on the large angles of late positions, so those stay calls to libm.
+  // These f32 approximations vectorise. Other functions are calls to libm.
   RewritePatternSet patterns(context);
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
     return name == math::ExpOp::getOperationName() ||
