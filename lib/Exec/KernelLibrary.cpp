@@ -63,14 +63,20 @@ std::string KernelLibrary::addFormula(const Formula &formula,
   return add(types, [&](ImplicitLocOpBuilder &b, ValueRange memrefs) {
     auto compute = [&](OpBuilder &, Location, ValueRange elements) {
       IRMapping scalars;
-      scalars.map(formula.inputs, elements);
+      SmallVector<Value> given(elements);
+      for (auto [input, view, element] :
+           llvm::zip(formula.inputs, views, given))
+        if (view.element != elementOf(input))
+          element = emitScalar(b, ScalarKind::Cast, view.element,
+                               elementOf(input), element);
+      scalars.map(formula.inputs, given);
       auto getScalar = [&](Value tensor) {
         if (Value known = scalars.lookupOrNull(tensor))
           return known;
         return emitConstant(
             b, getNumberAttr(elementOf(tensor), *getSplat(tensor)));
       };
-      Value result = elements.front();
+      Value result = given.front();
       for (ElementwiseOp op : formula.ops) {
         result = emitScalar(b, op.getScalarKind(),
                             elementOf(op->getOperands().back()),

@@ -56,8 +56,47 @@ void Lowering::launch(StringRef kernel, ArrayRef<Argument> arguments,
   e.create<LaunchOp>(kernel, written, e.emit(work), values);
 }
 
+static constexpr int64_t transposedRank = 4;
+
+std::optional<int64_t> Lowering::findTransposedAxis(const View &source) const {
+  auto isShort = [](const SizeExpr &size) {
+    constexpr int64_t shortest = 8;
+    return size.getConstant().value_or(shortest) < shortest;
+  };
+  int64_t axis = llvm::find(source.strides, 1) - source.strides.begin();
+  if (axis + 1 >= source.getRank() || source.getRank() > transposedRank ||
+      llvm::is_contained(source.strides, 0) || isShort(source.sizes[axis]) ||
+      isShort(source.sizes.back()) ||
+      target.getTransposeKernel(source.element).empty())
+    return std::nullopt;
+  return axis;
+}
+
+void Lowering::transpose(const View &source, const View &result, int64_t axis) {
+  auto order = llvm::to_vector(llvm::seq(source.getRank()));
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end() - 1);
+  auto arrange = [&](const View &given) -> Argument {
+    View view = given.transpose(order);
+    return view.broadcast(
+        joinShapes(Shape(transposedRank - view.getRank(), 1), view.sizes));
+  };
+  launch(target.getTransposeKernel(source.element),
+         {arrange(source), arrange(result)}, product(source.sizes),
+         result.buffer);
+}
+
 void Lowering::launch(const Formula &formula, SmallVector<View, 4> operands) {
   mergeAxes(operands);
+  // Generated code would read such an input an element at a time.
+  for (View &input : llvm::drop_end(operands)) {
+    std::optional<int64_t> axis = findTransposedAxis(input);
+    if (!axis || operands.back().strides.back() != 1)
+      continue;
+    if (formula.ops.empty())
+      return transpose(input, operands.back(), *axis);
+    View source = std::exchange(input, allocate(input.element, input.sizes));
+    transpose(source, input, *axis);
+  }
   launch(library.addFormula(formula, operands, /*isTiled=*/false),
          llvm::to_vector_of<Argument, 4>(operands),
          product(operands.back().sizes) * (formula.ops.size() + 1),

@@ -227,8 +227,9 @@ static Value emitCast(ImplicitLocOpBuilder &b, Type source, Type target,
                     : arith::TruncFOp::create(b, type, x);
     if (target.isUnsignedInteger(64))
       return arith::FPToUIOp::create(b, type, x);
-    Type i64 = b.getI64Type();
-    return emitCast(b, i64, target, arith::FPToSIOp::create(b, i64, x));
+    // Not every CPU converts vectors to i64.
+    Type wide = b.getIntegerType(target.getIntOrFloatBitWidth() < 32 ? 32 : 64);
+    return emitCast(b, wide, target, arith::FPToSIOp::create(b, wide, x));
   }
   if (isa<FloatType>(target))
     return isSignedInteger(source) ? Value(arith::SIToFPOp::create(b, type, x))

@@ -26,8 +26,9 @@ class KernelLibrary {
 public:
   explicit KernelLibrary(ModuleOp module) : module(module) {}
 
-  /// `views` are the formula's inputs and then its result. With `isTiled` only
-  /// their last strides are fixed in the code.
+  /// `views` are the formula's inputs, which are cast if they have another
+  /// type, and then its result. With `isTiled` only their last strides are
+  /// fixed in the code.
   std::string addFormula(const Formula &formula, ArrayRef<View> views,
                          bool isTiled);
 

@@ -103,6 +103,11 @@ private:
   LogicalResult visit(Operation *op);
   void visit(const Dispatch &dispatch);
 
+  /// Returns the axis that the target's kernel would swap with the last, to
+  /// give `source` dense rows.
+  std::optional<int64_t> findTransposedAxis(const View &source) const;
+  void transpose(const View &source, const View &result, int64_t axis);
+
   /// Fills `result`, and returns it.
   View concatenate(ConcatOp op, const View &result);
   void checkSliceBounds(SliceOp op);

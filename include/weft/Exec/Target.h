@@ -59,6 +59,10 @@ public:
   /// Launches one of the kernels that those rules chose, and binds its results.
   virtual void lower(Lowering &lowering, const Dispatch &dispatch) const = 0;
 
+  /// Returns a kernel that copies a view of rank 4 whose columns are dense into
+  /// one whose rows are, or nothing if generated code is to do that.
+  virtual StringRef getTransposeKernel(Type element) const { return {}; }
+
   /// Writes one rank's bytes of an op that `lower` made.
   virtual void pack(PackOp op, int64_t shard, raw_ostream &stream) const = 0;
   /// Writes a shared library, without its weights.

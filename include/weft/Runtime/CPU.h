@@ -31,7 +31,8 @@ using Kernel = void (*)(const int64_t *arguments, Worker *worker);
 inline constexpr int64_t scratchFloats = 1 << 19;
 inline constexpr int64_t largestHeadSize = 1024;
 inline constexpr int64_t largestStateSize = 512, largestQueryGroup = 32;
-inline constexpr int64_t longestConvHistory = 1024;
+inline constexpr int64_t longestConvHistory = 1024,
+                         mostWinogradChannels = 32768;
 inline constexpr int64_t mostFusedProducts = 3;
 inline constexpr int64_t mostEpilogueOperands = 16;
 
@@ -40,6 +41,10 @@ template <typename Size>
 Size countRoutingWords(const Size &slots, int64_t experts) {
   return slots * 4 + (experts + 1);
 }
+
+/// How many rows a product computes at once. With a panel's width this fills
+/// the registers: 12 of 16, or 24 of 32.
+inline constexpr int64_t blockRows = 6;
 
 /// Returns how many columns of a weight are packed side by side.
 constexpr int64_t getPanelWidth(int64_t lanes, int64_t registers) {

@@ -210,7 +210,7 @@ static Value reduceWindows(TensorBuilder &b, Combiner combiner, Value x,
                            int64_t dilation) {
   constexpr int64_t mostSlices = 4;
   SizeExpr count = countWindows(b.size(x, axis), taps, stride, dilation);
-  if (taps > mostSlices || combiner != Combiner::Max || count == 0)
+  if (taps > mostSlices || count == 0)
     return b.squeeze(b.reduce(combiner,
                               b.windows(x, axis, taps, stride, dilation),
                               axis + 1),
@@ -218,7 +218,8 @@ static Value reduceWindows(TensorBuilder &b, Combiner combiner, Value x,
   Value result = b.slice(x, axis, 0, count, stride);
   // In a tie the second operand gets the gradient, so the first tap does.
   for (int64_t tap : llvm::seq<int64_t>(1, taps))
-    result = b.max(b.slice(x, axis, tap * dilation, count, stride), result);
+    result = b.map(getScalarKind(combiner),
+                   {b.slice(x, axis, tap * dilation, count, stride), result});
   return result;
 }
 

@@ -1,8 +1,10 @@
 weft_library(WeftCPU
   Compile.cpp
+  Convolutions.cpp
   DispatchRules.cpp
   Experts.cpp
   GeneratedKernels.cpp
+  IntegerConvolutions.cpp
   KernelFamilies.cpp
   Packing.cpp
   Prepare.cpp

@@ -9,6 +9,7 @@
 
 #include "../Native/Linker.h"
 #include "../Native/Machine.h"
+#include "Convolutions.h"
 #include "GeneratedKernels.h"
 #include "KernelFamilies.h"
 #include "Prepare.h"
@@ -62,7 +63,7 @@ public:
   void prepare(ArrayRef<func::FuncOp> functions) const override {
     TiedTables tied(functions);
     for (func::FuncOp function : functions)
-      cpu::prepare(function, tied, options.tuned);
+      cpu::prepare(function, tied, unit, options.tuned);
   }
 
   SmallVector<std::unique_ptr<exec::DispatchRules>>
@@ -75,12 +76,17 @@ public:
     lowerTunedKernel(lowering, dispatch, unit);
   }
 
+  StringRef getTransposeKernel(Type element) const override {
+    return options.tuned && element.isF32() ? "weftTranspose" : "";
+  }
+
   void pack(exec::PackOp op, int64_t shard,
             raw_ostream &stream) const override {
     if (op.getLayout() == native::joinedConstants)
       return native::writeJoined(op, shard, stream, *this);
-    (op.getLayout() == quantizedLayout ? writeQuantized
-                                       : writePanels)(op, shard, stream);
+    (op.getLayout() == winogradLayout    ? writeWinograd
+     : op.getLayout() == quantizedLayout ? writeQuantized
+                                         : writePanels)(op, shard, stream);
   }
 
   LogicalResult link(const exec::Program &program,

@@ -5,6 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Convolutions.h"
+#include "IntegerConvolutions.h"
 #include "QuantizedPanels.h"
 #include "TiedTables.h"
 #include "TunedKernels.h"
@@ -63,6 +65,8 @@ Rules::Rules(func::FuncOp function, std::shared_ptr<const TiedTables> tied,
         attention && multipliesPairs(attention))
       narrow.insert_range(std::array{skipWidening(attention.getKey()),
                                      skipWidening(attention.getValue())});
+    if (isa<ConvOp>(op) && op->hasAttr(wholeAttrName))
+      narrow.insert_range(llvm::map_range(op->getOperands(), getIntegers));
   });
 }
 
@@ -127,6 +131,8 @@ static bool suitsLinearAttention(LinearAttentionOp op) {
 bool cpu::hasKernel(CompositeOp op) {
   if (auto update = dyn_cast<KVUpdateOp>(*op))
     return update.hasRowStarts();
+  if (isa<ConvOp>(op) && op->hasAttr(wholeAttrName))
+    return true;
   if (llvm::any_of(op->getOperandTypes(), [](Type type) {
         return getElementTypeOrSelf(type).isF64();
       }))
@@ -145,8 +151,7 @@ bool cpu::hasKernel(CompositeOp op) {
                conv.getDilation() <=
            runtime::longestConvHistory;
   if (auto conv = dyn_cast<ConvOp>(*op))
-    return isa<FloatType>(elementOf(conv)) &&
-           llvm::is_contained({1U, 2U}, conv.getStrides().size());
+    return isOverLineOrImage(conv);
   if (isa<RopeOp>(op))
     return rankOf(op->getResult(0)) <= 4;
   if (auto linear = dyn_cast<LinearOp>(*op))

@@ -31,6 +31,12 @@ WeightFormat cpu::getFormat(Type element) {
                                           : WeightFormat::F32;
 }
 
+bool cpu::hasFixedPlace(const exec::View &view) {
+  return exec::isStored(view.buffer.getDefiningOp()) &&
+         ShapedType::isStaticShape(
+             getStaticShape(joinShapes(view.offset, view.sizes, view.strides)));
+}
+
 /// Writes one panel at a time. `places` says where in a row each column goes,
 /// and `group` how many depths lie side by side.
 template <typename Stored>
@@ -57,6 +63,35 @@ static void writeAs(const Matrix &matrix, ArrayRef<int64_t> places,
 static constexpr llvm::StringLiteral layouts[] = {"f32_panels", "f16_panels",
                                                   "bf16_panels", "bf16_pairs"};
 
+/// Packs a [count, depth, columns] view in panels of `width` columns.
+static Value packStack(exec::Lowering &lowering, const exec::View &view,
+                       WeightFormat format, int64_t lanes, int64_t width) {
+  auto name = [&](StringRef key, int64_t value) {
+    return makeParameter(view.element.getContext(), key, value);
+  };
+  int64_t sourceBytes = getByteWidth(view.element),
+          bytes = format == WeightFormat::F32 ? 4 : 2;
+  SmallVector<int64_t> sizes = getStaticShape(view.sizes),
+                       strides = getStaticShape(view.strides);
+  int64_t count = sizes[0], depth = sizes[1], columns = sizes[2];
+  // A bf16 is the upper half of an f32.
+  int64_t start = (*view.offset.getConstant() + 1) * sourceBytes - bytes;
+  return lowering.pack(
+      view.buffer, layouts[llvm::to_underlying(format)],
+      {name("start", start), name("count", count), name("depth", depth),
+       name("columns", columns),
+       name("stride", count > 1 ? strides[0] * sourceBytes : 0),
+       name("depth_stride", strides[1] * sourceBytes),
+       name("column_stride", strides[2] * sourceBytes), name("lanes", lanes),
+       name("width", width)},
+      count * llvm::alignTo(columns, width) * depth * bytes);
+}
+
+Value cpu::packFilter(exec::Lowering &lowering, const exec::View &filter) {
+  return packStack(lowering, filter.transpose({0, 2, 1}), WeightFormat::F32,
+                   /*lanes=*/1, runtime::blockRows);
+}
+
 PackedWeight cpu::packStacks(exec::Lowering &lowering,
                              ArrayRef<exec::View> stacks, VectorUnit unit,
                              bool inPairs) {
@@ -67,27 +102,11 @@ PackedWeight cpu::packStacks(exec::Lowering &lowering,
                    return isExactInBF16(view.buffer);
                  });
   format = narrows ? WeightFormat::BF16 : format;
-  int64_t sourceBytes = getByteWidth(element),
-          bytes = narrows ? 2 : sourceBytes;
   int64_t depth = *stacks[0].sizes[1].getConstant(),
           columns = *stacks[0].sizes[2].getConstant();
-  int64_t width = runtime::getPanelWidth(unit.lanes, unit.registers);
-  auto name = [&](StringRef key, int64_t value) {
-    return makeParameter(element.getContext(), key, value);
-  };
   auto buffers = llvm::map_to_vector(stacks, [&](const exec::View &view) {
-    int64_t count = *view.sizes[0].getConstant();
-    SmallVector<int64_t> strides = getStaticShape(view.strides);
-    // A bf16 is the upper half of an f32.
-    return lowering.pack(
-        view.buffer, layouts[llvm::to_underlying(format)],
-        {name("start", *view.offset.getConstant() * sourceBytes + 2 * narrows),
-         name("count", count), name("depth", depth), name("columns", columns),
-         name("stride", count > 1 ? strides[0] * sourceBytes : 0),
-         name("depth_stride", strides[1] * sourceBytes),
-         name("column_stride", strides[2] * sourceBytes),
-         name("lanes", unit.lanes), name("width", width)},
-        count * llvm::alignTo(columns, width) * depth * bytes);
+    return packStack(lowering, view, format, unit.lanes,
+                     runtime::getPanelWidth(unit.lanes, unit.registers));
   });
   return {join(lowering, buffers), {depth / (1 + inPairs), columns}, format};
 }

@@ -8,6 +8,7 @@
 #include "Prepare.h"
 
 #include "../Native/Preparation.h"
+#include "IntegerConvolutions.h"
 #include "QuantizedPanels.h"
 #include "TunedKernels.h"
 #include "weft/Dialect/Cleanup.h"
@@ -94,8 +95,16 @@ static void multiplyBytes(GraphRewriter &rewriter, LinearOp op,
   rewriter.replace(op, b.add(multiply(bytes), rest));
 }
 
-void cpu::prepare(func::FuncOp function, const TiedTables &tied, bool tuned) {
+/// An exact convolution of integers is imported so.
+static bool isConvolutionInF64(Operation *op) {
+  return isa<ConvOp>(op) && elementOf(op->getResult(0)).isF64();
+}
+
+void cpu::prepare(func::FuncOp function, const TiedTables &tied,
+                  VectorUnit unit, bool tuned) {
   decomposeOps(function, [&](CompositeOp op) {
+    if (tuned && isConvolutionInF64(op))
+      return false;
     auto embedding = dyn_cast<EmbeddingOp>(*op);
     return !tuned || !hasKernel(op) ||
            (embedding && !tied.contains(embedding) &&
@@ -106,7 +115,7 @@ void cpu::prepare(func::FuncOp function, const TiedTables &tied, bool tuned) {
   {
     GraphRewriter rewriter(function);
     rewriter.forEach<CompositeOp>([&](CompositeOp op) {
-      if (!isa<DequantizeOp, KVUpdateOp>(op))
+      if (!isa<DequantizeOp, KVUpdateOp>(op) && !isConvolutionInF64(op))
         rewriter.replaceOp(op, adaptToKernel(rewriter.b, op));
     });
     if (tuned)
@@ -129,4 +138,6 @@ void cpu::prepare(func::FuncOp function, const TiedTables &tied, bool tuned) {
         [&](LinearOp op) { multiplyBytes(rewriter, op, rounded); });
   }
   expandUnreadRoundings(function);
+  if (tuned)
+    convolveIntegers(function, unit);
 }

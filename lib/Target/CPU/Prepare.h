@@ -18,7 +18,8 @@ namespace mlir::weft::cpu {
 /// f32 linears without a bias, norms, attentions, ropes without positions,
 /// embeddings whose table is quantised or a linear's weight, and the narrow
 /// operands of those linears and embeddings.
-void prepare(func::FuncOp function, const TiedTables &tied, bool tuned);
+void prepare(func::FuncOp function, const TiedTables &tied, VectorUnit unit,
+             bool tuned);
 
 } // namespace mlir::weft::cpu
 

@@ -12,6 +12,7 @@
 #include "TunedKernels.h"
 
 #include "../Native/State.h"
+#include "Convolutions.h"
 #include "QuantizedPanels.h"
 #include "weft/Analysis/Matchers.h"
 
@@ -43,9 +44,7 @@ static std::optional<PackedWeight> pack(Lowering &l, const WeightSource &source,
   View matrix = l.getView(source.matrix);
   if (source.isTransposed)
     matrix = matrix.transpose({1, 0});
-  if (!exec::isStored(matrix.buffer.getDefiningOp()) ||
-      ShapedType::isDynamicShape(getStaticShape(
-          joinShapes(matrix.offset, matrix.sizes, matrix.strides))))
+  if (!hasFixedPlace(matrix))
     return std::nullopt;
   return packPanels(l, matrix, unit, layout == pairsLayout);
 }
@@ -114,16 +113,6 @@ static View round(Lowering &l, FakeQuantizeOp op, VectorUnit unit) {
                    /*hasResidues=*/isOneBlock && !unit.hasByteDot);
 }
 
-/// Copies a matrix of f32 whose columns are dense into one whose rows are.
-static View transposeRows(Lowering &l, const View &matrix) {
-  Arguments words;
-  View result = l.allocate(matrix.element, matrix.sizes);
-  words.push_back(matrix);
-  words.push_back(result);
-  l.launch("weftTranspose", words, product(result.sizes), result.buffer);
-  return result;
-}
-
 static bool readsRoundedRows(LinearOp op) {
   return op.getInput().getDefiningOp<FakeQuantizeOp>();
 }
@@ -137,7 +126,7 @@ static View viewLeftMatrix(Lowering &l, LinearOp op, StringRef layout) {
   View matrix = l.asMatrix(l.getView(input));
   if (matrix.hasDenseRows())
     return matrix;
-  matrix = matrix.strides[0] == 1 ? transposeRows(l, matrix) : l.copy(matrix);
+  matrix = l.copy(matrix);
   // The linears that follow with the same input share the copy.
   if (l.isOfThisBlock(input))
     l.bind(input, l.reshape(matrix, l.getShape(input)));
@@ -249,46 +238,6 @@ static View multiply(Lowering &l, MatmulOp op) {
   return result;
 }
 
-static View convolve(Lowering &l, const Dispatch &dispatch) {
-  const Formula &epilogue = dispatch.formula;
-  auto op = epilogue.inputs.front().getDefiningOp<ConvOp>();
-  View input = l.withDenseRows(l.getView(op.getInput())),
-       filter = l.asDense(l.getView(op.getFilter()));
-  Shape shape = l.getShape(op);
-  SizeExpr windows = product(ArrayRef(shape).drop_front(2));
-  ArrayRef<int64_t> sizes = op.getFilter().getType().getShape();
-  int64_t groups = op.getGroups(),
-          depth = ShapedType::getNumElements(sizes.drop_front());
-  // A line is an image of one row.
-  if (input.getRank() == 3) {
-    input.sizes.insert(input.sizes.begin() + 2, 1);
-    input.strides.insert(input.strides.begin() + 2, 0);
-  }
-  Arguments words = {KernelName(), llvm::size(epilogue.inputs), input,
-                     l.reshape(filter, {groups, sizes[0] / groups, depth})};
-  for (ArrayRef<int64_t> pair :
-       {sizes.drop_front(2), op.getStrides(), op.getDilations()})
-    words.append({pair.size() == 2 ? pair.front() : 1, pair.back()});
-  words.push_back(shape.back());
-  SmallVector<View, 4> tiles = {
-      View::getDense(nullptr, elementOf(op), {shape[1], windows})};
-  auto addOperand = [&](const View &whole) {
-    View view = l.reshape(whole, {shape[0], shape[1], windows});
-    words.append({view, getByteWidth(view.element)});
-    view.sizes.erase(view.sizes.begin());
-    view.strides.erase(view.strides.begin());
-    tiles.push_back(view);
-  };
-  for (Value operand : llvm::drop_begin(epilogue.inputs))
-    addOperand(l.getView(operand));
-  View result = l.allocateLike(dispatch.root->getResult(0));
-  addOperand(result);
-  words[0] =
-      KernelName{l.getLibrary().addFormula(epilogue, tiles, /*isTiled=*/true)};
-  l.launch("weftConvolution", words, product(shape) * depth, result.buffer);
-  return result;
-}
-
 static View attend(Lowering &l, AttentionOp op, const Dispatch &dispatch) {
   bool joins = llvm::is_contained(dispatch.layouts, joinedLayout);
   Arguments words;
@@ -389,7 +338,7 @@ static View launch(Lowering &l, const Dispatch &dispatch, VectorUnit unit) {
   if (!dispatch.products.empty())
     return computeProducts(l, dispatch, unit);
   if (dispatch.kernel == "conv")
-    return convolve(l, dispatch);
+    return convolve(l, dispatch, unit);
   return llvm::TypeSwitch<Operation *, View>(dispatch.root)
       .Case([&](AttentionOp op) { return attend(l, op, dispatch); })
       // The attention that reads it fills it.

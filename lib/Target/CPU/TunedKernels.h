@@ -23,7 +23,7 @@ inline constexpr llvm::StringLiteral panelsLayout = "panels",
 inline constexpr llvm::StringLiteral joinedLayout = "joined";
 
 /// Marks a `weft.fake_quantize` of whole numbers from -128 to 127, which it
-/// leaves as they are.
+/// leaves as they are, and a `weft.conv` of casts from i16 whose sums fit i32.
 inline constexpr llvm::StringLiteral wholeAttrName = "cpu.whole";
 
 /// Any other composite op is decomposed.

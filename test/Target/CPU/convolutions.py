@@ -1,16 +1,18 @@
 # RUN: %python %s %t
-"""The convolution kernel, and transposed convolutions, which run on it by phases."""
+"""The kernels for convolutions, on which transposed ones run by phases."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from support.check_model import save_model
 from support.contrib import check_contrib, normal
 from support.graph import Graph
 from support.runner import run_tests
-from support.tools import run_tool
+from support.tools import compile_model, run_model, run_tool
 
 #: By the name of its output, a filter's shape and its node's attributes.
 Cases = dict[str, tuple[list[int], dict[str, Any]]]
@@ -85,6 +87,66 @@ def test_more_than_one_block_of_depth_and_outputs(folder: Path) -> None:
         "both": ([259, 89, 3, 3], {"strides": [1, 2]}),
     }
     check(folder, "Conv", cases, (2, 89, 7, 19))
+
+
+def list_kernels(folder: Path) -> list[str]:
+    program = run_tool("opt-tool", folder / "model.onnx", "--emit=exec").stdout
+    return sorted(re.findall(r"exec.launch @weftConvolution(\w*)", program))
+
+
+def test_winograd_and_its_near_misses(folder: Path) -> None:
+    cases: Cases = {
+        "padded": ([19, 17, 3, 3], {"pads": [1, 1, 1, 1]}),
+        "plain": ([16, 17, 3, 3], {}),
+        "halved": ([16, 17, 3, 3], {"strides": [1, 2]}),
+        "dilated": ([16, 17, 3, 3], {"dilations": [2, 1], "pads": [1, 0, 1, 0]}),
+        "few": ([15, 17, 3, 3], {}),
+        "oblong": ([16, 17, 3, 2], {}),
+    }
+    sizes = (3, 3), (4, 4), (7, 10), (20, 15), (3, 301)
+    check(
+        folder,
+        "Conv",
+        cases,
+        (2, 17, 9, 9),
+        (0, 17, 5, 5),
+        *((1, 17, *s) for s in sizes),
+    )
+    assert list_kernels(folder) == ["Packed"] * 4 + ["Winograd"] * 2
+
+
+def test_winograd_over_several_slices_and_bands(folder: Path) -> None:
+    cases: Cases = {"y": ([200, 131, 3, 3], {"pads": [1, 0, 1, 2]})}
+    check(folder, "Conv", cases, (1, 131, 17, 21))
+    assert list_kernels(folder) == ["Winograd"]
+
+
+def test_winograd_keeps_extremes_to_their_windows(folder: Path) -> None:
+    g = Graph()
+    y = g.op("Conv", g.input("x", [1, 16, 13, 25]), g.weight("w", [16, 16, 3, 3], 0.05))
+    g.output(y, "y", [1, 16, 11, 23])
+    model = g.model()
+    x = normal(np.random.default_rng(0), 1, 16, 13, 25)
+    x[0, 3, 1, 2], x[0, 5, 6, 9], x[0, 15, 12, 24] = np.inf, np.nan, -np.inf
+    x[0, 7, 9, 2:4] = 3e38
+    library = compile_model(save_model(model, folder), folder / "model.so")
+    w = onnx.numpy_helper.to_array(model.graph.initializer[0]).astype(np.float64)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    expected = np.einsum("bcyxij,ocij->boyx", windows, w)
+    actual = run_model(library, {"x": x}, folder)["y"]
+    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-5)
+    assert list_kernels(folder) == ["Winograd"]
+
+
+def test_a_filter_that_is_an_input(folder: Path) -> None:
+    g = Graph()
+    shapes = {"x": [1, 90, 6, 9], "w": [17, 90, 3, 3]}
+    y = g.op("Conv", *(g.input(name, shape) for name, shape in shapes.items()))
+    g.output(y, "y", [1, 17, 4, 7])
+    random = np.random.default_rng(0)
+    inputs = {name: normal(random, *shape) for name, shape in shapes.items()}
+    check_contrib(g.model(), folder, {}, {"one": inputs})
+    assert list_kernels(folder) == [""]
 
 
 def test_epilogues(folder: Path) -> None:

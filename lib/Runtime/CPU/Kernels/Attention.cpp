@@ -296,7 +296,6 @@ void QueryPanel::finishAll(int64_t count) {
 
 /// A panel's queries and results lie far apart, so they are asked for at once.
 static void fetchRows(const Arguments &a, const Query *queries) {
-  constexpr int64_t lineFloats = 16;
   for (int64_t lane = 0; lane < panelWidth; ++lane)
     for (int64_t i = 0; i < a.query.sizes[3]; i += lineFloats)
       __builtin_prefetch(queries[lane].data + i);

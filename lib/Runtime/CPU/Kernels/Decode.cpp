@@ -64,7 +64,6 @@ public:
   }
 
   void step() {
-    constexpr int64_t lineFloats = 16;
     if (rowsLeft <= 0)
       return;
     for (int stream = 0; stream < memoryStreams; ++stream)

@@ -1,4 +1,4 @@
-//===- DotProducts.h - Sums of four products of bytes ---------------------===//
+//===- DotProducts.h - Sums of products of small integers -----------------===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -89,6 +89,35 @@ struct DotProduct {
 #endif
   }
 };
+
+/// Adds to each lane of `sums` the products of its two signed 16-bit halves.
+template <Dot Kind>
+Ints addShortProducts(Ints sums, Ints left, Ints right) {
+#if WEFT_LANES == 16
+  if constexpr (Kind == Dot::Native) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    return sums;
+  }
+  sums += __builtin_bit_cast(
+      Ints, _mm512_madd_epi16(__builtin_bit_cast(__m512i, left),
+                              __builtin_bit_cast(__m512i, right)));
+  // Otherwise the sums are reassociated, and no longer fit the registers.
+  asm("" : "+v"(sums));
+#elif WEFT_LANES == 8
+  if constexpr (Kind == Dot::Native) {
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(left), "x"(right));
+    return sums;
+  }
+  sums += __builtin_bit_cast(
+      Ints, _mm256_madd_epi16(__builtin_bit_cast(__m256i, left),
+                              __builtin_bit_cast(__m256i, right)));
+  asm("" : "+x"(sums));
+#else
+  sums +=
+      (left << 16 >> 16) * (right << 16 >> 16) + (left >> 16) * (right >> 16);
+#endif
+  return sums;
+}
 
 } // namespace mlir::weft::runtime
 

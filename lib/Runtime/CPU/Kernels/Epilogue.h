@@ -24,8 +24,7 @@ struct Epilogue {
   void finish(TileProduct *products, int64_t productCount,
               const Tile &tile) const {
     for (int64_t row = 0; row < tile.rows; row += blockRows) {
-      Tile block = {tile.row + row, std::min(blockRows, tile.rows - row),
-                    tile.column, tile.columns};
+      Tile block = tile.getBlock(row);
       const char *lines[mostLines];
       Lines wanted = {lines, listLines(block, lines)};
       View<char, 2> views[mostFusedProducts + mostEpilogueOperands];
@@ -37,6 +36,15 @@ struct Epilogue {
                    {tileStride, 1}};
       apply(views, productCount, block);
     }
+  }
+
+  /// Takes the sums of one product, whose rows are `stride` apart.
+  void apply(float *sums, int64_t stride, const Tile &block) const {
+    View<char, 2> views[1 + mostEpilogueOperands];
+    views[0] = {reinterpret_cast<char *>(sums),
+                {block.rows, block.columns},
+                {stride, 1}};
+    apply(views, 1, block);
   }
 
   /// `views` starts with the sums of `block`, and has room for the operands.

@@ -8,13 +8,10 @@
 #ifndef WEFT_LIB_RUNTIME_CPU_KERNELS_MICROKERNEL_H
 #define WEFT_LIB_RUNTIME_CPU_KERNELS_MICROKERNEL_H
 
-#include "Vector.h"
+#include "DotProducts.h"
 #include <type_traits>
 
 namespace mlir::weft::runtime {
-
-/// With a panel's width this fills the registers: 12 of 16, or 24 of 32.
-inline constexpr int64_t blockRows = 6;
 
 /// How many bytes ahead weights are fetched that come from memory.
 inline constexpr int64_t streamDistance = 12288;
@@ -32,8 +29,15 @@ struct Weight {
   QuantizedLayout layout;
 };
 
+struct FloatSums {
+  static Floats add(Floats first, Floats second) { return first + second; }
+  static Floats multiplyAdd(Floats sum, Floats left, Floats weights) {
+    return sum + left * weights;
+  }
+};
+
 /// Readers of one row of a panel, as f32 vectors.
-struct F32Panel {
+struct F32Panel : FloatSums {
   static constexpr int64_t rowBytes = panelWidth * 4;
   static void read(const char *row, Floats *vectors) {
     for (int v = 0; v < panelVectors; ++v)
@@ -41,7 +45,10 @@ struct F32Panel {
   }
 };
 
-struct F16Panel {
+/// For a left matrix whose blocks are [depth, rows].
+struct InterleavedLeftPanel : F32Panel {};
+
+struct F16Panel : FloatSums {
   static constexpr int64_t rowBytes = panelWidth * 2;
   static void read(const char *row, Floats *vectors) {
     using Halves = _Float16 __attribute__((ext_vector_type(lanes)));
@@ -51,7 +58,7 @@ struct F16Panel {
   }
 };
 
-struct BF16Panel {
+struct BF16Panel : FloatSums {
   static constexpr int64_t rowBytes = panelWidth * 2;
   static void read(const char *row, Floats *vectors) {
     for (int v = 0; v < panelVectors; v += 2) {
@@ -62,19 +69,29 @@ struct BF16Panel {
   }
 };
 
-struct BF16PairPanel : F32Panel {};
-
-template <typename Panel>
-inline Floats multiplyAdd(Floats sum, Floats left, Floats weights) {
+struct BF16PairPanel : F32Panel {
 #if WEFT_LANES == 16
   // The compiler picks this format only for a CPU that has the instruction.
-  if constexpr (std::is_same_v<Panel, BF16PairPanel>) {
+  static Floats multiplyAdd(Floats sum, Floats left, Floats weights) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(weights));
     return sum;
   }
 #endif
-  return sum + left * weights;
-}
+};
+
+/// Each word has two depths in 16-bit integers, and each sum is an i32.
+template <Dot Kind>
+struct I16PairPanel : F32Panel {
+  static Ints getBits(Floats words) { return __builtin_bit_cast(Ints, words); }
+  static Floats add(Floats first, Floats second) {
+    return __builtin_bit_cast(Floats, getBits(first) + getBits(second));
+  }
+  static Floats multiplyAdd(Floats sum, Floats left, Floats weights) {
+    return __builtin_bit_cast(
+        Floats,
+        addShortProducts<Kind>(getBits(sum), getBits(left), getBits(weights)));
+  }
+};
 
 /// Scattered lines of memory. Asking for them all at once would stall, so a
 /// product asks for one at each of its steps.
@@ -124,12 +141,14 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
   // Few rows give too few independent sums to hide an FMA's latency.
   constexpr int chains = std::max<int>(8 / (Rows * Vectors), 1);
   constexpr int unroll = 4;
+  constexpr bool fetchesNext = Fetches == Fetch::Next || Fetches == Fetch::Both,
+                 isInterleaved = std::is_same_v<Panel, InterleavedLeftPanel>;
   Floats sums[chains][Rows][Vectors] = {};
   const float *left[Rows];
   for (int row = 0; row < Rows; ++row) {
-    left[row] = p.left + row * p.rowStride;
+    left[row] = p.left + row * (isInterleaved ? 1 : p.rowStride);
     // Otherwise each address is computed from the last, in one slow chain.
-    if (!__builtin_constant_p(p.rowStride))
+    if (!isInterleaved && !__builtin_constant_p(p.rowStride))
       asm("" : "+r"(left[row]));
   }
   int64_t offset = 0;
@@ -143,9 +162,11 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
     for (int row = 0; row < Rows; ++row)
 #pragma unroll
       for (int v = 0; v < Vectors; ++v)
-        sums[chain][row][v] = multiplyAdd<Panel>(sums[chain][row][v],
+        sums[chain][row][v] = Panel::multiplyAdd(sums[chain][row][v],
                                                  left[row][offset], weights[v]);
-    offset += Fetches == Fetch::Nothing ? p.depthStride : 1;
+    offset += isInterleaved               ? blockRows
+              : Fetches == Fetch::Nothing ? p.depthStride
+                                          : 1;
     panel += Panel::rowBytes;
   };
 
@@ -174,12 +195,11 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
     for (int i = 0; Fetches == Fetch::Own && i < Panels; ++i)
       for (int line = 0; line < unroll * Panel::rowBytes; line += 64)
         __builtin_prefetch(panel + i * panelBytes + line + sideBySideDistance);
-    for (int i = 0;
-         (Fetches == Fetch::Next || Fetches == Fetch::Both) && Rows > 1 &&
-         i < unroll * panelWidth / 64 + (panelWidth < 16);
+    for (int i = 0; fetchesNext && Rows > 1 &&
+                    i < unroll * panelWidth / 64 + (panelWidth < 16);
          ++i, next += nextStep)
       __builtin_prefetch(next, /*rw=*/0, /*locality=*/2);
-    if (Fetches == Fetch::Next || Fetches == Fetch::Both)
+    if (fetchesNext)
       lines.fetchOne();
 #pragma unroll
     for (int i = 0; i < unroll; ++i)
@@ -199,8 +219,8 @@ multiplyBlock(const PanelProduct &p, int64_t panelBytes = 0) {
       float *address = result + row * resultStride + v * lanes;
       Floats total = sums[0][row][v];
       for (int chain = 1; chain < chains; ++chain)
-        total += sums[chain][row][v];
-      store(address, accumulates ? total + load(address) : total);
+        total = Panel::add(total, sums[chain][row][v]);
+      store(address, accumulates ? Panel::add(total, load(address)) : total);
     }
   }
 }
@@ -223,6 +243,20 @@ void multiplyFewRows(const PanelProduct &p, int64_t rows) {
   case blockRows:
     return multiplyBlock<blockRows, Panel, Fetches>(p);
   }
+}
+
+/// Multiplies a whole block of rows with the first `columns` of a panel.
+/// Returns false, having done nothing, unless that spares a vector.
+template <typename Panel, Fetch Fetches, int Vectors = 1>
+bool multiplyPartOfPanel(const PanelProduct &p, int64_t rows, int64_t columns) {
+  if (rows != blockRows || columns > panelWidth - lanes)
+    return false;
+  if constexpr (Vectors + 1 < panelVectors)
+    if (columns > Vectors * lanes)
+      return multiplyPartOfPanel<Panel, Fetches, Vectors + 1>(p, rows, columns);
+  multiplyBlock<blockRows, Panel, Fetches, /*Panels=*/1, /*Streams=*/1,
+                Vectors>(p);
+  return true;
 }
 
 /// Multiplies any number of rows, calling `betweenBlocks` before each whole

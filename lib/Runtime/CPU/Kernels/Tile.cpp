@@ -42,10 +42,9 @@ static void withPanel(WeightFormat format, Visitor visit) {
   }
 }
 
-void TileProduct::start(const Product &given, const Tile &piece, float *memory,
-                        const Patches *windows) {
+void TileProduct::start(const Product &given, const Tile &piece,
+                        float *memory) {
   product = &given;
-  patches = windows;
   tile = piece;
   sums = memory;
   buffer = memory + tileRows * tileStride;
@@ -103,7 +102,7 @@ static void packSlice(const View<const float, 2> &source, int64_t count,
                       int64_t columns, float *target) {
   int64_t k = 0;
   if (columns >= panelWidth && source.strides[1] == 1) {
-    constexpr int64_t rowsAhead = 12, lineFloats = 16;
+    constexpr int64_t rowsAhead = 12;
     for (; k < count; ++k) {
       for (int64_t i = 0; i <= panelWidth; i += lineFloats)
         __builtin_prefetch(source.at(k + rowsAhead) + i);
@@ -145,9 +144,6 @@ void TileProduct::loadPanel(int64_t panel, float *target) {
                 ? widenSlice<F16Panel>
                 : widenSlice<BF16Panel>)(findWeights(panel, begin), count,
                                          target);
-  if (patches)
-    return patches->pack(begin, count, (firstPanel + panel) * panelWidth,
-                         target);
   View<const float, 2> source = weight.matrix;
   int64_t column = (firstPanel + panel) * panelWidth;
   source.data = source.at(begin, column);
@@ -161,25 +157,15 @@ void TileProduct::load(int64_t slice) {
     loadPanel(panel, buffer + panel * step * panelWidth);
 }
 
-template <typename Panel, int Vectors>
-static void multiplyPartOfPanel(const PanelProduct &block) {
-  multiplyBlock<blockRows, Panel, Fetch::Next, /*Panels=*/1, /*Streams=*/1,
-                Vectors>(block);
-}
-
 /// `columns` of the panel are wanted, or all.
 template <typename Panel>
 static void multiplyFloats(const PanelProduct &block, int64_t rows,
                            int64_t columns, bool isCold) {
   if (block.depthStride != 1)
     return multiplyFewRows<F32Panel, Fetch::Nothing>(block, rows);
-  if constexpr (hasWidePanels && std::is_same_v<Panel, F32Panel>) {
-    static constexpr std::array parts = {multiplyPartOfPanel<Panel, 1>,
-                                         multiplyPartOfPanel<Panel, 2>,
-                                         multiplyPartOfPanel<Panel, 3>};
-    if (rows == blockRows && columns <= panelWidth - lanes)
-      return parts[divideUp(columns, lanes) - 1](block);
-  }
+  if constexpr (hasWidePanels && std::is_same_v<Panel, F32Panel>)
+    if (multiplyPartOfPanel<Panel, Fetch::Next>(block, rows, columns))
+      return;
   if (isCold)
     multiplyFewRows<Panel, Fetch::Both>(block, rows);
   else

@@ -30,20 +30,12 @@ struct Product {
 };
 
 struct Tile {
+  /// Returns the block that starts at `first` of the tile's rows.
+  Tile getBlock(int64_t first) const {
+    return {row + first, std::min(blockRows, rows - first), column, columns};
+  }
+
   int64_t row, rows, column, columns;
-};
-
-/// A right matrix that has one window of an image in each column.
-struct Patches {
-  /// Copies `count` depths from `begin` on, for the panel that starts at
-  /// `column`. It may overwrite a vector more.
-  void pack(int64_t begin, int64_t count, int64_t column, float *target) const;
-
-  /// [channels, height, width].
-  View<const float, 3> image;
-  const int64_t *taps, *strides, *dilations;
-  /// How many windows there are in a row of the image, and in all.
-  int64_t across, windows;
 };
 
 /// Numbers the tiles so that a worker's share is a band of rows if there are
@@ -70,6 +62,19 @@ struct Tiling {
             std::min(tileColumns, columns - column)};
   }
 
+  /// The same in whole blocks of rows, with the columns shared out evenly too.
+  /// That needs a right matrix that is not packed in advance.
+  Tile getEvenTile(int64_t index) const {
+    auto findCut = [](int64_t size, int64_t unit, int64_t part, int64_t parts) {
+      return std::min(divideUp(size, unit) * part / parts * unit, size);
+    };
+    int64_t band = index / across, place = index % across,
+            row = findCut(rows, blockRows, band, down),
+            column = findCut(columns, lineFloats, place, across);
+    return {row, findCut(rows, blockRows, band + 1, down) - row, column,
+            findCut(columns, lineFloats, place + 1, across) - column};
+  }
+
   int64_t rows, columns, across, down;
 };
 
@@ -78,13 +83,8 @@ class TileProduct {
 public:
   static constexpr int64_t memoryFloats = (tileRows + sliceDepth) * tileStride;
 
-  static_assert(tileStride >= tileColumns + lanes,
-                "windows are packed past their end");
-
   /// Computes all slices but the last.
-  /// `patches` take the place of a strided matrix.
-  void start(const Product &product, const Tile &tile, float *memory,
-             const Patches *patches = nullptr);
+  void start(const Product &product, const Tile &tile, float *memory);
   /// Returns the sums of the block that starts at `row` of the tile. Its rows
   /// are `tileStride` apart. `lines` are fetched meanwhile.
   float *finish(int64_t row, Lines lines = {}) {
@@ -103,7 +103,6 @@ private:
   }
 
   const Product *product;
-  const Patches *patches;
   Tile tile;
   float *sums, *buffer;
   /// The tile's panels, and the columns of the first that precede it.

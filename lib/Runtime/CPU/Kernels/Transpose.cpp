@@ -12,6 +12,11 @@ using namespace mlir::weft::runtime;
 namespace {
 /// The input's columns are dense, and the result's rows.
 struct TransposeArguments {
+  View<const float, 4> input;
+  View<float, 4> result;
+};
+
+struct Matrices {
   View<const float, 2> input;
   View<float, 2> result;
 };
@@ -20,8 +25,14 @@ struct TransposeArguments {
 /// A band uses whole cache lines of the input.
 static constexpr int64_t bandRows = 32;
 
-static void copySquare(const TransposeArguments &a, int64_t row,
-                       int64_t column) {
+template <typename Element>
+static View<Element, 2> getMatrix(const View<Element, 4> &all, int64_t index) {
+  return {all.at(index / all.sizes[1], index % all.sizes[1]),
+          {all.sizes[2], all.sizes[3]},
+          {all.strides[2], all.strides[3]}};
+}
+
+static void copySquare(const Matrices &a, int64_t row, int64_t column) {
   int64_t rows = std::min<int64_t>(lanes, a.result.sizes[0] - row),
           columns = std::min<int64_t>(lanes, a.result.sizes[1] - column);
   if (rows == lanes && columns == lanes)
@@ -41,11 +52,18 @@ static void copySquare(const TransposeArguments &a, int64_t row,
 
 extern "C" void weftTranspose(const TransposeArguments *arguments,
                               Worker *worker) {
-  const TransposeArguments a = *arguments;
-  Share bands(divideUp(a.result.sizes[0], bandRows), *worker);
-  for (int64_t first = bands.begin * bandRows; first < bands.end * bandRows;
-       first += bandRows)
-    for (int64_t column = 0; column < a.result.sizes[1]; column += lanes)
-      for (int64_t row = first; row < first + bandRows; row += lanes)
-        copySquare(a, row, column);
+  auto [outer, inner, rows, columns] = arguments->result.sizes;
+  int64_t bands = divideUp(rows, bandRows);
+  Share share(outer * inner * bands, *worker);
+  for (int64_t band = share.begin; band < share.end; ++band) {
+    Matrices matrices = {getMatrix(arguments->input, band / bands),
+                         getMatrix(arguments->result, band / bands)};
+    int64_t first = band % bands * bandRows,
+            end = std::min(first + bandRows, rows);
+    // The last squares overlap those before them, where there is room.
+    for (int64_t column = 0; column < columns; column += lanes)
+      for (int64_t row = first; row < end; row += lanes)
+        copySquare(matrices, std::max(std::min(row, end - lanes), first),
+                   std::max<int64_t>(std::min(column, columns - lanes), 0));
+  }
 }

@@ -27,6 +27,8 @@ inline constexpr int64_t panelVectors = panelWidth / lanes;
 /// Then a last panel that is partly empty is worth kernels of its own.
 inline constexpr bool hasWidePanels = panelWidth > 16;
 inline constexpr int64_t floatBytes = sizeof(float);
+/// How many fit in a line of the cache.
+inline constexpr int64_t lineFloats = 16;
 
 using Floats = float __attribute__((ext_vector_type(lanes)));
 using Ints = int32_t __attribute__((ext_vector_type(lanes)));
@@ -59,7 +61,6 @@ inline void store(float *address, Floats vector) {
 }
 
 inline void fetchRow(const float *row, int64_t size) {
-  constexpr int64_t lineFloats = 16;
   for (int64_t i = 0; i < size; i += lineFloats)
     __builtin_prefetch(row + i, /*rw=*/0, /*locality=*/2);
 }

@@ -1,0 +1,176 @@
+//===- IntegerConvolutions.cpp - Convolutions of quantised tensors --------===//
+//
+// Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+//
+// A byte less its zero point needs 9 bits. So the kernel multiplies 16-bit
+// integers, which x86 does two at a time, and padding stays zero.
+//
+//===----------------------------------------------------------------------===//
+
+#include "IntegerConvolutions.h"
+
+#include "Convolutions.h"
+#include "TunedKernels.h"
+#include "weft/Analysis/Matchers.h"
+#include "weft/Dialect/Evaluator.h"
+#include "weft/Transforms/GraphRewriter.h"
+
+using namespace mlir;
+using namespace mlir::weft;
+using namespace mlir::weft::cpu;
+
+namespace {
+struct Interval {
+  double getMagnitude() const { return std::max(-lowest, highest); }
+  double lowest, highest;
+};
+
+/// A tensor that is `whole * scale`, with zeros around it.
+struct Quantized {
+  Value whole, scale;
+  double magnitude;
+  /// From the outermost to the innermost.
+  SmallVector<ConcatOp> paddings;
+};
+} // namespace
+
+/// Returns nothing unless `value` is made of bytes or of whole constants.
+static std::optional<Interval> findWholeRange(Value value) {
+  while (isa_and_present<BroadcastOp, ReshapeOp, SliceOp, TransposeOp>(
+      value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  if (auto cast = value.getDefiningOp<CastOp>();
+      cast && elementOf(cast.getInput()).isInteger(8))
+    return elementOf(cast.getInput()).isUnsignedInteger()
+               ? Interval{0, UINT8_MAX}
+               : Interval{INT8_MIN, INT8_MAX};
+  auto constant = value.getDefiningOp<ConstantOp>();
+  if (!constant)
+    return std::nullopt;
+  Interval range = {0, 0};
+  for (const APFloat &number : constant.getValue().getValues<APFloat>()) {
+    if (!number.isInteger())
+      return std::nullopt;
+    range = {std::min(range.lowest, number.convertToDouble()),
+             std::max(range.highest, number.convertToDouble())};
+  }
+  return range;
+}
+
+/// The same for such a value less a zero point, if it has one.
+static std::optional<Interval> findCenteredRange(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!isa_and_present<AddOp, SubOp>(op))
+    return findWholeRange(value);
+  std::optional<Interval> lhs = findWholeRange(op->getOperand(0)),
+                          rhs = findWholeRange(op->getOperand(1));
+  if (!lhs || !rhs)
+    return std::nullopt;
+  if (isa<SubOp>(op))
+    rhs = {-rhs->highest, -rhs->lowest};
+  return Interval{lhs->lowest + rhs->lowest, lhs->highest + rhs->highest};
+}
+
+static bool isZero(Value part) { return getSplat(part) == 0.0; }
+
+/// The scale may vary only along the first `scaledAxes`.
+static std::optional<Quantized> matchQuantized(TensorBuilder &b, Value value,
+                                               size_t scaledAxes) {
+  SmallVector<ConcatOp> paddings;
+  while (auto padding = value.getDefiningOp<ConcatOp>()) {
+    auto parts =
+        llvm::filter_to_vector(padding.getInputs(), std::not_fn(isZero));
+    if (parts.size() != 1 || padding.getAxis() < 2)
+      return std::nullopt;
+    paddings.push_back(padding);
+    value = parts.front();
+  }
+  auto match = [&](Value whole, Value scale) -> std::optional<Quantized> {
+    std::optional<Interval> range = findCenteredRange(whole);
+    if (!range || range->getMagnitude() > INT16_MAX ||
+        (scale &&
+         product(ArrayRef(getCompactShape(b, scale)).drop_front(scaledAxes)) !=
+             1))
+      return std::nullopt;
+    return Quantized{whole, scale, range->getMagnitude(), paddings};
+  };
+  auto scaled = value.getDefiningOp<MulOp>();
+  if (!scaled)
+    return match(value, nullptr);
+  std::optional<Quantized> found = match(scaled.getLhs(), scaled.getRhs());
+  return found ? found : match(scaled.getRhs(), scaled.getLhs());
+}
+
+/// Returns the whole numbers with their padding.
+static Value buildWhole(TensorBuilder &b, const Quantized &tensor,
+                        Type element) {
+  Value result = b.cast(tensor.whole, element);
+  for (ConcatOp padding : llvm::reverse(tensor.paddings))
+    result = b.concat(
+        llvm::map_to_vector(padding.getInputs(),
+                            [&](Value part) {
+                              return isZero(part)
+                                         ? b.broadcast(b.scalar(element, 0),
+                                                       b.shape(part))
+                                         : result;
+                            }),
+        padding.getAxis());
+  return result;
+}
+
+static void convolveNarrowly(GraphRewriter &rewriter, ConvOp op,
+                             VectorUnit unit) {
+  TensorBuilder &b = rewriter.b;
+  std::optional<Quantized> input = matchQuantized(b, op.getInput(), 0),
+                           filter = matchQuantized(b, op.getFilter(), 1);
+  if (!input || !filter || !isOverLineOrImage(op))
+    return;
+  ArrayRef<int64_t> sizes = op.getFilter().getType().getShape();
+  int64_t depth = ShapedType::getNumElements(sizes.drop_front());
+  double largestSum = input->magnitude * filter->magnitude * depth;
+  bool takesIntegers = depth % 2 == 0 && largestSum <= INT32_MAX,
+       takesFloats = elementOf(op).isF32() || largestSum <= 1 << 24;
+  if (takesFloats && (!unit.hasShortDot() || suitsDirectKernel(op)))
+    takesIntegers = false;
+  if (!takesIntegers && (!takesFloats || elementOf(op).isF32()))
+    return;
+
+  Builder &types = b.getBuilder();
+  Type computed = takesIntegers ? elementOf(op) : types.getF32Type();
+  auto read = [&](const Quantized &operand) -> Value {
+    if (!takesIntegers)
+      return buildWhole(b, operand, computed);
+    Value integers = buildWhole(b, operand, types.getI16Type());
+    return CastOp::create(b.getBuilder(), b.getLoc(),
+                          typeOf(integers).clone(computed), integers);
+  };
+  Value windows = read(*input);
+  Value sums =
+      b.create<ConvOp>(computed, windows, read(*filter), op.getStrides(),
+                       op.getDilations(), op.getGroups());
+  if (takesIntegers)
+    sums.getDefiningOp()->setAttr(wholeAttrName, types.getUnitAttr());
+  sums = b.cast(sums, elementOf(op));
+  for (Value scale : {input->scale, filter->scale})
+    if (scale)
+      sums = b.mul(sums, b.layAlong(skipBroadcast(scale), 1, rankOf(sums)));
+  rewriter.replace(op, sums);
+}
+
+void cpu::convolveIntegers(func::FuncOp function, VectorUnit unit) {
+  bool hasConvolutions = false;
+  {
+    GraphRewriter rewriter(function);
+    rewriter.forEach<ConvOp>([&](ConvOp op) {
+      hasConvolutions = true;
+      convolveNarrowly(rewriter, op, unit);
+    });
+  }
+  if (hasConvolutions)
+    decomposeOps(function, [](CompositeOp op) {
+      return isa<ConvOp>(op) && !hasKernel(op);
+    });
+}
