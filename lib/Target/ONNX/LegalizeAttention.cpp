@@ -61,6 +61,18 @@ static Value getFiniteKeys(TensorBuilder &b, AttentionOp op, Type type) {
                   b.select(b.lt(zero, key), far, b.neg(far)));
 }
 
+/// By now a norm may be an operator, as in the source or as the target has it.
+static bool isNormalized(Value value) {
+  Operation *op = value.getDefiningOp();
+  auto kept = dyn_cast_or_null<OpaqueOp>(op);
+  if (!kept)
+    return op && normalizes(op);
+  return value == kept->getResult(0) &&
+         llvm::is_contained({"LayerNormalization", "RMSNormalization",
+                             "SimplifiedLayerNormalization"},
+                            kept.getOperatorName());
+}
+
 /// Returns false if `bias` is made only of integers, normalised rows and
 /// moderate stored numbers, as a bias for relative positions is.
 static bool mayHoldLowest(Value bias) {
@@ -71,7 +83,7 @@ static bool mayHoldLowest(Value bias) {
   for (size_t next = 0; isModerate && next < sources.size(); ++next) {
     Type element = getElementTypeOrSelf(sources[next]);
     Operation *op = sources[next].getDefiningOp();
-    if (element.isIntOrIndex() || (op && normalizes(op)))
+    if (element.isIntOrIndex() || isNormalized(sources[next]))
       continue;
     if (!op || op->getNumRegions() > 0 || element.isF64() ||
         isStorageType(element))

@@ -34,6 +34,25 @@ def multiply(g, table, rows):
     return g.op("MatMul", gather(g, np.eye(3, dtype=np.float32), rows), table)
 
 
+def test_a_bias_from_normalised_queries(folder):
+    for is_normalised in False, True:
+        g = Graph(opset=17)
+        x = g.input("x", SHAPE)
+        if is_normalised:
+            x = g.op("LayerNormalization", x, g.weight("scale", [8]))
+        bias = g.op(
+            "Einsum", x, g.weight("table", [4, 4, 8]), equation="bhqc,qkc->bhqk"
+        )
+        scores = g.op("MatMul", x, g.op("Transpose", x, perm=[0, 1, 3, 2]))
+        weights = g.op("Softmax", g.op("Add", scores, bias), axis=-1)
+        g.output(g.op("MatMul", weights, x), "y", SHAPE)
+        output = write_onnx(save_model(g.model(), folder))
+        inputs = {"x": np.random.default_rng(0).random(SHAPE, np.float32)}
+        output.check_values(g.model(), {"random": inputs})
+        assert output.op_counts()["Attention"] == 1
+        assert output.op_counts()["Equal"] == (not is_normalised)
+
+
 def test_guards(folder):
     for look_up in gather, multiply:
         assert count_guards(folder, np.finfo(np.float32).min, look_up) == 1
