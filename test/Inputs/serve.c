@@ -15,10 +15,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { Float32 = 1, Int64 = 7, MostTensors = 32, HighestRank = 8 };
+enum { Float32 = 1, UInt8 = 2, Int32 = 6, Int64 = 7, Float16 = 10 };
+enum { MostTensors = 32, HighestRank = 8 };
 
 static size_t countBytes(const WeftTensor *tensor) {
-  size_t bytes = tensor->type == Int64 ? 8 : tensor->type == Float32 ? 4 : 2;
+  static const size_t widths[] = {
+      [Float32] = 4, [UInt8] = 1, [Int32] = 4, [Int64] = 8, [Float16] = 2};
+  size_t bytes = widths[tensor->type];
   for (int64_t axis = 0; axis < tensor->rank; ++axis)
     bytes *= tensor->shape[axis];
   return bytes;

@@ -97,3 +97,32 @@ def check_products(load: Loader, folder: Path) -> None:
         for rows in (1, 2, 3, 5, 7, 12, 13, 50, 270)
     ]
     _check(load, g.model(), folder, data_sets)
+
+
+def check_convolutions(load: Loader, folder: Path) -> None:
+    """Each kernel for them, a transposing copy, and sines."""
+    channels, random = 34, np.random.default_rng(0)
+    g = Graph()
+    shape: list[int | str] = [1, channels, "height", "width"]
+    x, pixels = g.input("x", shape), g.input("pixels", shape, np.uint8)
+    for name, outputs, group, step in (
+        ("winograd", 19, 1, 1),
+        ("packed", 7, 1, 2),
+        ("direct", channels, channels, 1),
+    ):
+        weight = g.weight(name, [outputs, channels // group, 3, 3], 0.1)
+        y = g.op("Conv", x, weight, group=group, strides=[step, step])
+        y = g.op("Transpose", g.op("Sin", y), perm=[0, 2, 3, 1])
+        g.output(y, name + "_y", [1, name + "_height", name + "_width", outputs])
+    for step in 1, 2, 3:
+        stored = random.integers(0, 256, (7, channels, 3, 3), np.uint8)
+        y = g.op("ConvInteger", pixels, stored, np.uint8(99), strides=[step, step])
+        g.output(y, f"sums{step}", [1, 7, f"height{step}", f"width{step}"], np.int32)
+    data_sets: list[Tensors] = [
+        {
+            "x": random.standard_normal((1, channels, *size), np.float32),
+            "pixels": random.integers(0, 256, (1, channels, *size), np.uint8),
+        }
+        for size in ((3, 3), (9, 11), (6, 151), (30, 8))
+    ]
+    _check(load, g.model(), folder, data_sets)

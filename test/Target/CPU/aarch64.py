@@ -6,7 +6,12 @@ from functools import partial
 from itertools import product
 
 from support.aarch64 import build_runtime, emulate
-from support.kernel_suite import check_decoders, check_long_attention, check_products
+from support.kernel_suite import (
+    check_convolutions,
+    check_decoders,
+    check_long_attention,
+    check_products,
+)
 from support.quantization import SCHEMES
 from support.quantized_layers import SHAPES, Layers
 from support.runner import run_tests
@@ -16,6 +21,7 @@ OLD, NEW = "cortex-a53", "neoverse-n1"
 
 def test_kernels(folder):
     runtime = build_runtime(folder)
+    check_convolutions(partial(emulate, runtime, NEW), folder)
     check_decoders(partial(emulate, runtime, NEW), folder)
     check_long_attention(partial(emulate, runtime, NEW), folder)
     check_products(partial(emulate, runtime, OLD), folder)

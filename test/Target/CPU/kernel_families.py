@@ -10,7 +10,12 @@ import numpy as np
 
 from support.check_model import save_model
 from support.graph import Graph
-from support.kernel_suite import check_decoders, check_long_attention, check_products
+from support.kernel_suite import (
+    check_convolutions,
+    check_decoders,
+    check_long_attention,
+    check_products,
+)
 from support.library import Library, runs_here
 from support.runner import run_tests
 from support.tools import compile_model, run_model
@@ -37,7 +42,12 @@ def is_usable(cpu, folder):
 
 
 def test_values(folder):
-    for check in (check_decoders, check_long_attention, check_products):
+    for check in (
+        check_convolutions,
+        check_decoders,
+        check_long_attention,
+        check_products,
+    ):
         check(partial(load, CPU), folder)
 
 
