@@ -132,8 +132,11 @@ LogicalResult CPUTarget::link(const exec::Program &program,
                               StringRef path) const {
   program.entry->getContext()->loadAllAvailableDialects();
   llvm::LLVMContext context;
+  // A sine's formula rounds five times, and each would otherwise be a call.
+  bool hasRounding = !machine->getTargetTriple().isX86() ||
+                     StringRef(features).contains("+sse4.1");
   std::unique_ptr<llvm::Module> code =
-      translateKernels(*program.module, context);
+      translateKernels(*program.module, context, /*expandsSines=*/hasRounding);
   if (!code)
     return failure();
   exec::emitModel(program, features, *code);

@@ -124,8 +124,9 @@ static void addEntry(llvm::Module &module, StringRef name) {
   b.CreateRetVoid();
 }
 
-std::unique_ptr<llvm::Module>
-cpu::translateKernels(ModuleOp program, llvm::LLVMContext &context) {
+std::unique_ptr<llvm::Module> cpu::translateKernels(ModuleOp program,
+                                                    llvm::LLVMContext &context,
+                                                    bool expandsSines) {
   OwningOpRef<ModuleOp> bodies = ModuleOp::create(program.getLoc());
   SmallVector<StringRef> names;
   for (func::FuncOp kernel : program.getOps<func::FuncOp>())
@@ -134,7 +135,8 @@ cpu::translateKernels(ModuleOp program, llvm::LLVMContext &context) {
           kernel, getBodyName(names.emplace_back(kernel.getName())),
           workerParameters));
   RewritePatternSet patterns(program.getContext());
-  populateSinePatterns(patterns);
+  if (expandsSines)
+    populateSinePatterns(patterns);
   walkAndApplyPatterns(*bodies, std::move(patterns));
   std::unique_ptr<llvm::Module> code =
       native::translateKernels(*bodies, context, shareKernels);

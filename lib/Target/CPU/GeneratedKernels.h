@@ -14,9 +14,11 @@
 namespace mlir::weft::cpu {
 
 /// Returns a module that has a `Kernel` of weft/Runtime/CPU.h for each kernel
-/// of `program`, by its name, or null after reporting an error.
+/// of `program`, by its name, or null after reporting an error. Unless it
+/// `expandsSines`, those are calls to libm.
 std::unique_ptr<llvm::Module> translateKernels(ModuleOp program,
-                                               llvm::LLVMContext &context);
+                                               llvm::LLVMContext &context,
+                                               bool expandsSines);
 
 } // namespace mlir::weft::cpu
 
