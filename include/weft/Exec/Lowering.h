@@ -70,7 +70,7 @@ public:
   void launch(StringRef kernel, ArrayRef<Argument> arguments,
               const SizeExpr &work, Value written);
   /// Generates a kernel for `formula` and launches it. `views` are its inputs
-  /// and then its result.
+  /// and then its result. The target's kernel first copies a transposed input.
   void launch(const Formula &formula, SmallVector<View, 4> views);
   /// Generates a kernel for a primitive, launches it, and binds the result.
   void generate(SizedOp op);

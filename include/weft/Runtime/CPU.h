@@ -31,8 +31,7 @@ using Kernel = void (*)(const int64_t *arguments, Worker *worker);
 inline constexpr int64_t scratchFloats = 1 << 19;
 inline constexpr int64_t largestHeadSize = 1024;
 inline constexpr int64_t largestStateSize = 512, largestQueryGroup = 32;
-inline constexpr int64_t longestConvHistory = 1024,
-                         mostWinogradChannels = 32768;
+inline constexpr int64_t longestConvHistory = 1024;
 inline constexpr int64_t mostFusedProducts = 3;
 inline constexpr int64_t mostEpilogueOperands = 16;
 

@@ -11,6 +11,9 @@
 #include "TunedKernels.h"
 #include "weft/Exec/Storage.h"
 #include "weft/Support/Mappings.h"
+#include "llvm/Support/Endian.h"
+
+#include <bitset>
 
 using namespace mlir;
 using namespace mlir::weft;
@@ -31,15 +34,33 @@ bool cpu::suitsDirectKernel(ConvOp op) {
          op.getStrides().back() <= 2;
 }
 
-static bool suitsWinograd(ConvOp op) {
+/// Returns true if an output has no weight at all on one of its taps, as in a
+/// causal filter. What lies under such a tap must not even change the rounding.
+static bool isMasked(const View &filter) {
+  MappedFile bytes = getOwnBytes(filter.buffer, /*shard=*/0);
+  const char *next =
+      bytes->getBufferStart() + *filter.offset.getConstant() * sizeof(float);
+  auto isNextMasked = [&](int64_t) {
+    std::bitset<winogradTaps> used;
+    for (int64_t i = 0, e = *filter.sizes[2].getConstant(); i != e; ++i)
+      if (llvm::support::endian::readNext<float, llvm::endianness::native>(
+              next) != 0)
+        used.set(i % winogradTaps);
+    return used.any() && !used.all();
+  };
+  bool found =
+      llvm::any_of(llvm::seq(*filter.sizes[1].getConstant()), isNextMasked);
+  releasePages(getWholeBytes(filter.buffer)->getBuffer());
+  return found;
+}
+
+static bool suitsWinograd(ConvOp op, const View &filter) {
   // With fewer, the sums around the products cost what those save.
   constexpr int64_t fewestChannels = 16;
-  ArrayRef<int64_t> sizes = op.getFilter().getType().getShape(),
-                    ones = op.getStrides();
-  return sizes.drop_front(2).equals({3, 3}) && ones.equals({1, 1}) &&
-         op.getDilations() == ones && op.getGroups() == 1 &&
-         std::min(sizes[0], sizes[1]) >= fewestChannels &&
-         sizes[1] <= runtime::mostWinogradChannels;
+  ArrayRef<int64_t> sizes = op.getFilter().getType().getShape();
+  return sizes.drop_front(2).equals({3, 3}) && op.getStrides().equals({1, 1}) &&
+         op.getDilations().equals({1, 1}) && op.getGroups() == 1 &&
+         std::min(sizes[0], sizes[1]) >= fewestChannels && !isMasked(filter);
 }
 
 static Value packWinograd(Lowering &l, const View &filter) {
@@ -52,7 +73,8 @@ static Value packWinograd(Lowering &l, const View &filter) {
   return l.pack(filter.buffer, winogradLayout,
                 {name("start", *filter.offset.getConstant() * bytes),
                  name("outputs", outputs), name("channels", channels)},
-                winogradProducts * llvm::alignTo(outputs, blockRows) *
+                (winogradProducts * llvm::alignTo(outputs, blockRows) +
+                 winogradTaps * outputs) *
                     channels * bytes);
 }
 
@@ -82,6 +104,7 @@ void cpu::writeWinograd(PackOp op, int64_t shard, raw_ostream &stream) {
                    blocks.size() * sizeof(float));
     }
   }
+  stream.write(filter, outputs * channels * winogradTaps * sizeof(float));
   releasePages(getWholeBytes(source)->getBuffer());
 }
 
@@ -94,7 +117,7 @@ static StringRef chooseKernel(Lowering &l, ConvOp op, View &filter,
     return "weftConvolutionDirect";
   if (!hasFixedPlace(filter))
     return "weftConvolution";
-  bool isWinograd = suitsWinograd(op);
+  bool isWinograd = suitsWinograd(op, filter);
   filter = View::getDense((isWinograd ? packWinograd : packFilter)(l, filter),
                           filter.element, filter.sizes);
   return isWinograd ? "weftConvolutionWinograd" : "weftConvolutionPacked";

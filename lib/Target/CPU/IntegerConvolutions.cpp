@@ -1,4 +1,4 @@
-//===- IntegerConvolutions.cpp - Convolutions of quantised tensors --------===//
+//===- IntegerConvolutions.cpp - Quantised convolutions -------------------===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
@@ -35,6 +35,8 @@ struct Quantized {
   /// From the outermost to the innermost.
   SmallVector<ConcatOp> paddings;
 };
+
+enum class Arithmetic : uint8_t { AsGiven, I16, F32 };
 } // namespace
 
 /// Returns nothing unless `value` is made of bytes or of whole constants.
@@ -121,6 +123,20 @@ static Value buildWhole(TensorBuilder &b, const Quantized &tensor,
   return result;
 }
 
+static Arithmetic chooseArithmetic(ConvOp op, double largestProduct,
+                                   VectorUnit unit) {
+  int64_t depth = ShapedType::getNumElements(
+      op.getFilter().getType().getShape().drop_front());
+  double largestSum = largestProduct * depth;
+  bool isF32 = elementOf(op).isF32(),
+       floatsSuffice = isF32 || largestSum <= 1 << 24,
+       floatsAreFaster = !unit.hasShortDot() || suitsDirectKernel(op);
+  if (depth % 2 == 0 && largestSum <= INT32_MAX &&
+      !(floatsSuffice && floatsAreFaster))
+    return Arithmetic::I16;
+  return floatsSuffice && !isF32 ? Arithmetic::F32 : Arithmetic::AsGiven;
+}
+
 static void convolveNarrowly(GraphRewriter &rewriter, ConvOp op,
                              VectorUnit unit) {
   TensorBuilder &b = rewriter.b;
@@ -128,20 +144,18 @@ static void convolveNarrowly(GraphRewriter &rewriter, ConvOp op,
                            filter = matchQuantized(b, op.getFilter(), 1);
   if (!input || !filter || !isOverLineOrImage(op))
     return;
-  ArrayRef<int64_t> sizes = op.getFilter().getType().getShape();
-  int64_t depth = ShapedType::getNumElements(sizes.drop_front());
-  double largestSum = input->magnitude * filter->magnitude * depth;
-  bool takesIntegers = depth % 2 == 0 && largestSum <= INT32_MAX,
-       takesFloats = elementOf(op).isF32() || largestSum <= 1 << 24;
-  if (takesFloats && (!unit.hasShortDot() || suitsDirectKernel(op)))
-    takesIntegers = false;
-  if (!takesIntegers && (!takesFloats || elementOf(op).isF32()))
+  Arithmetic arithmetic =
+      chooseArithmetic(op, input->magnitude * filter->magnitude, unit);
+  if (arithmetic == Arithmetic::AsGiven)
     return;
 
   Builder &types = b.getBuilder();
-  Type computed = takesIntegers ? elementOf(op) : types.getF32Type();
+  Type computed =
+      arithmetic == Arithmetic::I16 ? elementOf(op) : types.getF32Type();
   auto read = [&](const Quantized &operand) -> Value {
-    if (!takesIntegers)
+    // The filter is cast at run time, so it stays out of Winograd's kernel,
+    // whose sums would not be exact.
+    if (arithmetic == Arithmetic::F32)
       return buildWhole(b, operand, computed);
     Value integers = buildWhole(b, operand, types.getI16Type());
     return CastOp::create(b.getBuilder(), b.getLoc(),
@@ -151,7 +165,7 @@ static void convolveNarrowly(GraphRewriter &rewriter, ConvOp op,
   Value sums =
       b.create<ConvOp>(computed, windows, read(*filter), op.getStrides(),
                        op.getDilations(), op.getGroups());
-  if (takesIntegers)
+  if (arithmetic == Arithmetic::I16)
     sums.getDefiningOp()->setAttr(wholeAttrName, types.getUnitAttr());
   sums = b.cast(sums, elementOf(op));
   for (Value scale : {input->scale, filter->scale})

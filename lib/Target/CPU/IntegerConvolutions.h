@@ -1,5 +1,4 @@
-//===- IntegerConvolutions.h - Convolutions of quantised tensors -*- C++
-//-*-===//
+//===- IntegerConvolutions.h - Quantised convolutions -----------*- C++ -*-===//
 //
 // Part of Weft, under the Apache License v2.0 with LLVM Exceptions.
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception

@@ -14,10 +14,10 @@
 
 namespace mlir::weft::cpu {
 
-/// Leaves only primitives and, if `tuned`, the composite ops that have kernels:
-/// f32 linears without a bias, norms, attentions, ropes without positions,
-/// embeddings whose table is quantised or a linear's weight, and the narrow
-/// operands of those linears and embeddings.
+/// Leaves only primitives and, if `tuned`, the composite ops that have kernels,
+/// such as f32 linears without a bias, ropes without positions, convolutions
+/// over a line or an image, and embeddings whose table is quantised or a
+/// linear's weight. Those linears and embeddings keep their narrow operands.
 void prepare(func::FuncOp function, const TiedTables &tied, VectorUnit unit,
              bool tuned);
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from support.check_model import save_model
 from support.contrib import check_contrib, normal
 from support.graph import Graph
 from support.runner import run_tests
+from support.tensors import Array
 from support.tools import compile_model, run_model, run_tool
 
 #: By the name of its output, a filter's shape and its node's attributes.
@@ -121,21 +121,33 @@ def test_winograd_over_several_slices_and_bands(folder: Path) -> None:
     assert list_kernels(folder) == ["Winograd"]
 
 
-def test_winograd_keeps_extremes_to_their_windows(folder: Path) -> None:
+def convolve_extremes(folder: Path, x: Array, w: Array) -> None:
     g = Graph()
-    y = g.op("Conv", g.input("x", [1, 16, 13, 25]), g.weight("w", [16, 16, 3, 3], 0.05))
-    g.output(y, "y", [1, 16, 11, 23])
-    model = g.model()
-    x = normal(np.random.default_rng(0), 1, 16, 13, 25)
-    x[0, 3, 1, 2], x[0, 5, 6, 9], x[0, 15, 12, 24] = np.inf, np.nan, -np.inf
-    x[0, 7, 9, 2:4] = 3e38
-    library = compile_model(save_model(model, folder), folder / "model.so")
-    w = onnx.numpy_helper.to_array(model.graph.initializer[0]).astype(np.float64)
+    y = g.op("Conv", g.input("x", list(x.shape)), w)
+    g.output(y, "y", [1, len(w), x.shape[2] - 2, x.shape[3] - 2])
+    library = compile_model(save_model(g.model(), folder), folder / "model.so")
     windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
-    expected = np.einsum("bcyxij,ocij->boyx", windows, w)
+    expected = np.einsum("bcyxij,ocij->boyx", windows, w.astype(np.float64))
     actual = run_model(library, {"x": x}, folder)["y"]
     np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-5)
+
+
+def test_winograd_keeps_extremes_to_their_windows(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    x, w = normal(random, 1, 16, 13, 25), normal(random, 17, 16, 3, 3) / 20
+    x[0, 3, 1, 2], x[0, 5, 6, 9], x[0, 15, 12, 24] = np.inf, np.nan, -np.inf
+    x[0, 7, 9, 2:4] = 3e38
+    w[0, 3, 1, 1], w[1, 3, 1, 1], w[2], w[16, 0, 0, 1] = 0, -1e-20, 0, np.inf
+    convolve_extremes(folder, x, w)
     assert list_kernels(folder) == ["Winograd"]
+
+
+def test_a_masked_filter_ignores_what_is_under_its_mask(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    x, w = normal(random, 1, 16, 4, 25), normal(random, 16, 16, 3, 3) / 20
+    w[15, :, 1], x[:, :, 1] = 0, 1e12
+    convolve_extremes(folder, x, w)
+    assert list_kernels(folder) == ["Packed"]
 
 
 def test_a_filter_that_is_an_input(folder: Path) -> None:

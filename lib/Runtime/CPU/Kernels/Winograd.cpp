@@ -23,8 +23,8 @@
 
 using namespace mlir::weft::runtime;
 
-/// How many products there are along an axis.
-static constexpr int terms = 4;
+/// How many taps and products there are along an axis.
+static constexpr int taps = 3, terms = 4;
 /// With these limits, a tile's panels and outputs stay in L2.
 static constexpr int64_t sliceChannels = 128, mostRows = 32 * blockRows;
 /// An output channel has two rows of the image, with two numbers for a square.
@@ -41,8 +41,7 @@ public:
         epilogue(a.getEpilogue(image, matrices)), tile(tile),
         channels(a.input.sizes[1]), sums(scratch),
         outputs(sums + terms * blockRows * tileStride),
-        panels(outputs + mostRows * outputStride),
-        taps(panels + terms * termStride) {}
+        panels(outputs + mostRows * outputStride) {}
 
   void compute();
 
@@ -51,7 +50,7 @@ private:
       tileColumns / panelWidth * getPanelStride(sliceChannels);
 
   static_assert(terms * (blockRows * tileStride + termStride) +
-                    mostRows * outputStride + 9 * mostWinogradChannels <=
+                    mostRows * outputStride <=
                 scratchFloats);
 
   const float *findFilter(int down, int right, int64_t output,
@@ -61,12 +60,13 @@ private:
     return a.filter.data + (block * channels + channel) * blockRows +
            output % blockRows;
   }
+  const float *findTaps(int64_t output) const {
+    return findFilter(terms, 0, 0, 0) + output * channels * taps * taps;
+  }
 
   void pack(int down, int64_t begin, int64_t count);
   void accumulate(int down, int64_t row, int64_t rows);
   void finish(int64_t row);
-  void recompute(int64_t output, int64_t y, int64_t x, int64_t count,
-                 float *target);
 
   const ConvolutionArguments<float> &a;
   Patches<float> windows;
@@ -74,9 +74,7 @@ private:
   Epilogue epilogue;
   Tile tile;
   int64_t channels;
-  float *sums, *outputs, *panels, *taps;
-  /// The output channel whose filter is in `taps`.
-  int64_t recovered = -1;
+  float *sums, *outputs, *panels;
 };
 } // namespace
 
@@ -161,23 +159,6 @@ void SquareTile::accumulate(int down, int64_t row, int64_t rows) {
   }
 }
 
-/// Computes a part of a row from the windows, with taps that it takes back out
-/// of the products' factors.
-void SquareTile::recompute(int64_t output, int64_t y, int64_t x, int64_t count,
-                           float *target) {
-  auto recover = [](int tap, auto factor) {
-    return tap == 1 ? factor(1) - factor(2) : factor(tap == 0 ? 0 : 3);
-  };
-  if (std::exchange(recovered, output) != output)
-    for (int64_t i = 0; i < channels * 9; ++i)
-      taps[i] = recover(i / 3 % 3, [&](int down) {
-        return recover(i % 3, [&](int right) {
-          return *findFilter(down, right, output, i / 9);
-        });
-      });
-  convolveRow(windows, taps, windows.image.at(0, y, x), count, target);
-}
-
 static bool areFinite(const float *numbers, int64_t count) {
   int faults = 0;
   for (int64_t i = 0; i < count; ++i)
@@ -200,8 +181,9 @@ void SquareTile::finish(int64_t row) {
       // Infinities cancel, and huge inputs overflow, where the source's do not.
       for (int64_t i = 0; i < block.rows; ++i)
         if (!areFinite(line + i * outputStride, block.columns))
-          recompute(block.row + i, y, x, block.columns,
-                    line + i * outputStride);
+          convolveRow(windows, findTaps(block.row + i),
+                      windows.image.at(0, y, x), block.columns,
+                      line + i * outputStride);
       block.column = y * a.across + x;
       epilogue.apply(line, outputStride, block);
     }
@@ -233,7 +215,8 @@ void SquareTile::compute() {
 }
 
 /// There is one group, and neither a stride nor a dilation. The filter holds
-/// the taps' factors, as [4, 4, blocks, channels, rows of a block].
+/// the taps' factors, as [4, 4, blocks, channels, rows of a block], and then
+/// the taps themselves.
 extern "C" void
 weftConvolutionWinograd(const ConvolutionArguments<float> *arguments,
                         Worker *worker) {
