@@ -9,6 +9,7 @@
 #include "QuantizedPanel.h"
 #include "Tile.h"
 #include <array>
+#include <numeric>
 
 using namespace mlir::weft::runtime;
 
@@ -195,8 +196,8 @@ void mlir::weft::runtime::unpackDepths(const Weight &weight, int64_t panel,
 // Float activations
 //===----------------------------------------------------------------------===//
 
-/// Calls `visit(depth, vector, weights)` for whole words of depths in a block,
-/// with the weights before they are scaled.
+/// Calls `visit(depth of a word, place in it, vector, weights)` for whole words
+/// in a block, with the weights before they are scaled.
 template <int Bits, typename Visitor>
 __attribute__((always_inline)) static inline void
 unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
@@ -214,7 +215,7 @@ unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
         Ints code = load<Ints>(values + v * sizeof(Ints)) >>
                         (place % 4 * 8 + place / 4 * bits) &
                     ((1 << bits) - 1);
-        visit(k + place, v,
+        visit(k, place, v,
               Bits == floatBits
                   ? widenE4M3(code)
                   : __builtin_convertvector(code, Floats) - zeros[v]);
@@ -230,13 +231,16 @@ static void multiplyOneRow(const float *row, int64_t depth,
   Floats totals[panelVectors] = {};
   for (int64_t start = 0; start < depth;
        start += block.layout.block, block.advance()) {
-    Floats sums[panelVectors] = {};
+    // With fewer sums, each product would wait for the one before it.
+    constexpr int chains = std::max<int>(4 / panelVectors, 1);
+    Floats sums[panelVectors][chains] = {};
     unpack<Bits>(block, 0, std::min<int64_t>(block.layout.block, depth - start),
-                 [&](int64_t k, int v, Floats weights) {
-                   sums[v] += row[start + k] * weights;
+                 [&](int64_t k, int place, int v, Floats weights) {
+                   sums[v][place % chains] += row[start + k + place] * weights;
                  });
     for (int v = 0; v < panelVectors; ++v)
-      totals[v] += sums[v] * block.getScales(v);
+      totals[v] += std::accumulate(sums[v] + 1, sums[v] + chains, sums[v][0]) *
+                   block.getScales(v);
   }
   for (int v = 0; v < panelVectors; ++v)
     store(result + v * lanes, totals[v]);
@@ -251,12 +255,12 @@ static void unpackFloats(const Weight &weight, int64_t panel, int64_t begin,
     Floats scales[panelVectors];
     for (int v = 0; v < panelVectors; ++v)
       scales[v] = block.getScales(v);
-    unpack<Bits>(block, std::max<int64_t>(begin - first, 0),
-                 std::min(size, end - first),
-                 [&](int64_t k, int v, Floats weights) {
-                   store(target + (first + k - begin) * panelWidth + v * lanes,
-                         weights * scales[v]);
-                 });
+    unpack<Bits>(
+        block, std::max<int64_t>(begin - first, 0), std::min(size, end - first),
+        [&](int64_t k, int place, int v, Floats weights) {
+          store(target + (first + k + place - begin) * panelWidth + v * lanes,
+                weights * scales[v]);
+        });
   }
 }
 
