@@ -54,23 +54,28 @@ struct RoundedBlock {
 };
 
 /// Without a dot product, x86 adds two products of bytes in 16 bits. That holds
-/// if the two activations sum to at most 128. In the few pairs that do not, the
-/// second is moved to a word of its own, which is multiplied afterwards.
+/// if the two activations sum to at most 128. What the few other pairs have
+/// beyond that is moved to words of its own, which are multiplied afterwards.
 struct Residue {
   /// Of the word's first byte. A negative one ends a row's list.
   int32_t depth;
   int32_t bytes;
 };
 
+/// The most residues that a word of activations can have. Whole numbers need
+/// not fit a byte if there are residues, but may reach -255 and 255.
+constexpr int64_t getMostResidues(bool isWhole) { return isWhole ? 3 : 1; }
+
 /// Where in its bytes a row of rounded activations has its integers (at 0), its
 /// blocks, the floats of the columns that are outliers, and its residues.
 struct RoundedRow {
-  RoundedRow(int64_t depth, int64_t block, bool hasOutliers, bool hasResidues)
+  RoundedRow(int64_t depth, int64_t block, bool hasOutliers,
+             int64_t wordResidues)
       : blocks(padDepth(depth)),
         outliers(blocks + (blocks + block - 1) / block * sizeof(RoundedBlock)),
         residues(outliers + hasOutliers * depth * sizeof(float)),
         // An odd number of lines keeps rows from sharing a set of the cache.
-        bytes(((residues + hasResidues * (blocks / 4 + 1) * sizeof(Residue)) /
+        bytes(((residues + wordResidues * (blocks / 4 + 1) * sizeof(Residue)) /
                        64 +
                    1 |
                1) *

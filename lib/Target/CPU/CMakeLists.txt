@@ -13,6 +13,7 @@ weft_library(WeftCPU
   State.cpp
   TiedTables.cpp
   TunedKernels.cpp
+  WholeNumbers.cpp
   LINK WeftNative
 )
 weft_embed_archives(WeftCPU KernelFamilies.cpp ${WEFT_CPU_ARCHIVES})

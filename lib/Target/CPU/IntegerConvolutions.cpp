@@ -14,6 +14,7 @@
 
 #include "Convolutions.h"
 #include "TunedKernels.h"
+#include "WholeNumbers.h"
 #include "weft/Analysis/Matchers.h"
 #include "weft/Dialect/Evaluator.h"
 #include "weft/Transforms/GraphRewriter.h"
@@ -23,11 +24,6 @@ using namespace mlir::weft;
 using namespace mlir::weft::cpu;
 
 namespace {
-struct Interval {
-  double getMagnitude() const { return std::max(-lowest, highest); }
-  double lowest, highest;
-};
-
 /// A tensor that is `whole * scale`, with zeros around it.
 struct Quantized {
   Value whole, scale;
@@ -38,43 +34,6 @@ struct Quantized {
 
 enum class Arithmetic : uint8_t { AsGiven, I16, F32 };
 } // namespace
-
-/// Returns nothing unless `value` is made of bytes or of whole constants.
-static std::optional<Interval> findWholeRange(Value value) {
-  while (isa_and_present<BroadcastOp, ReshapeOp, SliceOp, TransposeOp>(
-      value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  if (auto cast = value.getDefiningOp<CastOp>();
-      cast && elementOf(cast.getInput()).isInteger(8))
-    return elementOf(cast.getInput()).isUnsignedInteger()
-               ? Interval{0, UINT8_MAX}
-               : Interval{INT8_MIN, INT8_MAX};
-  auto constant = value.getDefiningOp<ConstantOp>();
-  if (!constant)
-    return std::nullopt;
-  Interval range = {0, 0};
-  for (const APFloat &number : constant.getValue().getValues<APFloat>()) {
-    if (!number.isInteger())
-      return std::nullopt;
-    range = {std::min(range.lowest, number.convertToDouble()),
-             std::max(range.highest, number.convertToDouble())};
-  }
-  return range;
-}
-
-/// The same for such a value less a zero point, if it has one.
-static std::optional<Interval> findCenteredRange(Value value) {
-  Operation *op = value.getDefiningOp();
-  if (!isa_and_present<AddOp, SubOp>(op))
-    return findWholeRange(value);
-  std::optional<Interval> lhs = findWholeRange(op->getOperand(0)),
-                          rhs = findWholeRange(op->getOperand(1));
-  if (!lhs || !rhs)
-    return std::nullopt;
-  if (isa<SubOp>(op))
-    rhs = {-rhs->highest, -rhs->lowest};
-  return Interval{lhs->lowest + rhs->lowest, lhs->highest + rhs->highest};
-}
 
 static bool isZero(Value part) { return getSplat(part) == 0.0; }
 
@@ -91,13 +50,13 @@ static std::optional<Quantized> matchQuantized(TensorBuilder &b, Value value,
     value = parts.front();
   }
   auto match = [&](Value whole, Value scale) -> std::optional<Quantized> {
-    std::optional<Interval> range = findCenteredRange(whole);
-    if (!range || range->getMagnitude() > INT16_MAX ||
+    std::optional<double> magnitude = findWholeMagnitude(whole);
+    if (!magnitude || *magnitude > INT16_MAX ||
         (scale &&
          product(ArrayRef(getCompactShape(b, scale)).drop_front(scaledAxes)) !=
              1))
       return std::nullopt;
-    return Quantized{whole, scale, range->getMagnitude(), paddings};
+    return Quantized{whole, scale, *magnitude, paddings};
   };
   auto scaled = value.getDefiningOp<MulOp>();
   if (!scaled)

@@ -11,6 +11,7 @@
 #include "IntegerConvolutions.h"
 #include "QuantizedPanels.h"
 #include "TunedKernels.h"
+#include "WholeNumbers.h"
 #include "weft/Dialect/Cleanup.h"
 #include "weft/Dialect/Quantization.h"
 #include "weft/Linalg/Lowering.h"
@@ -57,9 +58,8 @@ static void expandUnreadRoundings(func::FuncOp function) {
     });
 }
 
-/// Multiplies bytes, less a zero point that all share, as integers. The kernels
-/// take signed ones, so what that leaves out is a product of its own.
-static void multiplyBytes(GraphRewriter &rewriter, LinearOp op,
+/// Multiplies bytes, less a zero point that all share, as integers.
+static void multiplyBytes(GraphRewriter &rewriter, LinearOp op, VectorUnit unit,
                           DenseMap<Value, Value> &rounded) {
   TensorBuilder &b = rewriter.b;
   auto centered = op.getInput().getDefiningOp<SubOp>();
@@ -75,20 +75,31 @@ static void multiplyBytes(GraphRewriter &rewriter, LinearOp op,
       op.getInput().getType().getShape().back() != matrix->getDepth())
     return;
 
-  double middle = elementOf(widened.getInput()).isUnsignedInteger() ? 128 : 0;
-  Value &bytes = rounded[widened];
-  if (!bytes) {
-    OpBuilder::InsertionGuard guard(b.getBuilder());
-    b.getBuilder().setInsertionPointAfter(widened);
-    bytes = b.create<FakeQuantizeOp>(elementOf(op), b.shift(widened, -middle),
-                                     b.getBuilder().getI8Type(), IntegerAttr(),
-                                     FloatAttr());
-    bytes.getDefiningOp()->setAttr(wholeAttrName, b.getBuilder().getUnitAttr());
-  }
+  auto asIntegers = [&](Value rows, double shift) {
+    Value &integers = rounded[rows];
+    if (!integers) {
+      OpBuilder::InsertionGuard guard(b.getBuilder());
+      b.getBuilder().setInsertionPointAfterValue(rows);
+      integers = b.create<FakeQuantizeOp>(elementOf(op), b.shift(rows, shift),
+                                          b.getBuilder().getI8Type(),
+                                          IntegerAttr(), FloatAttr());
+      integers.getDefiningOp()->setAttr(wholeAttrName,
+                                        b.getBuilder().getUnitAttr());
+    }
+    return integers;
+  };
   auto multiply = [&](Value rows) {
     return b.create<LinearOp>(elementOf(op), rows, op.getWeight(), Value(),
                               op.getTransposed());
   };
+  // Most activations lie near their zero point, so these have few residues.
+  if (centered && !unit.hasByteDot &&
+      findWholeMagnitude(centered).value_or(HUGE_VAL) <= UINT8_MAX)
+    return rewriter.replace(op, multiply(asIntegers(centered, 0)));
+
+  // What signed bytes leave out is a product of its own.
+  double middle = elementOf(widened.getInput()).isUnsignedInteger() ? 128 : 0;
+  Value bytes = asIntegers(widened, -middle);
   Value rest = b.scalarLike(op, middle);
   rest = zero ? b.sub(rest, b.reshape(zero, {})) : rest;
   rest = b.flatten(multiply(b.broadcast(rest, {1, matrix->getDepth()})));
@@ -135,7 +146,7 @@ void cpu::prepare(func::FuncOp function, const TiedTables &tied,
     GraphRewriter rewriter(function);
     DenseMap<Value, Value> rounded;
     rewriter.forEach<LinearOp>(
-        [&](LinearOp op) { multiplyBytes(rewriter, op, rounded); });
+        [&](LinearOp op) { multiplyBytes(rewriter, op, unit, rounded); });
   }
   expandUnreadRoundings(function);
   if (tuned)

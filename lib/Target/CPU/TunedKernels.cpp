@@ -90,7 +90,8 @@ View cpu::roundRows(Lowering &l, const View &input, int64_t block,
                     double threshold, bool isWhole, bool hasResidues) {
   int64_t depth = *input.sizes[1].getConstant();
   int64_t rowBytes =
-      runtime::RoundedRow(depth, block, threshold < HUGE_VAL, hasResidues)
+      runtime::RoundedRow(depth, block, threshold < HUGE_VAL,
+                          hasResidues ? runtime::getMostResidues(isWhole) : 0)
           .bytes;
   int64_t headerBytes = runtime::Rounding::getBytes(depth);
   View all = l.allocate(Builder(l.getContext()).getI8Type(),

@@ -22,8 +22,9 @@ inline constexpr llvm::StringLiteral panelsLayout = "panels",
 /// An attention joins its past and its new keys and values as it reads them.
 inline constexpr llvm::StringLiteral joinedLayout = "joined";
 
-/// Marks a `weft.fake_quantize` of whole numbers from -128 to 127, which it
-/// leaves as they are, and a `weft.conv` of casts from i16 whose sums fit i32.
+/// Marks a `weft.fake_quantize` that leaves whole numbers as they are: those
+/// from -128 to 127, or without a byte dot product from -255 to 255. Also marks
+/// a `weft.conv` of casts from i16 whose sums fit i32.
 inline constexpr llvm::StringLiteral wholeAttrName = "cpu.whole";
 
 /// Any other composite op is decomposed.

@@ -18,7 +18,7 @@ struct Arguments {
   int64_t block;
   /// Infinite if there are no outliers.
   double threshold;
-  /// The numbers are bytes already, and need no scale.
+  /// The numbers are small integers already, and need no scale.
   int64_t isWhole;
   int64_t hasResidues;
 };
@@ -149,21 +149,44 @@ static RoundedBlock narrowBlock(const Block &block) {
           })};
 }
 
-static void moveResidues(int8_t *integers, int64_t count, Residue *residue) {
-  using Pairs = int16_t __attribute__((ext_vector_type(depthUnit / 2)));
+template <typename Element>
+using Unit = Element __attribute__((ext_vector_type(depthUnit)));
+
+/// Takes from `numbers` as much as pairs of bytes may hold.
+static Unit<int8_t> takeSmallPairs(Unit<int16_t> &numbers) {
+  using Shorts = Unit<int16_t>;
+  using Pairs = uint32_t __attribute__((ext_vector_type(depthUnit / 2)));
+  Shorts part = __builtin_elementwise_min(
+      __builtin_elementwise_max(numbers, Shorts(INT8_MIN)), Shorts(INT8_MAX));
+  auto before =
+      __builtin_bit_cast(Shorts, __builtin_bit_cast(Pairs, part) << 16);
+  part = __builtin_elementwise_min(
+      __builtin_elementwise_max(part, -128 - before), 128 - before);
+  numbers -= part;
+  return __builtin_convertvector(part, Unit<int8_t>);
+}
+
+/// Writes a whole row's integers anew, from `numbers`, and then its residues.
+template <typename Number>
+static void splitPairs(const Number *numbers, const Block &row,
+                       Residue *residue) {
   using Words = int32_t __attribute__((ext_vector_type(depthUnit / 4)));
-  for (int64_t first = 0; first < count; first += depthUnit) {
-    auto pairs = load<Pairs>(integers + first);
-    Pairs isLarge =
-        __builtin_elementwise_abs((pairs << 8 >> 8) + (pairs >> 8)) > 128;
-    auto moved = __builtin_bit_cast(Words, pairs & isLarge << 8);
-    if (!__builtin_reduce_or(moved))
-      continue;
-    pairs ^= __builtin_bit_cast(Pairs, moved);
-    std::memcpy(integers + first, &pairs, sizeof(pairs));
-    for (int word = 0; word < depthUnit / 4; ++word) {
-      *residue = {static_cast<int32_t>(first + 4 * word), moved[word]};
-      residue += moved[word] != 0;
+  for (int64_t first = 0; first < row.depth; first += depthUnit) {
+    Unit<Number> given = 0;
+    if (first + depthUnit <= row.depth)
+      std::memcpy(&given, numbers + first, sizeof(given));
+    else
+      std::memcpy(&given, numbers + first,
+                  (row.depth - first) * sizeof(Number));
+    auto rest = __builtin_convertvector(given, Unit<int16_t>);
+    Unit<int8_t> bytes = takeSmallPairs(rest);
+    std::memcpy(row.integers + first, &bytes, sizeof(bytes));
+    while (__builtin_reduce_or(rest)) {
+      auto words = __builtin_bit_cast(Words, takeSmallPairs(rest));
+      for (int word = 0; word < depthUnit / 4; ++word) {
+        *residue = {static_cast<int32_t>(first + 4 * word), words[word]};
+        residue += words[word] != 0;
+      }
     }
   }
   residue->depth = -1;
@@ -186,7 +209,8 @@ extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
   int64_t depth = input.sizes[1], padded = padDepth(depth);
   int32_t *flags = result->getFlags();
   bool hasOutliers = threshold < HUGE_VAL;
-  RoundedRow layout(depth, size, hasOutliers, hasResidues);
+  RoundedRow layout(depth, size, hasOutliers,
+                    hasResidues ? getMostResidues(isWhole) : 0);
   if (worker->index == 0) {
     *result = {size, 0, flags + padded, layout.outliers,
                hasResidues ? layout.residues : 0};
@@ -230,8 +254,14 @@ extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
       outliers[i] = input.at(row)[column];
       removeColumn(getBlock(row, number), column, getRounded(row)[number]);
     }
-    if (int8_t *bytes = start + row * layout.bytes; hasResidues)
-      moveResidues(bytes, padded,
-                   reinterpret_cast<Residue *>(bytes + layout.residues));
+    if (!hasResidues)
+      continue;
+    Block whole = getBlock(row, 0);
+    auto *residues =
+        reinterpret_cast<Residue *>(whole.integers + layout.residues);
+    if (isWhole)
+      splitPairs(whole.row, whole, residues);
+    else
+      splitPairs(whole.integers, whole, residues);
   }
 }
