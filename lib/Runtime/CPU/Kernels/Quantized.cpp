@@ -196,9 +196,27 @@ void mlir::weft::runtime::unpackDepths(const Weight &weight, int64_t panel,
 // Float activations
 //===----------------------------------------------------------------------===//
 
+/// Returns the codes that start at bit `shift`, less `zero`. They stay where
+/// they are, in the fraction of a float whose exponent makes them whole, which
+/// spares a shift and a conversion.
+template <int Bits>
+static Floats readLess(Ints words, int shift, float zero) {
+  constexpr int half = 16, fractionBits = 23, exponentBias = 127;
+  Ints ready = words >> shift / half * half | 0xff << fractionBits;
+#if WEFT_LANES == 8
+  // Otherwise each code sets its exponent with an instruction of its own.
+  asm("" : "+x"(ready));
+#endif
+  shift %= half;
+  int32_t power = (exponentBias + fractionBits - shift) << fractionBits;
+  return __builtin_bit_cast(Floats,
+                            ready & (power | ((1 << Bits) - 1) << shift)) -
+         (__builtin_bit_cast(float, power) + zero);
+}
+
 /// Calls `visit(depth of a word, place in it, vector, weights)` for whole words
 /// in a block, with the weights before they are scaled.
-template <int Bits, typename Visitor>
+template <int Bits, bool SharesZero, typename Visitor>
 __attribute__((always_inline)) static inline void
 unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
   constexpr int bits = Bits == floatBits ? 8 : Bits;
@@ -212,20 +230,20 @@ unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
     for (int place = 0; place < 32 / bits; ++place) {
 #pragma unroll
       for (int v = 0; v < panelVectors; ++v) {
-        Ints code = load<Ints>(values + v * sizeof(Ints)) >>
-                        (place % 4 * 8 + place / 4 * bits) &
-                    ((1 << bits) - 1);
+        auto words = load<Ints>(values + v * sizeof(Ints));
+        int shift = place % 4 * 8 + place / 4 * bits;
+        Ints code = words >> shift & ((1 << bits) - 1);
         visit(k, place, v,
-              Bits == floatBits
-                  ? widenE4M3(code)
-                  : __builtin_convertvector(code, Floats) - zeros[v]);
+              Bits == floatBits ? widenE4M3(code)
+              : SharesZero ? readLess<bits>(words, shift, block.layout.zero)
+                           : __builtin_convertvector(code, Floats) - zeros[v]);
       }
     }
   }
 }
 
 /// One row is multiplied with the weights as they are unpacked.
-template <int Bits>
+template <int Bits, bool SharesZero = false>
 static void multiplyOneRow(const float *row, int64_t depth,
                            QuantizedBlock block, float *result) {
   Floats totals[panelVectors] = {};
@@ -234,10 +252,11 @@ static void multiplyOneRow(const float *row, int64_t depth,
     // With fewer sums, each product would wait for the one before it.
     constexpr int chains = std::max<int>(4 / panelVectors, 1);
     Floats sums[panelVectors][chains] = {};
-    unpack<Bits>(block, 0, std::min<int64_t>(block.layout.block, depth - start),
-                 [&](int64_t k, int place, int v, Floats weights) {
-                   sums[v][place % chains] += row[start + k + place] * weights;
-                 });
+    unpack<Bits, SharesZero>(
+        block, 0, std::min<int64_t>(block.layout.block, depth - start),
+        [&](int64_t k, int place, int v, Floats weights) {
+          sums[v][place % chains] += row[start + k + place] * weights;
+        });
     for (int v = 0; v < panelVectors; ++v)
       totals[v] += std::accumulate(sums[v] + 1, sums[v] + chains, sums[v][0]) *
                    block.getScales(v);
@@ -255,7 +274,7 @@ static void unpackFloats(const Weight &weight, int64_t panel, int64_t begin,
     Floats scales[panelVectors];
     for (int v = 0; v < panelVectors; ++v)
       scales[v] = block.getScales(v);
-    unpack<Bits>(
+    unpack<Bits, /*SharesZero=*/false>(
         block, std::max<int64_t>(begin - first, 0), std::min(size, end - first),
         [&](int64_t k, int place, int v, Floats weights) {
           store(target + (first + k + place - begin) * panelWidth + v * lanes,
@@ -277,10 +296,11 @@ void mlir::weft::runtime::unpackSlice(const Weight &weight, int64_t panel,
 void mlir::weft::runtime::multiplyNarrowRow(const Weight &weight, int64_t panel,
                                             const float *row, float *result) {
   const QuantizedLayout &layout = weight.layout;
-  (layout.isFloat     ? multiplyOneRow<floatBits>
-   : layout.bits == 8 ? multiplyOneRow<8>
-   : layout.bits == 4 ? multiplyOneRow<4>
-                      : multiplyOneRow<2>)(row, weight.matrix.sizes[0],
-                                           QuantizedBlock(weight, panel, 0),
-                                           result);
+  (layout.isFloat ? multiplyOneRow<floatBits>
+   : layout.bits == 8
+       ? (layout.hasZeroPoints ? multiplyOneRow<8> : multiplyOneRow<8, true>)
+   : layout.bits == 4
+       ? (layout.hasZeroPoints ? multiplyOneRow<4> : multiplyOneRow<4, true>)
+       : multiplyOneRow<2>)(row, weight.matrix.sizes[0],
+                            QuantizedBlock(weight, panel, 0), result);
 }
