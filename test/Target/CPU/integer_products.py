@@ -15,11 +15,12 @@ from support.compare import assert_same
 from support.graph import Graph
 from support.runner import run_tests
 from support.tensors import Array
-from support.tools import compile_model, run_model
+from support.tools import compile_model, run_model, run_tool
 
-DEPTH, WIDTH = 64, 19
+DEPTH, WIDTH = 72, 19
 TYPES = {"signed": np.int8, "unsigned": np.uint8}
 ZEROS = {"signed": np.int8(-5), "unsigned": np.uint8(131)}
+FLAGS = [f"--cpu={cpu}"] if (cpu := os.environ.get("KERNELS_FOR")) else []
 
 
 def draw(random: np.random.Generator, kind: str, rows: int) -> Array:
@@ -45,8 +46,7 @@ def test_all_signs(folder: Path) -> None:
         dtype = np.float32 if has_zeros or left != right else np.int32
         g.output(g.cast(sums, dtype), name, ["rows", WIDTH], dtype)
         cases[name] = left, weight, zeros or (0, 0), dtype
-    flags = [f"--cpu={cpu}"] if (cpu := os.environ.get("KERNELS_FOR")) else []
-    library = compile_model(save_model(g.model(), folder), folder / "model.so", *flags)
+    library = compile_model(save_model(g.model(), folder), folder / "model.so", *FLAGS)
 
     for rows in (1, 13):
         inputs = {kind: draw(random, kind, rows) for kind in TYPES}
@@ -56,6 +56,28 @@ def test_all_signs(folder: Path) -> None:
             sums = centred @ (weight.astype(np.int64) - weight_zero)
             expected[name] = sums.astype(dtype)
         assert_same(run_model(library, inputs, folder), expected, tolerance=0)
+
+
+def test_a_zero_point_that_is_an_input(folder: Path) -> None:
+    """Less one at either end, a byte needs nine bits."""
+    random = np.random.default_rng(0)
+    for kind, dtype in TYPES.items():
+        g = Graph()
+        x, zero = g.input("x", ["rows", DEPTH], dtype), g.input("zero", [], dtype)
+        weight = draw(random, "unsigned", WIDTH).T
+        sums = g.op("MatMulInteger", x, weight, zero, ZEROS["unsigned"])
+        g.output(g.cast(sums, np.float32), "y", ["rows", WIDTH])
+        source = save_model(g.model(), folder)
+        library = compile_model(source, folder / "model.so", *FLAGS)
+        rows = draw(random, kind, 13)
+        for point in rows[:4, 0]:
+            inputs = {"x": rows, "zero": np.array(point)}
+            centred = rows.astype(np.int64) - point
+            expected = centred @ (weight.astype(np.int64) - ZEROS["unsigned"])
+            actual = run_model(library, inputs, folder)
+            assert_same(actual, {"y": expected.astype(np.float32)}, tolerance=0)
+        program = run_tool("opt-tool", source, "--emit=exec", *FLAGS).stdout
+        assert "@weftRoundRows" in program, program
 
 
 if __name__ == "__main__":

@@ -225,7 +225,11 @@ unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
     zeros[v] = block.getZeroPoints(v);
   const char *values = block.getValues() + begin * bits / 32 * wordRowBytes;
   for (int64_t k = begin; k < end; k += 32 / bits, values += wordRowBytes) {
-    block.fetchAhead(values);
+    // A narrow row takes too few steps to repay finding its stream.
+    if (hasWidePanels)
+      block.fetchAhead(values);
+    else
+      __builtin_prefetch(values + streamDistance, /*rw=*/0, /*locality=*/2);
 #pragma unroll
     for (int place = 0; place < 32 / bits; ++place) {
 #pragma unroll
