@@ -12,7 +12,8 @@ For Kokoro the outputs are coarse spectrograms, since its samples are not stable
 An error may be 1e-3, or twice the noise if that is more. Noise is measured for the
 files that amplify rounding, which are the quantised ones and Kokoro: it is the larger
 error of two runs of the source with its f32 weights moved by their last bit.
-Native kokoro-f32 is compared with a source whose STFT has its exact zeros.
+Native kokoro-f32 is compared with a source whose STFT has its exact zeros, and
+native reranker-int8 with one whose sums ONNX Runtime does not saturate.
 A file that fails has the message in its row, and makes the exit status 1.
 
 utils/python.sh benchmark/published.py --optimum-python A --builder-python B

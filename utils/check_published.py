@@ -27,6 +27,7 @@ import onnx
 
 from benchmark.engines import ort_tools
 from benchmark.engines.ort_engine import OnnxRuntime
+from benchmark.measure.agreement import unsign_weights
 from benchmark.models.sources import cached, find_model
 from benchmark.models.workloads import picture, spectrogram
 from benchmark.report.tables import Row, print_table
@@ -169,23 +170,6 @@ def judge(error: float, own: float, tolerance: float) -> str:
     if own > tolerance and error <= 2 * own:
         return "undecided: ONNX Runtime differs from itself as much"
     return f"FAILED: over {tolerance:g}"
-
-
-def unsign_weights(source: Path, output: Path) -> None:
-    """The same products: without VNNI, ONNX Runtime saturates those of signed bytes."""
-    model = onnx.load(source)
-    operands = {
-        name
-        for node in model.graph.node
-        if node.op_type == "MatMulInteger"
-        for name in node.input[1::2]  # The weight and its zero point
-    }
-    for weight in model.graph.initializer:
-        if weight.name in operands and weight.data_type == onnx.TensorProto.INT8:
-            shifted = onnx.numpy_helper.to_array(weight).view(np.uint8) ^ 128
-            weight.CopyFrom(onnx.numpy_helper.from_array(shifted, weight.name))
-    del model.graph.value_info[:]
-    onnx.save(model, output)
 
 
 def check(case: Case, export_python: str) -> Iterator[Row]:

@@ -73,6 +73,23 @@ def make_real_bins_exact(source: Path, target: Path) -> None:
     onnx.save(model, target)
 
 
+def unsign_weights(source: Path, target: Path) -> None:
+    """The same products: without VNNI, ONNX Runtime saturates those of signed bytes."""
+    model = onnx.load(source)
+    operands = {
+        name
+        for node in model.graph.node
+        if node.op_type == "MatMulInteger"
+        for name in node.input[1::2]  # The weight and its zero point
+    }
+    for weight in model.graph.initializer:
+        if weight.name in operands and weight.data_type == onnx.TensorProto.INT8:
+            shifted = numpy_helper.to_array(weight).view(np.uint8) ^ 128
+            weight.CopyFrom(numpy_helper.from_array(shifted, weight.name))
+    del model.graph.value_info[:]
+    onnx.save(model, target)
+
+
 @dataclass(frozen=True)
 class Agreement:
     """Limits the norm of each output's error, as a share of the output's norm."""

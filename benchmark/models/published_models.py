@@ -18,6 +18,7 @@ from benchmark.measure.agreement import (
     SOUND,
     Agreement,
     make_real_bins_exact,
+    unsign_weights,
 )
 from benchmark.models import published_inputs as inputs
 from benchmark.models.sources import cached
@@ -124,7 +125,7 @@ class Published:
     source: Source
     make_inputs: Callable[[Path], Tensors]
     agreement: Agreement = CLOSE
-    # Copies the model without a rounding error of ONNX Runtime's that it amplifies.
+    # Copies the model without an error that ONNX Runtime makes on it.
     # Native code has no such error, and so is compared with the copy.
     write_exact: Callable[[Path, Path], None] | None = None
 
@@ -165,7 +166,7 @@ _LIST = (
     Published("minilm-int8", _minilm(_INT8), inputs.passages, ROUNDED),
     Published("reranker", _reranker(), _pairs),
     Published("reranker-o2", _reranker(("--optimize", "O2")), _pairs),
-    Published("reranker-int8", Quantized("reranker"), _pairs, ROUNDED),
+    Published("reranker-int8", Quantized("reranker"), _pairs, ROUNDED, unsign_weights),
     Published("smollm2-optimum", _smollm2, inputs.text_step),
     Published("smollm2-builder-f32", Builder(SMOLLM2, "fp32"), inputs.text_step),
     Published(
