@@ -63,7 +63,8 @@ struct Residue {
 };
 
 /// The most residues that a word of activations can have. Whole numbers need
-/// not fit a byte if there are residues, but may reach -255 and 255.
+/// not fit a byte if there are residues, but may reach 255 in magnitude. Two of
+/// those take four words.
 constexpr int64_t getMostResidues(bool isWhole) { return isWhole ? 3 : 1; }
 
 /// Where in its bytes a row of rounded activations has its integers (at 0), its

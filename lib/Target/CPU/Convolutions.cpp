@@ -37,7 +37,7 @@ bool cpu::suitsDirectKernel(ConvOp op) {
 /// Returns true if an output has no weight at all on one of its taps, as in a
 /// causal filter. What lies under such a tap must not even change the rounding.
 static bool isMasked(const View &filter) {
-  MappedFile bytes = getOwnBytes(filter.buffer, /*shard=*/0);
+  MappedFile bytes = getWholeBytes(filter.buffer);
   const char *next =
       bytes->getBufferStart() + *filter.offset.getConstant() * sizeof(float);
   auto isNextMasked = [&](int64_t) {
@@ -50,7 +50,7 @@ static bool isMasked(const View &filter) {
   };
   bool found =
       llvm::any_of(llvm::seq(*filter.sizes[1].getConstant()), isNextMasked);
-  releasePages(getWholeBytes(filter.buffer)->getBuffer());
+  releasePages(bytes->getBuffer());
   return found;
 }
 
@@ -60,7 +60,8 @@ static bool suitsWinograd(ConvOp op, const View &filter) {
   ArrayRef<int64_t> sizes = op.getFilter().getType().getShape();
   return sizes.drop_front(2).equals({3, 3}) && op.getStrides().equals({1, 1}) &&
          op.getDilations().equals({1, 1}) && op.getGroups() == 1 &&
-         std::min(sizes[0], sizes[1]) >= fewestChannels && !isMasked(filter);
+         std::min(sizes[0], sizes[1]) >= fewestChannels &&
+         !filter.buffer.getDefiningOp<exec::ShardOp>() && !isMasked(filter);
 }
 
 static Value packWinograd(Lowering &l, const View &filter) {

@@ -14,8 +14,8 @@
 namespace mlir::weft::cpu {
 
 /// Returns a module that has a `Kernel` of weft/Runtime/CPU.h for each kernel
-/// of `program`, by its name, or null after reporting an error. Unless it
-/// `expandsSines`, those are calls to libm.
+/// of `program`, by its name, or null after reporting an error. Sines and
+/// cosines are calls to libm, unless `expandsSines` is set.
 std::unique_ptr<llvm::Module> translateKernels(ModuleOp program,
                                                llvm::LLVMContext &context,
                                                bool expandsSines);

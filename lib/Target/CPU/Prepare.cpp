@@ -75,6 +75,7 @@ static void multiplyBytes(GraphRewriter &rewriter, LinearOp op, VectorUnit unit,
       op.getInput().getType().getShape().back() != matrix->getDepth())
     return;
 
+  // A tensor always gets the same shift, so its linears share the result.
   auto asIntegers = [&](Value rows, double shift) {
     Value &integers = rounded[rows];
     if (!integers) {

@@ -5,6 +5,7 @@ NumPy gives the sums, since ONNX Runtime's saturate on some CPUs.
 """
 
 import os
+import platform
 from itertools import product
 from pathlib import Path
 
@@ -76,8 +77,22 @@ def test_a_zero_point_that_is_an_input(folder: Path) -> None:
             expected = centred @ (weight.astype(np.int64) - ZEROS["unsigned"])
             actual = run_model(library, inputs, folder)
             assert_same(actual, {"y": expected.astype(np.float32)}, tolerance=0)
-        program = run_tool("opt-tool", source, "--emit=exec", *FLAGS).stdout
-        assert "@weftRoundRows" in program, program
+
+
+def test_one_product_is_enough_without_a_dot_product(folder: Path) -> None:
+    g = Graph()
+    weight = draw(np.random.default_rng(0), "signed", WIDTH).T
+    x, zero = g.input("x", ["rows", DEPTH], np.uint8), g.input("zero", [], np.uint8)
+    sums = g.op("MatMulInteger", x, weight, zero)
+    g.output(g.cast(sums, np.float32), "y", ["rows", WIDTH])
+    source = save_model(g.model(), folder)
+    cpus = {
+        "x86_64": ("haswell", "alderlake"),
+        "aarch64": ("cortex-a53", "neoverse-n1"),
+    }
+    for count, cpu in enumerate(cpus[platform.machine()], 1):
+        program = run_tool("opt-tool", source, "--emit=exec", f"--cpu={cpu}").stdout
+        assert program.count("exec.launch @weftLinear") == count, program
 
 
 if __name__ == "__main__":

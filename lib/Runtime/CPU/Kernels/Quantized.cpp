@@ -200,9 +200,9 @@ void mlir::weft::runtime::unpackDepths(const Weight &weight, int64_t panel,
 /// they are, in the fraction of a float whose exponent makes them whole, which
 /// spares a shift and a conversion.
 template <int Bits>
-static Floats readLess(Ints words, int shift, float zero) {
+static Floats readCentered(Ints words, int shift, float zero) {
   constexpr int half = 16, fractionBits = 23, exponentBias = 127;
-  Ints ready = words >> shift / half * half | 0xff << fractionBits;
+  Ints ready = (shift < half ? words : words >> half) | (0xff << fractionBits);
 #if WEFT_LANES == 8
   // Otherwise each code sets its exponent with an instruction of its own.
   asm("" : "+x"(ready));
@@ -225,7 +225,7 @@ unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
     zeros[v] = block.getZeroPoints(v);
   const char *values = block.getValues() + begin * bits / 32 * wordRowBytes;
   for (int64_t k = begin; k < end; k += 32 / bits, values += wordRowBytes) {
-    // A narrow row takes too few steps to repay finding its stream.
+    // Two vectors take too few steps to repay finding their stream.
     if (hasWidePanels)
       block.fetchAhead(values);
     else
@@ -239,7 +239,7 @@ unpack(const QuantizedBlock &block, int64_t begin, int64_t end, Visitor visit) {
         Ints code = words >> shift & ((1 << bits) - 1);
         visit(k, place, v,
               Bits == floatBits ? widenE4M3(code)
-              : SharesZero ? readLess<bits>(words, shift, block.layout.zero)
+              : SharesZero ? readCentered<bits>(words, shift, block.layout.zero)
                            : __builtin_convertvector(code, Floats) - zeros[v]);
       }
     }

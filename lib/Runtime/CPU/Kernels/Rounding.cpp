@@ -152,12 +152,14 @@ static RoundedBlock narrowBlock(const Block &block) {
 template <typename Element>
 using Unit = Element __attribute__((ext_vector_type(depthUnit)));
 
-/// Takes from `numbers` as much as pairs of bytes may hold.
+/// Returns as much of `numbers` as fits bytes whose pairs sum to at most 128 in
+/// magnitude, and leaves the remainder.
 static Unit<int8_t> takeSmallPairs(Unit<int16_t> &numbers) {
   using Shorts = Unit<int16_t>;
   using Pairs = uint32_t __attribute__((ext_vector_type(depthUnit / 2)));
   Shorts part = __builtin_elementwise_min(
       __builtin_elementwise_max(numbers, Shorts(INT8_MIN)), Shorts(INT8_MAX));
+  // This is zero for the first of a pair.
   auto before =
       __builtin_bit_cast(Shorts, __builtin_bit_cast(Pairs, part) << 16);
   part = __builtin_elementwise_min(
@@ -166,7 +168,7 @@ static Unit<int8_t> takeSmallPairs(Unit<int16_t> &numbers) {
   return __builtin_convertvector(part, Unit<int8_t>);
 }
 
-/// Writes a whole row's integers anew, from `numbers`, and then its residues.
+/// Writes a row's integers anew, from `numbers`, and then its residues.
 template <typename Number>
 static void splitPairs(const Number *numbers, const Block &row,
                        Residue *residue) {
@@ -256,12 +258,12 @@ extern "C" void weftRoundRows(const Arguments *arguments, Worker *worker) {
     }
     if (!hasResidues)
       continue;
-    Block whole = getBlock(row, 0);
+    Block block = getBlock(row, 0);
     auto *residues =
-        reinterpret_cast<Residue *>(whole.integers + layout.residues);
+        reinterpret_cast<Residue *>(block.integers + layout.residues);
     if (isWhole)
-      splitPairs(whole.row, whole, residues);
+      splitPairs(block.row, block, residues);
     else
-      splitPairs(whole.integers, whole, residues);
+      splitPairs(block.integers, block, residues);
   }
 }
